@@ -1,0 +1,1 @@
+"""Headrace: runs Kestra flows as a Kafka stream processor."""

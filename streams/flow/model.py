@@ -1,0 +1,217 @@
+"""A checked, immutable flow: what the loader makes and the engine reads.
+
+The loader has already applied `pluginDefaults`, dropped disabled tasks and rewritten deprecated
+types and spellings, so there is one of each thing here. A field called a template is unrendered.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, Literal
+
+
+class Kind(Enum):
+    """What the engine does with a task. Beside each: the keys of `Task.properties` that it reads."""
+
+    SEQUENTIAL = auto()
+    ALLOW_FAILURE = auto()
+    PARALLEL = auto()  # concurrent
+    DAG = auto()  # concurrent
+    IF = auto()  # condition
+    SWITCH = auto()  # value
+    FOR_EACH = auto()  # values, concurrencyLimit
+    EACH_PARALLEL = auto()  # values, concurrencyLimit
+    LOOP_UNTIL = auto()  # condition, failOnMaxReached, interval, maxIterations, maxDuration
+    PAUSE = auto()  # pauseDuration, behavior
+    WORKING_DIRECTORY = auto()  # none: they go to the worker that opens and closes the directory
+
+    # Both: namespace, flowId, revision, inputs, labels (a map), wait, transmitFailed, inheritLabels,
+    # scheduleDate, restartBehavior. SUBFLOW also: outputs.
+    SUBFLOW = auto()
+    BATCH_SUBFLOWS = auto()  # the `_items` child of a ForEachItem
+
+    LOG = auto()  # message, level
+    RETURN = auto()  # format
+    OUTPUT_VALUES = auto()  # values
+    FAIL = auto()  # condition, errorMessage
+    ASSERT = auto()  # conditions, errorMessage
+    SLEEP = auto()  # duration
+    LABELS = auto()  # labels
+    SET_VARIABLES = auto()  # variables, overwrite
+    UNSET_VARIABLES = auto()  # variables, ignoreMissing
+    EXIT = auto()  # state
+
+    WORKER = auto()  # none: they go to a worker unrendered
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Retry:
+    type: Literal["constant", "exponential", "random"]
+    interval: timedelta  # `minInterval` for the random type
+    max_interval: timedelta | None = None
+    delay_factor: float = 2
+    max_attempts: int | None = None
+    max_duration: timedelta | None = None
+    warning_on_retry: bool = False
+    new_execution: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Input:
+    id: str
+    type: str
+    required: bool = True
+    defaults: Any = None  # a template
+    properties: Mapping[str, Any] = field(default_factory=dict)  # the rest, under Kestra's names
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Output:
+    id: str
+    type: str
+    value: Any  # a template
+    required: bool = True
+    item_type: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class Task:
+    id: str
+    type: str  # as written
+    kind: Kind
+    plugin: str = ""  # for Kind.WORKER: the type's current name
+    properties: Mapping[str, Any] = field(default_factory=dict)  # templates; one left out is absent
+
+    tasks: tuple["Task", ...] = ()  # also an If's `then` and a Switch's `defaults`
+    cases: Mapping[str, tuple["Task", ...]] = field(default_factory=dict)  # an If's `else` is "else"
+    errors: tuple["Task", ...] = ()
+    finally_: tuple["Task", ...] = ()
+    depends_on: tuple[str, ...] = ()  # on a Dag's children
+    on_pause: "Task | None" = None
+    on_resume: tuple[Input, ...] = ()
+
+    run_if: str | None = None  # a template
+    timeout: str | None = None  # a template
+    retry: Retry | None = None  # its own, never an inherited one
+    allow_failure: bool = False
+    allow_warning: bool = False
+    log_level: str = "TRACE"
+    log_to_file: bool = False
+    worker_group: str | None = None  # a template
+
+    def children(self) -> Iterator["Task"]:
+        """The tasks whose runs have this task's run as their parent."""
+        yield from self.tasks
+        for case in self.cases.values():
+            yield from case
+        yield from self.errors
+        yield from self.finally_
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Condition:
+    kind: str  # the current short name, such as "ExecutionStatus"
+    properties: Mapping[str, Any] = field(default_factory=dict)
+    conditions: tuple["Condition", ...] = ()  # of Not and Or
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TimeWindow:
+    type: str = "DURATION_WINDOW"
+    properties: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Preconditions:
+    """Latches that must all be set within one window; a MultipleCondition becomes one of these."""
+
+    id: str
+    latches: Mapping[str, tuple[Condition, ...]]  # a latch is set when all of its conditions hold
+    window: TimeWindow = TimeWindow()
+    reset_on_success: bool = True
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class Trigger:
+    id: str
+    type: str  # as written
+    kind: Literal["flow", "schedule", "webhook"]
+    disabled: bool = False
+    conditions: tuple[Condition, ...] = ()
+    inputs: Mapping[str, Any] = field(default_factory=dict)  # templates
+    labels: Mapping[str, str] = field(default_factory=dict)  # templates
+    stop_after: frozenset[str] = frozenset()
+    allow_concurrent: bool = False
+    states: frozenset[str] = frozenset()  # of a flow trigger, with the default filled in
+    preconditions: tuple[Preconditions, ...] = ()
+    properties: Mapping[str, Any] = field(default_factory=dict)  # the rest, under Kestra's names
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Listener:
+    conditions: tuple[Condition, ...]
+    tasks: tuple[Task, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Concurrency:
+    limit: int
+    behavior: Literal["QUEUE", "CANCEL", "FAIL"] = "QUEUE"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sla:
+    id: str
+    behavior: Literal["FAIL", "CANCEL", "NONE"]
+    labels: Mapping[str, str] = field(default_factory=dict)
+    max_duration: timedelta | None = None
+    assertion: str | None = None  # a template
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Check:
+    condition: str  # a template
+    message: str
+    behavior: Literal["BLOCK_EXECUTION", "FAIL_EXECUTION", "CREATE_EXECUTION"] = "BLOCK_EXECUTION"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Flow:
+    id: str
+    namespace: str
+    source: str  # this flow's own YAML document
+    root: Task  # a Sequential with an empty id: the flow's tasks, errors, finally and retry
+    after_execution: tuple[Task, ...] = ()
+    listeners: tuple[Listener, ...] = ()
+    description: str | None = None
+    disabled: bool = False
+    inputs: tuple[Input, ...] = ()
+    outputs: tuple[Output, ...] = ()
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    checks: tuple[Check, ...] = ()
+    sla: tuple[Sla, ...] = ()
+    concurrency: Concurrency | None = None
+    triggers: tuple[Trigger, ...] = ()
+
+    @cached_property
+    def lineages(self) -> Mapping[str, tuple[Task, ...]]:
+        """By task id: the flowables around the task, outermost first, and then the task itself."""
+        found: dict[str, tuple[Task, ...]] = {}
+
+        def visit(task: Task, above: tuple[Task, ...]) -> None:
+            found[task.id] = lineage = (*above, task)
+            for child in task.children():
+                visit(child, lineage)
+            if task.on_pause:
+                visit(task.on_pause, ())
+
+        listening = (task for listener in self.listeners for task in listener.tasks)
+        for task in (*self.root.children(), *listening, *self.after_execution):
+            visit(task, ())
+        return found
+
+    def task(self, task_id: str) -> Task:
+        return self.lineages[task_id][-1] if task_id else self.root
