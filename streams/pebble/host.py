@@ -1,0 +1,84 @@
+"""A template's only way to anything impure."""
+
+import hashlib
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from streams.pebble.errors import NeedsWorker
+
+
+class Host:
+    """The pure host: a fixed clock, seeded randomness, and `NeedsWorker` for everything else.
+
+    A worker subclasses it. Its methods report a failure by raising `TemplateError`. Where a method takes a
+    namespace, that is the one the template named, else `flow.namespace`, else None.
+    """
+
+    def __init__(self, now: datetime, seed: str) -> None:
+        self._now = now
+        self._seed = seed
+        self._draws = 0
+
+    def now(self) -> datetime:
+        """The current instant, with a time zone."""
+        return self._now
+
+    def random_bytes(self, n: int) -> bytes:
+        """Fresh bytes on each call, in a sequence that the seed alone decides."""
+        self._draws += 1
+        return hashlib.shake_256(f"{self._draws}:{self._seed}".encode()).digest(n)
+
+    def secret(self, key: str, namespace: str | None) -> str:
+        """The secret's text. A missing secret is a `TemplateError`."""
+        raise NeedsWorker("secret")
+
+    def kv(self, key: str, namespace: str | None) -> Any:
+        """The value stored under `key` in that very namespace. Raises KeyError if there is none."""
+        raise NeedsWorker("kv")
+
+    def read(self, path: str, namespace: str | None, revision: int | None) -> str:
+        """The text of a namespace file, or of a `kestra://`, `nsfile://` or `file://` URI."""
+        raise NeedsWorker("read")
+
+    def file_size(self, path: str, namespace: str | None) -> int | None:
+        """The size in bytes of a file named as for `read`, or None if it does not exist."""
+        raise NeedsWorker("fileSize")
+
+    def file_uri(self, path: str, namespace: str | None) -> str:
+        """The `kestra://` URI of a namespace file."""
+        raise NeedsWorker("fileURI")
+
+    def http(
+        self,
+        uri: str,
+        method: str,
+        query: Mapping[str, Any] | None,
+        body: Any,
+        content_type: str,
+        headers: Mapping[str, Any] | None,
+        options: Mapping[str, Any] | None,
+        accept: str,
+    ) -> Any:
+        """The response's body: a JSON value if it is JSON, else text. `body` is a JSON value or None."""
+        raise NeedsWorker("http")
+
+    def encrypt(self, key: str, text: str) -> str:
+        """Base64 of a 12-byte nonce and then the AES-GCM ciphertext, under the base64 `key`."""
+        raise NeedsWorker("encrypt")
+
+    def decrypt(self, key: str, text: str) -> str:
+        """The reverse of `encrypt`."""
+        raise NeedsWorker("decrypt")
+
+    def random_port(self) -> int:
+        """A TCP port that is free on this machine."""
+        raise NeedsWorker("randomPort")
+
+    def jq(self, program: str, json_text: str) -> list[Any]:
+        """Every output of the jq program on one JSON document."""
+        raise NeedsWorker("jq")
+
+    def match_timeout(self) -> float:
+        """The seconds allowed to a regular expression that could backtrack."""
+        raise NeedsWorker("a regular expression that could backtrack")
