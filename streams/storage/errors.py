@@ -1,0 +1,10 @@
+"""Requests that storage refuses. A fault of the disk itself stays an `OSError`."""
+
+
+class StorageError(ValueError):
+    """The caller asked for something that is malformed, forbidden or absent."""
+
+
+class MissingFile(StorageError):
+    def __init__(self, uri: str) -> None:
+        super().__init__(f"there is no file at {uri}")

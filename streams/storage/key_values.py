@@ -1,0 +1,173 @@
+"""The key-value store: a small JSON file per key, under its namespace."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
+
+import msgspec
+
+from streams.storage.errors import MissingFile, StorageError
+from streams.storage.files import Files
+from streams.storage.uris import NAMESPACE, ROOT, namespace_uri, path_of
+
+MAX_KEY_LENGTH = 250
+MAX_VALUE_BYTES = 16 * 2**20
+
+ValueType = Literal["STRING", "NUMBER", "BOOLEAN", "DATETIME", "DATE", "DURATION", "JSON"]
+
+_KEY = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9._-]*")
+_FOLDER = "_kv"
+_SUFFIX = ".json"
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True):
+    namespace: str
+    key: str
+    type: ValueType
+    value: Any  # a JSON value; dates and durations are ISO 8601 text
+    revision: int
+    created: datetime
+    updated: datetime
+    expires: datetime | None = None
+    description: str | None = None
+
+
+class KeyValues:
+    """An expired entry counts as absent everywhere, and stays on disk until it is purged or replaced."""
+
+    def __init__(self, files: Files, clock: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
+        self._files = files
+        self._clock = clock
+
+    def get(self, tenant: str, namespace: str, key: str) -> Entry | None:
+        """The entry of that very namespace."""
+        entry = self._read(tenant, _uri(namespace, key))
+        return None if entry is None or self._has_expired(entry) else entry
+
+    def get_inherited(self, tenant: str, namespace: str, key: str) -> Entry | None:
+        """The entry of the namespace, or else of its nearest parent that has one."""
+        while (entry := self.get(tenant, namespace, key)) is None and "." in namespace:
+            namespace = namespace.rpartition(".")[0]
+        return entry
+
+    def set(
+        self,
+        tenant: str,
+        namespace: str,
+        key: str,
+        value: Any,
+        *,
+        type: ValueType | None = None,
+        ttl: timedelta | None = None,
+        description: str | None = None,
+        overwrite: bool = True,
+    ) -> Entry:
+        """Stores a JSON value. `type` is needed only for text that stands for a date or a duration."""
+        with self._files.locked(tenant, _uri(namespace, key)):
+            old = self.get(tenant, namespace, key)
+            if old and not overwrite:
+                raise StorageError(f"the key {key!r} already exists in {namespace}, and `overwrite` is false")
+            entry = msgspec.structs.replace(
+                self._next_revision(namespace, key, old, value),
+                type=type or _type_of(value),
+                expires=None if ttl is None else self._expiry(ttl),
+                description=description,
+            )
+            return self._write(tenant, entry)
+
+    def update(self, tenant: str, namespace: str, key: str, change: Callable[[Entry | None], Any]) -> Entry:
+        """Stores what `change` makes of the entry, with no write in between. Keeps expiry and description."""
+        with self._files.locked(tenant, _uri(namespace, key)):
+            old = self.get(tenant, namespace, key)
+            return self._write(tenant, self._next_revision(namespace, key, old, change(old)))
+
+    def delete(self, tenant: str, namespace: str, key: str) -> bool:
+        """Says whether the key existed."""
+        with self._files.locked(tenant, uri := _uri(namespace, key)):
+            existed = self.get(tenant, namespace, key) is not None
+            self._files.delete(tenant, uri)
+            return existed
+
+    def purge(self, tenant: str, namespace: str, wanted: Callable[[str], bool], *, expired_only: bool) -> int:
+        """Deletes the keys that `wanted` accepts, and counts them."""
+        count = 0
+        for key in filter(wanted, self._stored_keys(tenant, namespace)):
+            with self._files.locked(tenant, uri := _uri(namespace, key)):
+                if not expired_only or self.get(tenant, namespace, key) is None:
+                    count += self._files.delete(tenant, uri)
+        return count
+
+    def keys(self, tenant: str, namespace: str, prefix: str = "") -> list[str]:
+        stored = self._stored_keys(tenant, namespace)
+        return [key for key in stored if key.startswith(prefix) and self.get(tenant, namespace, key)]
+
+    def namespaces(self, tenant: str) -> list[str]:
+        """Those that hold a key, expired or not. This walks all of the tenant's files."""
+        paths = (path_of(uri) for uri in self._files.list(tenant, ROOT) if f"/{_FOLDER}/" in uri)
+        found = {".".join(path[:-2]) for path in paths if path[-2] == _FOLDER and "_files" not in path}
+        return sorted(filter(NAMESPACE.fullmatch, found))
+
+    def _stored_keys(self, tenant: str, namespace: str) -> list[str]:
+        folder = f"{namespace_uri(namespace)}/{_FOLDER}/"
+        names = (uri.removeprefix(folder) for uri in self._files.list(tenant, folder))
+        return sorted(
+            name.removesuffix(_SUFFIX) for name in names if name.endswith(_SUFFIX) and _KEY.fullmatch(name)
+        )
+
+    def _next_revision(self, namespace: str, key: str, old: Entry | None, value: Any) -> Entry:
+        now = self._clock()
+        changes = {"type": _type_of(value), "value": value, "updated": now}
+        if old is None:
+            return Entry(namespace=namespace, key=key, revision=1, created=now, **changes)
+        return msgspec.structs.replace(old, revision=old.revision + 1, **changes)
+
+    def _expiry(self, ttl: timedelta) -> datetime:
+        try:
+            return self._clock() + ttl
+        except OverflowError:
+            raise StorageError("the TTL ends after the year 9999; leave it out to keep the key") from None
+
+    def _has_expired(self, entry: Entry) -> bool:
+        return entry.expires is not None and entry.expires <= self._clock()
+
+    def _read(self, tenant: str, uri: str) -> Entry | None:
+        try:
+            with self._files.open(tenant, uri) as file:
+                return msgspec.json.decode(file.read(), type=Entry)
+        except MissingFile:
+            return None
+        except msgspec.DecodeError as error:
+            raise StorageError(f"the entry at {uri} is corrupt ({error}); delete that file") from None
+
+    def _write(self, tenant: str, entry: Entry) -> Entry:
+        encoded = msgspec.json.encode(entry)
+        if len(encoded) > MAX_VALUE_BYTES:
+            raise StorageError(
+                f"the value of {entry.key!r} is over the limit of {MAX_VALUE_BYTES >> 20} MiB; "
+                "store a file and keep its URI"
+            )
+        with self._files.create(tenant, _uri(entry.namespace, entry.key)) as file:
+            file.write(encoded)
+        return entry
+
+
+def _uri(namespace: str, key: str) -> str:
+    if not _KEY.fullmatch(key):
+        raise StorageError(
+            f"{key!r} is not a key: start with a letter or digit, and go on with those, '.', '_' or '-'"
+        )
+    if len(key) > MAX_KEY_LENGTH:
+        raise StorageError(f"the key {key!r} is over the limit of {MAX_KEY_LENGTH} characters")
+    return f"{namespace_uri(namespace)}/{_FOLDER}/{key}{_SUFFIX}"
+
+
+def _type_of(value: Any) -> ValueType:
+    match value:
+        case str():
+            return "STRING"
+        case bool():
+            return "BOOLEAN"
+        case int() | float():
+            return "NUMBER"
+    return "JSON"

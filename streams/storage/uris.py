@@ -1,0 +1,82 @@
+"""`kestra:///` URIs, laid out as Kestra lays them out. A URI never names its tenant."""
+
+import re
+from urllib.parse import quote, unquote
+
+from streams.storage.errors import StorageError
+
+SCHEME = "kestra://"
+ROOT = "kestra:///"
+MAX_NAME_BYTES = 255
+
+NAMESPACE = re.compile(r"[a-zA-Z0-9][\w-]*(\.[\w-]+)*", re.ASCII)
+
+
+def path_of(uri: str) -> list[str]:
+    """The decoded names on the way from the tenant's root to the file or folder."""
+    if not uri.startswith(SCHEME):
+        raise StorageError(f"expected a storage URI that starts with {ROOT}, got {uri!r}")
+    return _names(unquote(uri.removeprefix(SCHEME), errors="surrogateescape"))
+
+
+def child_uri(folder: str, path: str) -> str:
+    """The URI of a relative path under a folder."""
+    if not (names := _names(path)):
+        return folder
+    # An escape in `path` is part of a name, so it is escaped in turn and can never decode to `..`.
+    return f"{folder.removesuffix('/')}/{quote('/'.join(names), safe='/+=', errors='surrogateescape')}"
+
+
+def namespace_uri(namespace: str) -> str:
+    if not NAMESPACE.fullmatch(namespace):
+        raise StorageError(f"{namespace!r} is not a namespace: use letters, digits, _ and -, joined by dots")
+    return ROOT + namespace.replace(".", "/")
+
+
+def namespace_file_uri(namespace: str, path: str = "") -> str:
+    """A namespace file, or with no path the folder of them all."""
+    return child_uri(f"{namespace_uri(namespace)}/_files", path)
+
+
+def execution_uri(namespace: str, flow_id: str, execution_id: str) -> str:
+    """The folder of all of an execution's files."""
+    return child_uri(namespace_uri(namespace), f"{slug(flow_id)}/executions/{_name(execution_id)}")
+
+
+def input_uri(namespace: str, flow_id: str, execution_id: str, input_id: str, file_name: str) -> str:
+    """A file uploaded for a FILE input."""
+    folder = execution_uri(namespace, flow_id, execution_id)
+    return child_uri(folder, f"inputs/{_name(input_id)}/{_name(file_name)}")
+
+
+def task_run_uri(
+    namespace: str, flow_id: str, execution_id: str, task_id: str, task_run_id: str, path: str = ""
+) -> str:
+    """A task run's file, or with no path its folder."""
+    folder = execution_uri(namespace, flow_id, execution_id)
+    return child_uri(folder, f"tasks/{slug(task_id)}/{_name(task_run_id)}/{path}")
+
+
+def cache_uri(namespace: str, flow_id: str, task_id: str, variant: str = "") -> str:
+    """The archive that a task keeps from one execution to the next."""
+    return child_uri(namespace_uri(namespace), f"{slug(flow_id)}/{slug(task_id)}/cache/{variant}/cache.zip")
+
+
+def slug(identifier: str) -> str:
+    """A flow's or a task's id as it appears in paths."""
+    return re.sub(r"[-_]+", "-", re.sub(r"[^\w-]", "", identifier, flags=re.ASCII)).strip("-").lower()
+
+
+def _names(path: str) -> list[str]:
+    names = [name for name in path.split("/") if name not in ("", ".")]
+    if ".." in names or "\0" in path:
+        raise StorageError(f"the path {path!r} is refused: it may not contain '..' or a NUL character")
+    if any(len(name.encode(errors="surrogateescape")) > MAX_NAME_BYTES for name in names):
+        raise StorageError(f"a name in the path {path!r} is over the limit of {MAX_NAME_BYTES} bytes")
+    return names
+
+
+def _name(name: str) -> str:
+    if _names(name) != [name]:
+        raise StorageError(f"{name!r} cannot be the name of a file or folder")
+    return name
