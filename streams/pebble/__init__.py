@@ -1,0 +1,61 @@
+"""Pebble, the template language of Kestra flows. `docs/templates.md` is its reference."""
+
+from typing import Any
+
+from streams.pebble.errors import NeedsWorker, TemplateError
+from streams.pebble.host import Host
+from streams.pebble.ion import ion_text, parse_ion
+from streams.pebble.library.functions import ERROR_LOGS
+from streams.pebble.limits import Budget
+from streams.pebble.patterns import full_match, java_pattern
+from streams.pebble.printing import json_text, plain, printed
+from streams.pebble.references import references
+from streams.pebble.rendering import check, is_template, render, render_value
+from streams.pebble.strings import trim
+
+__all__ = [
+    "ERROR_LOGS",
+    "Host",
+    "NeedsWorker",
+    "TemplateError",
+    "check",
+    "from_ion",
+    "full_match",
+    "is_template",
+    "is_true",
+    "java_pattern",
+    "references",
+    "render",
+    "render_value",
+    "to_ion",
+    "to_json",
+    "to_text",
+]
+
+
+def is_true(text: str) -> bool:
+    """Whether a rendered condition holds."""
+    return trim(text) not in ("false", "0", "-0", "")
+
+
+def to_text(value: object) -> str:
+    """As `{{ value }}` prints."""
+    return printed(Budget(), value)
+
+
+def to_json(value: object) -> str:
+    """Compact JSON, without the null values of maps."""
+    return json_text(Budget(), value)
+
+
+def to_ion(value: object) -> str:
+    """One line of ION text."""
+    return ion_text(Budget(), value)
+
+
+def from_ion(text: str) -> Any:
+    """The first value in the ION text as a JSON value, or None if there is none. Timestamps become ISO text."""
+    try:
+        return plain(next(parse_ion(Budget(), text), None))
+    except ValueError as error:
+        raise TemplateError(str(error)) from None

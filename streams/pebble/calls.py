@@ -1,0 +1,113 @@
+"""Compiles calls of filters, tests, functions and macros.
+
+As in Kestra, an unknown name or a wrong argument is an error only if the call is reached.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from streams.pebble.context import Context, Evaluate
+from streams.pebble.errors import TemplateError, Undefined
+from streams.pebble.library import FILTERS, FUNCTIONS, TESTS
+from streams.pebble.library.registry import Registry
+from streams.pebble.nodes import Call, Node
+
+
+def or_else(value: Evaluate, fallback: Evaluate, *, also_null: bool = False) -> Evaluate:
+    """The value unless it is undefined."""
+
+    def evaluate(context: Context) -> Any:
+        try:
+            result = value(context)
+            if result is not None or not also_null:
+                return result
+        except Undefined as undefined:
+            if not undefined.recoverable:
+                raise
+        return fallback(context)
+
+    return evaluate
+
+
+def _null(_: Context) -> None:
+    return None
+
+
+def compile_filter(node: Node, subject: Evaluate, *arguments: Evaluate) -> Evaluate:
+    subject = or_else(subject, _null) if node.value.name == "default" else subject
+    return _builtin_call(FILTERS, node.value, subject, arguments)
+
+
+def compile_test(node: Node, subject: Evaluate, *arguments: Evaluate) -> Evaluate:
+    subject = or_else(subject, _null) if node.value.name == "defined" else subject
+    return _builtin_call(TESTS, node.value, subject, arguments)
+
+
+def compile_function(node: Node, *arguments: Evaluate) -> Evaluate:
+    call = node.value
+    if call.name in FUNCTIONS:
+        return _builtin_call(FUNCTIONS, call, _null, arguments)
+    return lambda context: _call_macro(context, call, arguments)
+
+
+def _builtin_call(
+    registry: Registry, call: Call, subject: Evaluate, arguments: Sequence[Evaluate]
+) -> Evaluate:
+    builtin = registry.get(call.name)
+    if builtin is None:
+        return lambda _: registry.refuse(call.name)
+    try:
+        named = name_arguments(call, list(builtin.parameters), arguments)
+    except TemplateError as error:
+        problem = str(error)
+
+        def fail(_: Context) -> None:
+            raise TemplateError(problem)
+
+        return fail
+
+    def evaluate(context: Context) -> Any:
+        values = {name: argument(context) for name, argument in named}
+        return builtin.apply(context, subject(context), values)
+
+    return evaluate
+
+
+def name_arguments(call: Call, parameters: list[str], arguments: Sequence[Any]) -> list[tuple[str, Any]]:
+    """Pairs each argument with its parameter. What declares no parameters takes any, by position."""
+    count = len(arguments) - len(call.keywords)
+    if not parameters:
+        return list(zip([*map(str, range(count)), *call.keywords], arguments, strict=True))
+    if count > len(parameters):
+        raise TemplateError(
+            f"`{call.name}` takes at most {len(parameters)} arguments: {', '.join(parameters)}"
+        )
+    for keyword in call.keywords:
+        if keyword not in parameters:
+            raise TemplateError(
+                f"`{call.name}` has no argument `{keyword}`; it takes {', '.join(parameters)}"
+            )
+    return list(zip([*parameters[:count], *call.keywords], arguments, strict=True))
+
+
+def _call_macro(context: Context, call: Call, arguments: Sequence[Evaluate]) -> str:
+    macro = context.template.macros.get(call.name)
+    if macro is None:
+        FUNCTIONS.refuse(call.name)
+    given = {}
+    for name, argument in name_arguments(call, list(macro.defaults), arguments):
+        given[name] = argument(context)
+
+    def enter(context: Context) -> Any:
+        for name, default in macro.defaults.items():
+            scope[name] = default(context)
+        scope.update(given)
+        return macro.body.evaluate(context)
+
+    scope: dict[str, Any] = {}
+    outer = context.scopes, context.variables
+    context.scopes, context.variables = (scope,), {}
+    try:
+        return context.run(macro.body._replace(evaluate=enter))
+    finally:
+        context.scopes, context.variables = outer

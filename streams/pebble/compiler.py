@@ -1,0 +1,263 @@
+"""Turns a syntax tree into closures, each of which takes the `Context` and returns its node's value."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from streams.pebble.attributes import attribute, call_method
+from streams.pebble.calls import compile_filter, compile_function, compile_test, or_else
+from streams.pebble.context import Context, Evaluate, Macro, Routine, Template, Visible
+from streams.pebble.errors import TemplateError, Undefined, syntax_error
+from streams.pebble.limits import check_text
+from streams.pebble.nodes import Node
+from streams.pebble.numbers import is_whole
+from streams.pebble.operators import OPERATORS
+from streams.pebble.printing import java_string, printed
+from streams.pebble.values import Entry, List, in_hash_order, kind_of, truth
+
+
+def compile_template(tree: Node) -> Template:
+    macros: dict[str, Macro] = {}
+    blocks: dict[str, Routine] = {}
+    for node in tree.walk():
+        if node.kind == "block":
+            blocks[node.value] = Routine(compile_node(node.children[0]), node.size, node.depth)
+        elif node.kind == "macro":
+            name, parameters = node.value
+            if name in macros:
+                raise syntax_error(f"The macro `{name}` is defined a second time", node.line)
+            body, *defaults = map(compile_node, node.children)
+            routine = Routine(body, node.size, node.depth)
+            macros[name] = Macro(dict(zip(parameters, defaults, strict=True)), routine)
+    return Template(Routine(compile_node(tree), tree.size, tree.depth), macros, blocks)
+
+
+def compile_node(node: Node) -> Evaluate:
+    if node.kind == "macro":
+        return lambda _: None
+    if node.kind == "block":
+        name = node.value
+        return lambda context: context.run(context.template.blocks[name])
+    return _COMPILERS[node.kind](node, *map(compile_node, node.children))
+
+
+def _constant(node: Node) -> Evaluate:
+    value = node.value
+    return lambda _: value
+
+
+def _variable(node: Node) -> Evaluate:
+    name, line = node.value, node.line
+
+    def variable(context: Context) -> Any:
+        for scope in context.scopes:
+            if name in scope:
+                return scope[name]
+        try:
+            return context.variables[name]
+        except KeyError:
+            if name == "_context":
+                return Visible(context.scopes, context.variables)
+            if name == "locale":
+                return "en_US"
+            raise Undefined(name, line) from None
+
+    return variable
+
+
+def _attribute(node: Node, owner: Evaluate, key: Evaluate) -> Evaluate:
+    line, name = node.line, node.children[1].value
+    if node.children[1].kind != "constant" or not isinstance(name, str):
+        return lambda context: attribute(context, owner(context), key(context), line)
+
+    def named(context: Context) -> Any:
+        value = owner(context)
+        if type(value) is dict and name in value:
+            return value[name]
+        return attribute(context, value, name, line)
+
+    return named
+
+
+def _method(node: Node, owner: Evaluate, *arguments: Evaluate) -> Evaluate:
+    name, line = node.value, node.line
+    values = _list(node, *arguments)
+    return lambda context: call_method(context, owner(context), name, values(context), line)
+
+
+def _list(_: Node, *items: Evaluate) -> Evaluate:
+    return lambda context: [item(context) for item in items]
+
+
+def _map(_: Node, *parts: Evaluate) -> Evaluate:
+    pairs = list(zip(parts[::2], parts[1::2], strict=True))
+    capacity = -(-len(pairs) * 4 // 3)
+
+    def build(context: Context) -> dict[Any, Any]:
+        built = {}
+        for key, value in pairs:
+            name = key(context)
+            built[name if is_whole(name) else java_string(context, name)] = value(context)
+        return in_hash_order(context, built, capacity) if len(built) > 1 else built
+
+    return build
+
+
+def _unary(node: Node, operand: Evaluate) -> Evaluate:
+    if node.value == "not":
+        return lambda context: not truth(operand(context), "not")
+    sign, multiply = -1 if node.value == "-" else 1, OPERATORS["*"]
+    return lambda context: multiply(context, sign, operand(context))
+
+
+def _binary(node: Node, left: Evaluate, right: Evaluate) -> Evaluate:
+    symbol = node.value
+    if symbol == "and":
+        return lambda context: truth(left(context), symbol) and truth(right(context), symbol)
+    if symbol == "or":
+        return lambda context: truth(left(context), symbol) or truth(right(context), symbol)
+    if symbol in ("??", "???"):
+        return or_else(left, right, also_null=symbol == "??")
+    apply = OPERATORS[symbol]
+    recoverable = symbol in ("contains", "isIn")
+
+    def operate(context: Context) -> Any:
+        try:
+            first = left(context)
+            if first is None and symbol == "contains":
+                return False
+            return apply(context, first, right(context))
+        except Undefined as undefined:
+            undefined.recoverable &= recoverable
+            raise
+
+    return operate
+
+
+def _concat(_: Node, *parts: Evaluate) -> Evaluate:
+    return lambda context: context.join(
+        [java_string(context, value) for part in parts if (value := part(context)) is not None]
+    )
+
+
+def _ternary(_: Node, condition: Evaluate, then: Evaluate, otherwise: Evaluate) -> Evaluate:
+    def choose(context: Context) -> Any:
+        value = condition(context)
+        return then(context) if value is not None and truth(value, "?") else otherwise(context)
+
+    return choose
+
+
+def _body(node: Node, *parts: Evaluate) -> Evaluate:
+    # The text between the marks is laid out once, and a render fills the gaps.
+    layout = [child.value if _is_text(child) else "" for child in node.children]
+    gaps = [(index, parts[index]) for index, child in enumerate(node.children) if not _is_text(child)]
+    fixed_length = sum(map(len, layout))
+
+    def body(context: Context) -> str:
+        texts = layout.copy()
+        length = fixed_length
+        for index, part in gaps:
+            value = part(context)
+            text = texts[index] = value if type(value) is str else printed(context, value)
+            length += len(text)
+        if length > _SHORT_TEXT:
+            context.spend_on_text(length)
+        return "".join(texts)
+
+    return body
+
+
+def _is_text(node: Node) -> bool:
+    return node.kind == "constant" and isinstance(node.value, str)
+
+
+def _if(_: Node, *parts: Evaluate) -> Evaluate:
+    branches = list(zip(parts[:-1:2], parts[1::2], strict=True))
+    otherwise = parts[-1]
+
+    def choose(context: Context) -> Any:
+        for condition, body in branches:
+            try:
+                holds = truth(condition(context), "if")
+            except Undefined as undefined:
+                undefined.recoverable = False
+                raise
+            if holds:
+                return body(context)
+        return otherwise(context)
+
+    return choose
+
+
+def _for(node: Node, source: Evaluate, body: Evaluate, otherwise: Evaluate) -> Evaluate:
+    name, pass_steps = node.value, node.children[1].size + 1
+
+    def loop(context: Context) -> Any:
+        items = source(context)
+        if items is None:
+            return None
+        if isinstance(items, Mapping):
+            items = [Entry(key, value) for key, value in items.items()]
+        if not isinstance(items, List):
+            raise TemplateError(f"`for` needs a list or a map, not {kind_of(items)}")
+        if not items:
+            return otherwise(context)
+        context.spend(len(items) * pass_steps)
+        outer = context.scopes = context.scopes or ({},)
+        context.scopes = ({}, *outer)
+        try:
+            return context.join(_passes(context, name, items, body))
+        finally:
+            context.scopes = outer
+
+    return loop
+
+
+def _passes(context: Context, name: str, items: Any, body: Evaluate) -> list[str]:
+    scope = context.scopes[0]
+    count = len(items)
+    texts = []
+    length = 0
+    for index, item in enumerate(items):
+        left = count - index - 1
+        scope["loop"] = {
+            "last": not left,
+            "length": count,
+            "index": index,
+            "revindex": left,
+            "first": not index,
+        }
+        scope[name] = item
+        if text := body(context):
+            texts.append(text)
+            length += len(text)
+            check_text(length)
+    return texts
+
+
+def _set(node: Node, value: Evaluate) -> Evaluate:
+    name = node.value
+    return lambda context: context.assign(name, value(context))
+
+
+# Text up to this length costs no more than the step that made it.
+_SHORT_TEXT = 64
+_COMPILERS: dict[str, Callable[..., Evaluate]] = {
+    "attribute": _attribute,
+    "binary": _binary,
+    "body": _body,
+    "call": compile_function,
+    "concat": _concat,
+    "constant": _constant,
+    "filter": compile_filter,
+    "for": _for,
+    "if": _if,
+    "list": _list,
+    "map": _map,
+    "method": _method,
+    "set": _set,
+    "ternary": _ternary,
+    "test": compile_test,
+    "unary": _unary,
+    "variable": _variable,
+}

@@ -1,0 +1,93 @@
+"""The state of one render: its variables, its host and what is left of its budget."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from streams.pebble.host import Host
+from streams.pebble.limits import MAX_STEPS, Budget, check_depth
+
+Scopes = tuple[dict[str, Any], ...]
+
+
+class Context(Budget):
+    __slots__ = ("host", "root", "scopes", "template", "variables")
+
+    def __init__(self, variables: Mapping[str, Any], host: Host, template: "Template") -> None:
+        self.steps = MAX_STEPS
+        self.depth = template.main.depth
+        self.host = host
+        self.template = template
+        # Functions always read the caller's variables. Names do too, except in a macro, which sees none.
+        self.root = self.variables = variables
+        # What `set`, `for` and macro calls have bound, innermost first.
+        self.scopes: Scopes = ()
+
+    def assign(self, name: str, value: object) -> None:
+        """Changes the name where it is already bound, else binds it in the innermost scope."""
+        scopes = self.scopes = self.scopes or ({},)
+        owner = next((scope for scope in scopes if name in scope), None)
+        if owner is None:
+            owner = scopes[-1] if len(scopes) > 1 and name in Visible((), self.variables) else scopes[0]
+        owner[name] = value
+
+    def run(self, routine: "Routine") -> str:
+        self.spend(routine.size + _CALL_STEPS)
+        outer = self.depth
+        self.depth += routine.depth
+        try:
+            check_depth(self.depth)
+            text: str = routine.evaluate(self)
+            return text
+        finally:
+            self.depth = outer
+
+    def read(self, *path: str) -> Any:
+        """One of the caller's variables, or None."""
+        value: Any = self.root
+        for key in path:
+            value = value.get(key) if isinstance(value, Mapping) else None
+        return value
+
+
+Evaluate = Callable[[Context], Any]
+_CALL_STEPS = 8
+
+
+class Routine(NamedTuple):
+    """A compiled body, with what one run of it costs."""
+
+    evaluate: Evaluate
+    size: int
+    depth: int
+
+
+class Macro(NamedTuple):
+    defaults: dict[str, Evaluate]
+    body: Routine
+
+
+class Template:
+    __slots__ = ("blocks", "macros", "main")
+
+    def __init__(self, main: Routine, macros: dict[str, Macro], blocks: dict[str, Routine]) -> None:
+        self.main = main
+        self.macros = macros
+        self.blocks = blocks
+
+
+class Visible(Mapping[str, Any]):
+    """Every name that can be read at one place in a template. Names that start with `#` are the engine's own."""
+
+    def __init__(self, scopes: Scopes, variables: Mapping[str, Any]) -> None:
+        self._scopes = scopes
+        self._variables = variables
+
+    def __getitem__(self, name: str) -> Any:
+        return next((scope for scope in self._scopes if name in scope), self._variables)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        names = (name for scope in (self._variables, *self._scopes) for name in scope)
+        return iter(dict.fromkeys(name for name in names if not name.startswith("#")))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

@@ -1,0 +1,153 @@
+"""Filters for lists and maps."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from streams.pebble import strings
+from streams.pebble.context import Context
+from streams.pebble.library.predicates import is_empty, size_of
+from streams.pebble.library.registry import FILTERS, anything, items, mapping, optional, text, truncated
+from streams.pebble.numbers import double, is_number, is_whole
+from streams.pebble.operators import joined
+from streams.pebble.printing import java_string
+from streams.pebble.values import Entry, List, fingerprints, in_hash_order, kind_of, weigh
+
+
+def _sequence(_: Context, value: Any) -> Any:
+    if not isinstance(value, str | List):
+        raise ValueError(f"must be text or a list, not {kind_of(value)}")
+    return value
+
+
+@FILTERS.add("default", anything, takes_null=True, default=optional(anything))
+def _default(context: Context, value: Any, default: Any) -> Any:
+    return default if is_empty(context, value) else value
+
+
+@FILTERS.add("length", anything, takes_null=True)
+def length(context: Context, value: Any) -> int:
+    if isinstance(value, str):
+        return len(value) if value.isascii() else strings.length(text(context, value))
+    return size_of(context, value) if isinstance(value, List | Mapping) else 0
+
+
+def _end(index: int) -> Callable[[Context, Any], Any]:
+    def pick(_: Context, value: Any) -> Any:
+        if value == "":
+            raise ValueError("the text is empty")
+        return value[index] if value else None
+
+    return pick
+
+
+FILTERS.add("first", _sequence)(_end(0))
+FILTERS.add("last", _sequence)(_end(-1))
+
+
+@FILTERS.add("slice", _sequence, fromIndex=optional(truncated, 0), toIndex=optional(truncated))
+def _slice(context: Context, value: Any, start: int, end: int | None) -> Any:
+    size = length(context, value)
+    if not (0 <= start <= size if end is None else 0 <= start < end <= size):
+        raise ValueError(f"needs 0 <= fromIndex < toIndex <= {size}, the length of its input")
+    end = size if end is None else end
+    if isinstance(value, str):
+        return strings.substring(value, start, end)
+    context.spend_on_references(end - start)
+    return value[start:end]
+
+
+@FILTERS.add("join", items, separator=optional(text, ""))
+def _join(context: Context, values: Any, separator: str) -> str:
+    context.spend(len(values))
+    return context.join([java_string(context, value) for value in values], separator)
+
+
+@FILTERS.add("reverse", items)
+def _reverse(_: Context, values: Any) -> Any:
+    return values[::-1]
+
+
+def _sort_key(context: Context, values: Any) -> Callable[[Any], Any]:
+    weigh(context, values)
+    context.spend(len(values))
+    if len(values) < 2:
+        return bool
+    if all(isinstance(value, str) for value in values):
+        return strings.units
+    if all(isinstance(value, bool) for value in values) or all(map(is_whole, values)):
+        return int
+    if all(map(is_number, values)):
+        return lambda value: (math.isnan(double(value)), double(value), math.copysign(1, double(value)))
+    raise ValueError("the items must be all text, all numbers or all booleans")
+
+
+@FILTERS.add("sort", items)
+def _sort(context: Context, values: Any) -> list[Any]:
+    return sorted(values, key=_sort_key(context, values))
+
+
+@FILTERS.add("rsort", items)
+def _rsort(context: Context, values: Any) -> list[Any]:
+    return sorted(values, key=_sort_key(context, values), reverse=True)
+
+
+@FILTERS.add("distinct", optional(items), takes_null=True)
+def _distinct(context: Context, values: Any) -> Any:
+    if values is None:
+        return "null"
+    firsts: dict[str, Any] = {}
+    for mark, value in zip(fingerprints(context, values), values, strict=True):
+        firsts.setdefault(mark, value)
+    return list(firsts.values())
+
+
+@FILTERS.add("flatten", items)
+def _flatten(context: Context, values: Any) -> list[Any]:
+    context.spend(len(values))
+    context.spend_on_items(sum(len(value) if isinstance(value, List) else 1 for value in values))
+    return [item for value in values for item in (value if isinstance(value, List) else (value,))]
+
+
+@FILTERS.add("chunk", items, size=truncated)
+def _chunk(context: Context, values: Any, size: int) -> list[Any]:
+    if size < 1:
+        raise ValueError("the size must be at least 1")
+    context.spend(3 * len(values) // size)
+    return [values[start : start + size] for start in range(0, len(values), size)]
+
+
+@FILTERS.add("keys", anything)
+def keys(context: Context, value: Any) -> list[Any]:
+    if not isinstance(value, List | Mapping):
+        raise ValueError(f"needs a list or a map, not {kind_of(value)}")
+    context.spend_on_items(len(value))
+    return list(range(len(value)) if isinstance(value, List) else value)
+
+
+@FILTERS.add("values", mapping)
+def values_of(context: Context, pairs: Mapping[Any, Any]) -> list[Any]:
+    context.spend_on_items(len(pairs))
+    return list(pairs.values())
+
+
+def entries(context: Context, pairs: Mapping[Any, Any]) -> list[Entry]:
+    context.spend(2 * len(pairs))
+    return [Entry(key, value) for key, value in pairs.items()]
+
+
+@FILTERS.add("merge", anything, takes_null=True, items=optional(anything))
+def _merge(context: Context, first: Any, second: Any) -> Any:
+    if first is None and second is None:
+        raise ValueError("both values are null")
+    if first is None or second is None:
+        return second if first is None else first
+    if not (isinstance(first, List | Mapping) and isinstance(second, List | Mapping)):
+        raise ValueError(f"needs lists or maps, not {kind_of(first)} and {kind_of(second)}")
+    if isinstance(first, List):
+        return joined(context, first, entries(context, second) if isinstance(second, Mapping) else second)
+    capacity = len(first) + len(second) + 16
+    if isinstance(second, List):
+        context.spend(len(second))
+        second = {item if is_whole(item) else java_string(context, item): item for item in second}
+    return in_hash_order(context, {**first, **second}, capacity)

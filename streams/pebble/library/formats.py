@@ -1,0 +1,41 @@
+"""Filters and functions that read and write JSON, ION and YAML."""
+
+from itertools import islice
+from typing import Any
+
+from streams.pebble.context import Context
+from streams.pebble.ion import ion_text, parse_ion
+from streams.pebble.library.outside import OUTSIDE_STEPS
+from streams.pebble.library.registry import FILTERS, FUNCTIONS, anything, boolean, optional, text
+from streams.pebble.printing import json_text, parse_json
+from streams.pebble.values import weigh
+
+FILTERS.add("toJson json", anything, takes_null=True)(json_text)
+FILTERS.add("toIon", anything, takes_null=True)(ion_text)
+
+
+def _text_or_null(context: Context, value: Any) -> str | None:
+    return None if value is None else text(context, value)
+
+
+@FUNCTIONS.add("fromJson json", json=_text_or_null)
+def _from_json(context: Context, source: str | None) -> Any:
+    return None if source is None else parse_json(context, source)
+
+
+@FUNCTIONS.add("fromIon", ion=_text_or_null, allRows=optional(boolean, False))
+def _from_ion(context: Context, source: str | None, all_rows: bool) -> Any:
+    if source is None:
+        return None
+    rows = parse_ion(context, source)
+    return list(rows) if all_rows else next(islice(rows, 1), None)
+
+
+@FILTERS.add("jq", anything, expression=text)
+def _jq(context: Context, value: Any, program: str) -> list[Any]:
+    context.spend(OUTSIDE_STEPS)
+    results = context.host.jq(
+        program, text(context, value) if isinstance(value, str) else json_text(context, value)
+    )
+    weigh(context, results)
+    return results

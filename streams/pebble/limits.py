@@ -1,0 +1,84 @@
+"""What one render may spend.
+
+Work is counted in steps, never seconds, so a template fails in the same way on every replay. A step is one node
+of a loop's or macro's body, one item of a list or map, or `CHARACTERS_PER_STEP` of text. Whatever could be
+larger than its inputs is paid for before it is built, which bounds memory as well as time.
+"""
+
+from streams.pebble.errors import LimitExceeded
+
+MAX_STEPS = 10_000_000
+CHARACTERS_PER_STEP = 32
+MAX_TEXT = 32 * 1024 * 1024
+MAX_ITEMS = 4_000_000
+MAX_TOKENS = 200_000
+# Brackets and tags in a template, and lists and maps in a value.
+MAX_NESTING = 100
+# Nodes under evaluation at once, through macros and `render`. Each takes at most two Python frames.
+MAX_DEPTH = 300
+MAX_DIGITS = 1000
+# Regular expressions, date patterns and number patterns.
+MAX_PATTERN = 10_000
+MAX_RENDER_PASSES = 100
+
+
+class Budget:
+    __slots__ = ("depth", "steps")
+
+    def __init__(self) -> None:
+        self.steps = MAX_STEPS
+        self.depth = 0
+
+    def spend(self, steps: int) -> None:
+        self.steps -= steps
+        if self.steps < 0:
+            raise LimitExceeded(f"The template takes more than the limit of {MAX_STEPS:,} steps")
+
+    def spend_on_text(self, length: int) -> None:
+        check_text(length)
+        self.spend(length // CHARACTERS_PER_STEP)
+
+    def spend_on_items(self, count: int) -> None:
+        check_items(count)
+        self.spend(count)
+
+    def spend_on_references(self, count: int) -> None:
+        """For copying or scanning a list without looking into its items."""
+        check_items(count)
+        self.spend(count // 4)
+
+    def join(self, texts: list[str], separator: str = "") -> str:
+        length = sum(map(len, texts)) + len(separator) * len(texts)
+        if length > CHARACTERS_PER_STEP:
+            self.spend_on_text(length - len(separator))
+        return separator.join(texts)
+
+
+def check_text(length: int) -> None:
+    if length > MAX_TEXT:
+        raise LimitExceeded(f"The text is longer than the limit of {MAX_TEXT:,} characters")
+
+
+def check_items(count: int) -> None:
+    if count > MAX_ITEMS:
+        raise LimitExceeded(f"The value has more than the limit of {MAX_ITEMS:,} items")
+
+
+def check_nesting(levels: int) -> None:
+    if levels > MAX_NESTING:
+        raise LimitExceeded(f"Nesting goes deeper than the limit of {MAX_NESTING} levels")
+
+
+def check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise LimitExceeded(f"Operations and calls go deeper than the limit of {MAX_DEPTH} levels")
+
+
+def check_digits(digits: int) -> None:
+    if digits > MAX_DIGITS:
+        raise LimitExceeded(f"The number has more than the limit of {MAX_DIGITS:,} digits")
+
+
+def check_pattern(pattern: str) -> None:
+    if len(pattern) > MAX_PATTERN:
+        raise LimitExceeded(f"The pattern is longer than the limit of {MAX_PATTERN:,} characters")

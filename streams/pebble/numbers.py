@@ -1,0 +1,139 @@
+"""Java's numbers: 64-bit whole numbers, doubles, floats and BigDecimal, and how each prints."""
+
+import math
+import operator
+import struct
+from collections.abc import Callable
+from decimal import MAX_PREC, Context, Decimal
+from typing import Any, TypeGuard
+
+from streams.pebble.limits import check_digits
+
+Number = int | float | Decimal
+INT_RANGE = range(-(2**31), 2**31)
+LONG_MIN, LONG_MAX = -(2**63), 2**63 - 1
+EXACT = Context(prec=MAX_PREC)
+_DECIMAL128 = Context(prec=34)
+
+
+class Long(int):
+    """A whole number that `className` calls a Long however small it is, as it does every literal."""
+
+    __slots__ = ()
+
+
+class BigInteger(int):
+    """A whole number that `className` calls a BigInteger however small it is."""
+
+    __slots__ = ()
+
+
+class Float(float):
+    """A single-precision number, which is what `number` makes of a short decimal."""
+
+    __slots__ = ()
+
+
+def is_number(value: object) -> TypeGuard[Number]:
+    return isinstance(value, Number) and not isinstance(value, bool)
+
+
+def is_whole(value: object) -> TypeGuard[int]:
+    return isinstance(value, int) and not isinstance(value, bool)
+
+
+def single(value: float) -> Float:
+    return Float(struct.unpack("f", struct.pack("f", value))[0])
+
+
+def double(value: Number) -> float:
+    return float(Decimal(value) if isinstance(value, int) and value.bit_length() > 64 else value)
+
+
+def wrap(value: int) -> int:
+    return (value - LONG_MIN) % 2**64 + LONG_MIN
+
+
+def truncate(value: Number) -> int:
+    """Java's `longValue()`."""
+    if isinstance(value, float):
+        return 0 if math.isnan(value) else int(max(LONG_MIN, min(LONG_MAX, value)))
+    return wrap(int(value))
+
+
+def bounded(value: Decimal) -> Decimal:
+    check_digits(max(len(value.as_tuple().digits), abs(value.adjusted())))
+    return value
+
+
+def number_text(value: Number) -> str:
+    if isinstance(value, float):
+        return _float_text(value)
+    return str(value)
+
+
+def _float_text(value: float) -> str:
+    if not math.isfinite(value):
+        return str(Decimal(value))
+    shortest = _shortest_single(value) if type(value) is Float else repr(value)
+    if value == 0 or 1e-3 <= abs(value) < 1e7:
+        return shortest
+    mantissa, exponent = f"{Decimal(shortest).normalize():e}".split("e")
+    return f"{mantissa}{'' if '.' in mantissa else '.0'}E{int(exponent)}"
+
+
+def _shortest_single(value: float) -> str:
+    roundings = (float(f"{value:.{places}e}") for places in range(1, 9))
+    return repr(next(rounded for rounded in roundings if single(rounded) == value))
+
+
+def _divide_whole(left: int, right: int) -> int:
+    quotient = abs(left) // abs(right)
+    return quotient if (left < 0) == (right < 0) else -quotient
+
+
+def _remainder_whole(left: int, right: int) -> int:
+    return left - right * _divide_whole(left, right)
+
+
+def _divide_double(left: float, right: float) -> float:
+    return left / right if right else left * math.copysign(math.inf, right)
+
+
+def _remainder_double(left: float, right: float) -> float:
+    return math.fmod(left, right) if right and math.isfinite(left) else math.nan
+
+
+_Operation = Callable[[Any, Any], Any]
+# For whole numbers, doubles and decimals.
+_OPERATIONS: dict[str, tuple[_Operation, _Operation, _Operation]] = {
+    "+": (operator.add, operator.add, EXACT.add),
+    "-": (operator.sub, operator.sub, EXACT.subtract),
+    "*": (operator.mul, operator.mul, _DECIMAL128.multiply),
+    "/": (_divide_whole, _divide_double, _DECIMAL128.divide),
+    "%": (_remainder_whole, _remainder_double, _DECIMAL128.remainder),
+}
+
+
+def calculate(symbol: str, left: Number, right: Number) -> Number:
+    """Arithmetic in the wider of the two types. Raises ArithmeticError where Java throws."""
+    on_whole, on_double, on_decimal = _OPERATIONS[symbol]
+    if isinstance(left, int) and isinstance(right, int):
+        result: int = on_whole(left, right)
+        if not LONG_MIN <= result <= LONG_MAX:
+            result = wrap(result)
+        return Long(result) if type(left) is Long or type(right) is Long else result
+    if isinstance(left, Decimal) or isinstance(right, Decimal):
+        exact = on_decimal(_through_double(left), _through_double(right))
+        return bounded(exact or abs(exact))
+    if type(left) is float or type(right) is float:
+        return float(on_double(double(left), double(right)))
+    return single(on_double(single(double(left)), single(double(right))))
+
+
+def _through_double(value: Number) -> Decimal:
+    """Pebble takes each operand of decimal arithmetic by way of a double, which decides the result's scale."""
+    approximation = double(value)
+    if not math.isfinite(approximation):
+        raise ArithmeticError
+    return Decimal(_float_text(approximation))

@@ -1,0 +1,124 @@
+"""Values as text. `{{ }}` prints lists and maps as JSON; everything else uses Java's `toString`."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from json.encoder import encode_basestring
+from typing import Any
+
+from streams.pebble.limits import Budget, check_digits, check_items, check_nesting
+from streams.pebble.numbers import Float, Number, number_text
+from streams.pebble.values import Entry, List, weigh
+
+_ESCAPE = re.compile(r"\\(?:u00[01][a-f]|\\)")
+
+
+def printed(budget: Budget, value: object) -> str:
+    """As `{{ value }}` prints."""
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return ""
+    if isinstance(value, int) and value.bit_length() <= 64:
+        return _java_string(value)
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    return json_text(budget, value) if isinstance(value, List | Mapping) else java_string(budget, value)
+
+
+def java_string(budget: Budget, value: object) -> str:
+    """As `String.valueOf` gives: `null`, `[1, 2]`, `{a=1}`."""
+    if isinstance(value, str):
+        return value
+    if not (isinstance(value, int) and value.bit_length() <= 64):
+        weigh(budget, value)
+    return _java_string(value)
+
+
+def _java_string(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, Number):
+        return number_text(value)
+    if isinstance(value, List):
+        return f"[{', '.join(map(_java_string, value))}]"
+    if isinstance(value, Entry):
+        return f"{value.key}={_java_string(value.value)}"
+    return f"{{{', '.join([f'{key}={_java_string(item)}' for key, item in value.items()])}}}"
+
+
+def json_text(budget: Budget, value: object) -> str:
+    """Compact JSON as Kestra writes it, which leaves out a map's null values."""
+    weigh(budget, value)
+    text = _json(value)
+    budget.spend_on_text(len(text))
+    if "\\u00" in text:
+        budget.spend(text.count("\\"))
+        return _ESCAPE.sub(lambda escape: escape[0][:2] + escape[0][2:].upper(), text)
+    return text
+
+
+def _json(value: Any) -> str:
+    if isinstance(value, str):
+        return encode_basestring(value)
+    if type(value) is int:
+        return str(value)
+    if isinstance(value, List):
+        return f"[{','.join(map(_json, value))}]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'"{number_text(value)}"'
+    if value is None or isinstance(value, Number):
+        return _java_string(value)
+    members = [
+        f"{encode_basestring(str(key))}:{_json(item)}" for key, item in pairs_of(value) if item is not None
+    ]
+    return f"{{{','.join(members)}}}"
+
+
+def pairs_of(value: Entry | Mapping[Any, Any]) -> list[tuple[Any, Any]]:
+    """An entry is written as a map of one pair."""
+    return [(value.key, value.value)] if isinstance(value, Entry) else list(value.items())
+
+
+def plain(value: Any) -> Any:
+    """A weighed value in Python's own JSON types, for code outside the template language."""
+    if value is None or isinstance(value, str | bool):
+        return value
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, Number):
+        return float(number_text(value) if type(value) is Float else value)
+    if isinstance(value, List):
+        return list(map(plain, value))
+    return {str(key): plain(item) for key, item in pairs_of(value)}
+
+
+def parse_json(budget: Budget, text: str) -> Any:
+    """The first JSON value in the text, ignoring the rest as Kestra does. Raises ValueError."""
+    budget.spend_on_text(len(text))
+    marks = text.count(",") + 2 * (text.count("[") + text.count("{"))
+    check_items(marks)
+    budget.spend(marks)
+    try:
+        return _DECODER.raw_decode(text.lstrip(" \t\r\n"))[0]
+    except RecursionError:
+        check_nesting(len(text))
+        raise
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+def _whole(digits: str) -> int:
+    check_digits(len(digits))
+    return int(digits)
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse_constant, parse_int=_whole)

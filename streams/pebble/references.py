@@ -1,0 +1,5 @@
+"""Which variables a render could read."""
+
+
+def references(value, variables, host):
+    return {()}

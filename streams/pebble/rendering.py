@@ -1,0 +1,134 @@
+"""Renders templates, alone or throughout a nested value."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from streams.pebble.cache import SourceCache
+from streams.pebble.compiler import compile_template
+from streams.pebble.context import Context, Template, Visible
+from streams.pebble.errors import LimitExceeded, TemplateError, Undefined, excerpt
+from streams.pebble.host import Host
+from streams.pebble.library import FUNCTIONS
+from streams.pebble.library.registry import anything, boolean, optional
+from streams.pebble.limits import MAX_RENDER_PASSES, Budget, check_nesting
+from streams.pebble.parser import parse
+from streams.pebble.raw import without_raw_tags
+from streams.pebble.values import List, weigh
+
+_PARSE_STEPS_PER_NODE = 30
+
+
+def _build(source: str) -> tuple[Template, int]:
+    template = compile_template(parse(source))
+    return template, template.main.size
+
+
+TEMPLATES = SourceCache(_build)
+
+
+def is_template(text: str) -> bool:
+    return "{" in text and ("{{" in text or "{%" in text or "{#" in text)
+
+
+def check(source: str) -> None:
+    """Raises `TemplateError` if the source cannot be parsed."""
+    if is_template(source):
+        try:
+            TEMPLATES[source]
+        except RecursionError:
+            raise _out_of_stack() from None
+
+
+def render(source: str, variables: Mapping[str, Any], host: Host) -> str:
+    if "{" not in source or not ("{{" in source or "{%" in source or "{#" in source):
+        return source
+    try:
+        template = TEMPLATES[source]
+        context = Context(variables, host, template)
+        text: str = template.main.evaluate(context)
+    except Undefined as undefined:
+        raise _not_found(undefined, source) from None
+    except RecursionError:
+        raise _out_of_stack() from None
+    return _finish(context, text) if "{%" in text else text
+
+
+def _finish(budget: Budget, text: str) -> str:
+    budget.spend(4 * text.count("{%"))
+    return without_raw_tags(text)
+
+
+def _not_found(undefined: Undefined, source: str) -> TemplateError:
+    expression = excerpt(source, 500)
+    return TemplateError(
+        f"Unable to find `{undefined.name}` used in the expression `{expression}` at line {undefined.line}"
+    )
+
+
+def _out_of_stack() -> LimitExceeded:
+    return LimitExceeded("The template or its variables go deeper than the limit of the stack")
+
+
+def render_value(value: Any, variables: Mapping[str, Any], host: Host) -> Any:
+    """Renders every text in nested maps and lists, keys included. Of two equal keys the first wins."""
+
+    def render_text(text: str) -> str:
+        return render(text, variables, host)
+
+    return _through(value, render_text, render_text, 0)
+
+
+def _through(value: Any, on_text: Callable[[str], str], on_key: Callable[[str], str], levels: int) -> Any:
+    if isinstance(value, str):
+        return on_text(value)
+    check_nesting(levels)
+    if isinstance(value, List):
+        return [_through(item, on_text, on_key, levels + 1) for item in value]
+    if not isinstance(value, Mapping):
+        return value
+    rendered: dict[Any, Any] = {}
+    for key, item in value.items():
+        name = on_key(key) if isinstance(key, str) else key
+        result = _through(item, on_text, on_key, levels + 1)
+        if rendered.get(name) is None:
+            rendered[name] = result
+    return rendered
+
+
+@FUNCTIONS.add("render", toRender=anything, recursive=optional(boolean))
+def _render_function(context: Context, value: Any, recursive: bool | None) -> Any:
+    def once(text: str) -> str:
+        return _finish(context, _render_inside(context, text))
+
+    def repeatedly(text: str) -> str:
+        for _ in range(MAX_RENDER_PASSES + 1):
+            before, text = text, _render_inside(context, text)
+            if text == before:
+                return _finish(context, text)
+        raise LimitExceeded(f"Too many rendering attempts: the limit is {MAX_RENDER_PASSES}")
+
+    weigh(context, value)
+    return _through(value, once if recursive is False else repeatedly, once, 0)
+
+
+@FUNCTIONS.add("renderOnce", toRender=anything)
+def _render_once(context: Context, value: Any) -> Any:
+    return _render_function(context, value, False)
+
+
+def _render_inside(context: Context, source: str) -> str:
+    """One pass over the source, out of the budget of the template that asked for it."""
+    context.spend_on_text(len(source))
+    if not is_template(source):
+        return source
+    template = TEMPLATES[source]
+    # Paid on a hit too, or the outcome would depend on what the cache holds.
+    context.spend(template.main.size * _PARSE_STEPS_PER_NODE + len(source) // 2)
+    outer = context.template, context.scopes, context.variables
+    context.template, context.scopes, context.variables = template, (), Visible(*outer[1:])
+    try:
+        return context.run(template.main)
+    except Undefined as undefined:
+        raise _not_found(undefined, source) from None
+    finally:
+        context.template, context.scopes, context.variables = outer
