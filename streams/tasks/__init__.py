@@ -1,0 +1,22 @@
+"""Task types that run on a worker, and the API with which they and plugins are written."""
+
+from streams.tasks.context import Context, Identity, Services
+from streams.tasks.errors import Cancelled, TaskError
+from streams.tasks.plugin import Inline, Unrendered
+from streams.tasks.registry import load_plugins, specs, task
+from streams.tasks.run import Outcome, run_task
+
+__all__ = [
+    "Cancelled",
+    "Context",
+    "Identity",
+    "Inline",
+    "Outcome",
+    "Services",
+    "TaskError",
+    "Unrendered",
+    "load_plugins",
+    "run_task",
+    "specs",
+    "task",
+]

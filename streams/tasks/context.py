@@ -1,0 +1,200 @@
+"""What a running task is given. Whatever costs anything is made on first use."""
+
+import os
+import shutil
+import stat
+import threading
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from queue import SimpleQueue
+from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
+
+from streams.pebble import render_value
+from streams.storage import Files, KeyValues, Secrets, task_run_uri
+from streams.tasks.errors import Cancelled, TaskError
+
+if TYPE_CHECKING:
+    from streams.tasks.host import WorkerHost
+
+_COPY_BYTES = 2**20
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """What all tasks of a worker share."""
+
+    files: Files
+    key_values: KeyValues
+    secrets: Secrets
+    work_root: Path
+    allow_process_fallback: bool
+
+
+class Identity(NamedTuple):
+    tenant: str
+    namespace: str
+    flow_id: str
+    execution_id: str
+    task_id: str
+    task_run_id: str
+    attempt: int
+    idempotency_key: str  # the same on every delivery of an attempt
+
+
+class Context:
+    """One attempt of one task. Only `cancel` may be called from a thread that is not the task's."""
+
+    def __init__(
+        self,
+        services: Services,
+        identity: Identity,
+        variables: Mapping[str, Any],
+        log: Callable[[str, str], None],
+        directory: str | None = None,
+    ) -> None:
+        self.services = services
+        self.identity = identity
+        self.variables = variables
+        self.log = log  # takes a level (TRACE, DEBUG, INFO, WARN or ERROR) and a message
+        self.secrets_used: set[str] = set()
+        self.warned = False
+        self.cancelled = False
+        self._directory = directory
+        self._host: WorkerHost | None = None
+        self._scratch_dir: Path | None = None
+        self._cancel_lock = threading.Lock()
+        self._on_cancel: list[Callable[[], object]] = []
+
+    @property
+    def host(self) -> "WorkerHost":
+        if self._host is None:
+            from streams.tasks.host import WorkerHost
+
+            self._host = WorkerHost(self)
+        return self._host
+
+    def render(self, value: Any, extra: Mapping[str, Any] | None = None) -> Any:
+        """Renders a template, or those in a list or a map. `extra` variables hide the flow's."""
+        return render_value(value, ChainMap(extra, self.variables) if extra else self.variables, self.host)  # type: ignore[arg-type]
+
+    def warn(self) -> None:
+        """Makes the task end in WARNING where it would have succeeded."""
+        self.warned = True
+
+    @property
+    def loop_value(self) -> str | None:
+        """`taskrun.value`, if the task runs for a value of a loop."""
+        value: str | None = self.variables.get("taskrun", {}).get("value")
+        return value
+
+    @property
+    def working_dir(self) -> Path:
+        """The task's own folder, or the one that it shares with the other tasks of a WorkingDirectory."""
+        folder = self.scratch_dir / "work" if self._directory is None else self._shared_dir(self._directory)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return folder
+
+    @property
+    def scratch_dir(self) -> Path:
+        """A folder that no other task sees."""
+        if self._scratch_dir is None:
+            self._scratch_dir = self.services.work_root.resolve() / f"task-{os.urandom(8).hex()}"
+            self._scratch_dir.mkdir(mode=0o700, parents=True)
+        return self._scratch_dir
+
+    def _shared_dir(self, name: str) -> Path:
+        root = self.services.work_root.resolve()
+        if root not in (folder := (root / name).resolve()).parents:
+            raise TaskError(f"the shared directory {name!r} is not inside the worker's work root")
+        return folder
+
+    def open(self, uri: str) -> BinaryIO:
+        """Reads a stored file of the task's tenant."""
+        return self.services.files.open(self.identity.tenant, uri)
+
+    def create(self, uri: str) -> AbstractContextManager[BinaryIO]:
+        """Writes a stored file, which appears whole when the block ends."""
+        return self.services.files.create(self.identity.tenant, uri)
+
+    def uri(self, path: str) -> str:
+        """The URI of a file in the task run's folder of the storage."""
+        who = self.identity
+        return task_run_uri(who.namespace, who.flow_id, who.execution_id, who.task_id, who.task_run_id, path)
+
+    def new_uri(self, extension: str = ".tmp") -> str:
+        """A URI in the task run's folder that no file has yet."""
+        if "/" in extension:
+            raise TaskError(f"{extension!r} is not a file extension, such as .csv")
+        dot = "." if extension and not extension.startswith(".") else ""
+        return self.uri(f"{os.urandom(8).hex()}{dot}{extension}")
+
+    def copy(self, source: IO[bytes], target: IO[bytes]) -> None:
+        """Copies a stream of any size, unless the task is cancelled meanwhile."""
+        while chunk := source.read(_COPY_BYTES):
+            self.check_cancelled()
+            target.write(chunk)
+
+    def cancel(self) -> None:
+        with self._cancel_lock:
+            self.cancelled = True
+            while self._on_cancel:
+                self._on_cancel.pop()()
+
+    def check_cancelled(self) -> None:
+        """A long loop calls this on each pass."""
+        if self.cancelled:
+            raise Cancelled
+
+    @contextmanager
+    def on_cancel(self, interrupt: Callable[[], object]) -> Iterator[None]:
+        """Has the cancelling thread call `interrupt`, which must not block, if it comes during the block."""
+        with self._cancel_lock:
+            self.check_cancelled()
+            self._on_cancel.append(interrupt)
+        try:
+            yield
+        finally:
+            with self._cancel_lock, suppress(ValueError):
+                self._on_cancel.remove(interrupt)
+
+    def wait_for(self, blocking: Callable[[], _T]) -> _T:
+        """The result of a call that nothing can interrupt. A cancel leaves it behind, to end by itself."""
+        endings: SimpleQueue[tuple[_T] | BaseException] = SimpleQueue()
+
+        def call() -> None:
+            try:
+                endings.put((blocking(),))
+            except BaseException as error:
+                endings.put(error)
+
+        with self.on_cancel(lambda: endings.put(Cancelled())):
+            threading.Thread(target=call, daemon=True).start()
+            ending = endings.get()
+        if isinstance(ending, BaseException):
+            raise ending
+        return ending[0]
+
+    def close(self) -> None:
+        self._host = None  # it points back here, and a cycle would wait for the garbage collector
+        if self._scratch_dir is not None:
+            remove_tree(self._scratch_dir)
+            self._scratch_dir = None
+
+
+def remove_tree(top: Path) -> None:
+    """Removes a folder, even one in which a script left read-only folders, as Go's module cache does."""
+    shutil.rmtree(top, ignore_errors=True)
+    if not top.exists():
+        return
+    with suppress(OSError):
+        top.chmod(stat.S_IRWXU)
+        for folder, names, _ in os.walk(top):
+            for child in (Path(folder, name) for name in names):
+                if not child.is_symlink():
+                    child.chmod(stat.S_IRWXU)
+    shutil.rmtree(top, ignore_errors=True)

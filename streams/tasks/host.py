@@ -1,0 +1,154 @@
+"""The outside world, as a template on a worker sees it."""
+
+import base64
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from streams.pebble import Host, TemplateError
+from streams.storage import StorageError, namespace_file_uri
+from streams.storage.uris import SCHEME
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    from streams.tasks.context import Context
+
+MAX_READ_BYTES = 16 * 2**20
+MATCH_TIMEOUT_SECONDS = 5.0
+
+_NONCE_BYTES = 12
+_MIN_MASKED_LINE = 8
+_URI = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:")
+_NAMESPACE_FILE = re.compile(r"nsfile://([^/]*)(.*)", re.DOTALL)
+
+
+class WorkerHost(Host):
+    def __init__(self, context: "Context") -> None:
+        self._context = context
+        self._services = context.services
+        self._tenant = context.identity.tenant
+        self._namespace = context.identity.namespace
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def random_bytes(self, n: int) -> bytes:
+        return os.urandom(n)
+
+    def match_timeout(self) -> float:
+        return MATCH_TIMEOUT_SECONDS
+
+    def secret(self, key: str, namespace: str | None) -> str:
+        with _as_template_error():
+            return self._hand_out(self._services.secrets.get(key))
+
+    def kv(self, key: str, namespace: str | None) -> Any:
+        with _as_template_error():
+            entry = self._services.key_values.get(self._tenant, namespace or self._namespace, key)
+        if entry is None:
+            raise KeyError(key)
+        return entry.value
+
+    def read(self, path: str, namespace: str | None, revision: int | None) -> str:
+        if revision not in (None, 1):
+            raise TemplateError(f"only the latest revision of {path} is kept; leave the revision out")
+        with _as_template_error(), self._context.open(self.file_uri(path, namespace)) as file:
+            content = file.read(MAX_READ_BYTES + 1)
+        if len(content) > MAX_READ_BYTES:
+            raise TemplateError(
+                f"{path} is over the {MAX_READ_BYTES >> 20} MiB that a template can read; pass on its URI"
+            )
+        return content.decode(errors="replace")
+
+    def file_size(self, path: str, namespace: str | None) -> int | None:
+        with _as_template_error():
+            found = self._services.files.stat(self._tenant, self.file_uri(path, namespace))
+        return None if found is None else found.size
+
+    def file_uri(self, path: str, namespace: str | None) -> str:
+        if path.startswith(SCHEME):
+            return path
+        if named := _NAMESPACE_FILE.fullmatch(path):
+            namespace, path = named[1] or namespace, named[2]
+        elif _URI.match(path):
+            raise TemplateError(f"cannot read {path}: give a kestra:// or nsfile:// URI, or a namespace file")
+        with _as_template_error():
+            return namespace_file_uri(namespace or self._namespace, path)
+
+    def http(
+        self,
+        uri: str,
+        method: str,
+        query: Mapping[str, Any] | None,
+        body: Any,
+        content_type: str,
+        headers: Mapping[str, Any] | None,
+        options: Mapping[str, Any] | None,
+        accept: str,
+    ) -> Any:
+        from streams.tasks.http_call import build_request, send
+
+        request = build_request(uri, method, query or {}, body, content_type, headers or {}, accept)
+        return send(self._context, request, options or {})
+
+    def encrypt(self, key: str, text: str) -> str:
+        nonce = os.urandom(_NONCE_BYTES)
+        return base64.b64encode(nonce + _cipher(key).encrypt(nonce, text.encode(), None)).decode()
+
+    def decrypt(self, key: str, text: str) -> str:
+        from cryptography.exceptions import InvalidTag
+
+        cipher = _cipher(key)
+        try:
+            sealed = base64.b64decode(text, validate=True)
+            plain = cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
+        except (InvalidTag, ValueError):
+            raise TemplateError("cannot decrypt: the text is damaged, or was made with another key") from None
+        return plain.decode(errors="replace")
+
+    def random_port(self) -> int:
+        import socket
+
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            return int(probe.getsockname()[1])
+
+    def jq(self, program: str, json_text: str) -> list[Any]:
+        from streams.tasks.jq import run_jq
+
+        return run_jq(self._context, program, json_text)
+
+    def _hand_out(self, secret: str) -> str:
+        """Notes the secret, and the parts of it that can surface alone: a line in a log, a JSON field."""
+        parts = [secret]
+        with suppress(msgspec.DecodeError, RecursionError):
+            fields = msgspec.json.decode(secret, type=dict[str, msgspec.Raw]).values()
+            values = (msgspec.json.decode(field) for field in fields)
+            parts += (v if isinstance(v, str) else msgspec.json.encode(v).decode() for v in values)
+        lines = [line.strip() for part in parts for line in part.splitlines()]
+        self._context.secrets_used.update(filter(None, parts))
+        self._context.secrets_used.update(line for line in lines if len(line) >= _MIN_MASKED_LINE)
+        return secret
+
+
+@contextmanager
+def _as_template_error() -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        raise TemplateError(str(error)) from None
+
+
+def _cipher(key: str) -> "AESGCM":
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    try:
+        return AESGCM(base64.b64decode(key, validate=True))
+    except ValueError:
+        raise TemplateError("the key must be the base64 of 16, 24 or 32 bytes") from None

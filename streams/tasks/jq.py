@@ -1,0 +1,95 @@
+"""jq, in child processes: a program can read its environment, loop for ever or take all memory."""
+
+import atexit
+import json
+import socket
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from streams.pebble import TemplateError
+from streams.tasks import jq_child
+from streams.tasks.children import end_child, start_child
+from streams.tasks.context import Context
+
+TIMEOUT_SECONDS = 30.0
+
+_MAX_CHILDREN = 8
+_POLL_SECONDS = 0.05
+
+
+class _Child:
+    def __init__(self) -> None:
+        self.socket, theirs = socket.socketpair()
+        with theirs:
+            python = [sys.executable, "-I", "-S", jq_child.__file__, str(theirs.fileno())]
+            search_path = [str(Path(entry).absolute()) for entry in sys.path]
+            self.process = start_child([*python, *search_path], {}, Path("/"), [theirs.fileno()])
+        self.socket.settimeout(TIMEOUT_SECONDS)
+        self.answers = self.socket.makefile("rb")
+
+    def ask(self, program: str, document: str) -> bytes:
+        """The answer's line, which has no newline if the child died."""
+        try:
+            self.socket.sendall(json.dumps([program, document]).encode() + b"\n")
+            return self.answers.readline()
+        except TimeoutError:
+            raise TemplateError(f"the jq program ran past the limit of {TIMEOUT_SECONDS:g} s") from None
+        except ConnectionError:
+            return b""
+
+    def end(self) -> None:
+        self.answers.close()
+        self.socket.close()
+        end_child(self.process)
+
+
+_idle: list[_Child] = []
+_turns = threading.BoundedSemaphore(_MAX_CHILDREN)
+
+
+def run_jq(context: Context, program: str, document: str) -> list[Any]:
+    """Every output of the program on one JSON document."""
+    while not _turns.acquire(timeout=_POLL_SECONDS):
+        context.check_cancelled()
+    try:
+        outputs, error = json.loads(_exchange(context, program, document))
+    finally:
+        _turns.release()
+    if error is not None:
+        raise TemplateError(f"the jq program failed: {error}")
+    return list(outputs)
+
+
+def _exchange(context: Context, program: str, document: str) -> bytes:
+    child = _take_child()
+    try:
+        with context.on_cancel(child.process.kill):
+            answer = child.ask(program, document)
+        context.check_cancelled()
+        if not answer.endswith(b"\n"):
+            limit = jq_child.MAX_MEMORY_BYTES >> 20
+            raise TemplateError(f"the jq program crashed; it may have passed its {limit} MiB of memory")
+    except BaseException:
+        child.end()
+        raise
+    _idle.append(child)
+    return answer
+
+
+def _take_child() -> _Child:
+    while True:
+        try:
+            child = _idle.pop()
+        except IndexError:
+            return _Child()
+        if child.process.poll() is None:
+            return child
+        child.end()
+
+
+@atexit.register
+def _end_idle_children() -> None:
+    while _idle:
+        _idle.pop().end()

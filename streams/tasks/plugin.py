@@ -1,0 +1,79 @@
+"""A task type: a function whose signature declares its properties."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from streams.flow.spec import Property, TaskSpec
+from streams.tasks.context import Context
+
+
+class Unrendered:
+    """`Annotated[str, Unrendered]` passes a property's templates as written, for the task to render."""
+
+
+class Inline:
+    """`Annotated[Options, Inline]` makes a property of each field of a class that several types share."""
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    name: str
+    property_name: str
+    property: Property
+    rendered: bool
+    members: tuple["Parameter", ...] | None  # of an `Inline` parameter
+
+
+@dataclass(frozen=True, slots=True)
+class Plugin:
+    spec: TaskSpec
+    function: Callable[..., Any]
+    parameters: tuple[Parameter, ...]
+    is_async: bool
+    variables: Callable[[Context], Mapping[str, Any]] | None  # more variables for its templates
+
+
+def parameters_of(function: Callable[..., Any]) -> tuple[Parameter, ...]:
+    """The parameters after the context."""
+    signature = list(inspect.signature(function).parameters.values())
+    if not signature or signature[0].kind is inspect.Parameter.KEYWORD_ONLY:
+        raise TypeError(f"the task function {function.__name__} must take the context first")
+    return _describe(function, signature[1:])
+
+
+def properties_of(parameters: tuple[Parameter, ...]) -> Iterator[tuple[str, Property]]:
+    for parameter in parameters:
+        if parameter.members is None:
+            yield parameter.property_name, parameter.property
+        else:
+            yield from properties_of(parameter.members)
+
+
+def _describe(owner: Callable[..., Any], signature: list[inspect.Parameter]) -> tuple[Parameter, ...]:
+    hints = get_type_hints(owner, include_extras=True)
+    described = []
+    for parameter in signature:
+        if parameter.kind not in (parameter.KEYWORD_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+            raise TypeError(f"{owner.__name__} must take each property by name, which `{parameter}` does not")
+        annotation = hints.get(parameter.name, Any)
+        base, *markers = get_args(annotation) if get_origin(annotation) is Annotated else (annotation,)
+        required = parameter.default is parameter.empty
+        description = "".join(m.description or "" for m in markers if isinstance(m, msgspec.Meta))
+        if not any(isinstance(marker, msgspec.Meta) for marker in markers):
+            annotation = base
+        members = None
+        if Inline in markers:
+            members = _describe(base, list(inspect.signature(base).parameters.values()))
+        declared = Property(annotation, required, None if required else parameter.default, description)
+        name = parameter.name
+        described.append(Parameter(name, _camel_case(name), declared, Unrendered not in markers, members))
+    return tuple(described)
+
+
+def _camel_case(name: str) -> str:
+    return re.sub(r"_(.)", lambda match: match[1].upper(), name.removesuffix("_"))

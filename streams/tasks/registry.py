@@ -1,0 +1,113 @@
+"""The installed task types: the built-in families, entry points, and modules named by the operator."""
+
+import importlib
+import inspect
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from streams.flow.spec import TaskSpec
+from streams.tasks.context import Context
+from streams.tasks.errors import TaskError
+from streams.tasks.plugin import Plugin, parameters_of, properties_of
+
+ENTRY_POINT_GROUP = "headrace.tasks"
+INTERNAL = "headrace.internal."
+
+_FAMILIES: tuple[str, ...] = ()
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_plugins: dict[str, Plugin] = {}  # by name and by alias
+_broken: list[str] = []  # why each entry point that failed to load did so
+_loading = threading.RLock()
+_loaded = False
+
+
+def task(
+    name: str,
+    *,
+    aliases: Sequence[str] = (),
+    ignored: Mapping[str, str] | None = None,
+    variables: Callable[[Context], Mapping[str, Any]] | None = None,
+) -> Callable[[_Function], _Function]:
+    """Installs a function as the task type `name`.
+
+    `ignored` gives, for each property that is accepted and has no effect, the reason to warn with.
+    `variables` makes variables that the type's templates see beside the flow's.
+    """
+
+    def install(function: _Function) -> _Function:
+        parameters = parameters_of(function)
+        spec = TaskSpec(
+            type=name,
+            properties=dict(properties_of(parameters)),
+            aliases=tuple(aliases),
+            description=inspect.getdoc(function) or "",
+            ignored=ignored or {},
+        )
+        plugin = Plugin(spec, function, parameters, inspect.iscoroutinefunction(function), variables)
+        for spelling in (name, *aliases):
+            if spelling in _plugins:
+                owner = _plugins[spelling].function.__module__
+                raise ValueError(f"the task type {spelling} is already installed by {owner}")
+        _plugins.update(dict.fromkeys((name, *aliases), plugin))
+        return function
+
+    return install
+
+
+def specs() -> Mapping[str, TaskSpec]:
+    """The types that a flow can name, by name and by alias."""
+    _load_installed()
+    return {name: plugin.spec for name, plugin in _plugins.items() if not name.startswith(INTERNAL)}
+
+
+def load_plugins(modules: Sequence[str]) -> None:
+    """Installs the task types of each module. Raises ValueError if one cannot be imported."""
+    _load_installed()
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            raise ValueError(_cannot_load(module, error)) from error
+
+
+def find_plugin(name: str) -> Plugin:
+    if name not in _plugins:
+        _load_installed()
+    if name not in _plugins:
+        advice = (
+            f"the task type {name} is not installed on this worker; install its package, or use --plugins"
+        )
+        raise TaskError("; ".join([advice, *_broken]))
+    return _plugins[name]
+
+
+def _load_installed() -> None:
+    global _loaded
+    with _loading:
+        if _loaded:
+            return
+        for family in _FAMILIES:
+            importlib.import_module(f"streams.tasks.{family}")
+        _loaded = True
+        _load_entry_points()
+
+
+def _load_entry_points() -> None:
+    from importlib.metadata import entry_points
+
+    for entry_point in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            entry_point.load()
+        except Exception as error:
+            import logging
+
+            # One broken package must not stop the flows that do not use it.
+            _broken.append(_cannot_load(entry_point.value, error))
+            logging.getLogger(__name__).warning(_broken[-1])
+
+
+def _cannot_load(module: str, error: Exception) -> str:
+    return f"the plugin module {module} cannot be loaded: {type(error).__name__}: {error}"

@@ -1,0 +1,122 @@
+"""Runs one task: from its type and unrendered properties to how it ended."""
+
+from collections.abc import Coroutine, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from streams.flow.properties import PropertyError, convert
+from streams.pebble import TemplateError
+from streams.storage import StorageError
+from streams.tasks.context import Context
+from streams.tasks.errors import Cancelled, TaskError
+from streams.tasks.plugin import Parameter, Plugin
+from streams.tasks.registry import find_plugin
+
+
+class Outcome(NamedTuple):
+    state: Literal["SUCCESS", "WARNING", "FAILED"]
+    outputs: dict[str, Any] | None = None
+    error: str | None = None
+
+
+def run_task(plugin: str, properties: Mapping[str, Any], context: Context) -> Outcome:
+    """Never raises: whatever goes wrong is a FAILED outcome."""
+    try:
+        return _run(find_plugin(plugin), properties, context)
+    except Cancelled:
+        return Outcome("FAILED", error="the task was cancelled")
+    except (TaskError, TemplateError, StorageError, PropertyError) as error:
+        return Outcome("FAILED", error=str(error))
+    except BaseException as error:  # a plugin may call sys.exit
+        return Outcome("FAILED", error=_describe_crash(error))
+
+
+def _run(plugin: Plugin, properties: Mapping[str, Any], context: Context) -> Outcome:
+    for name in properties:
+        if name in plugin.spec.ignored:
+            context.log("WARN", f"`{name}` has no effect: {plugin.spec.ignored[name]}")
+        elif name not in plugin.spec.properties:
+            known = ", ".join(plugin.spec.properties) or "none"
+            raise TaskError(f"{plugin.spec.type} has no property `{name}`; it has: {known}")
+    extra = plugin.variables(context) if plugin.variables else None
+    try:
+        outputs = plugin.function(context, **_arguments(plugin.parameters, properties, context, extra))
+        if plugin.is_async:
+            outputs = _run_async(outputs, context)
+    except TaskError as error:
+        return Outcome("FAILED", _as_json(error.outputs), str(error))
+    context.check_cancelled()
+    return Outcome("WARNING" if context.warned else "SUCCESS", _as_json(outputs))
+
+
+def _arguments(
+    parameters: tuple[Parameter, ...],
+    properties: Mapping[str, Any],
+    context: Context,
+    extra: Mapping[str, Any] | None,
+) -> dict[str, Any]:
+    arguments = {}
+    for parameter in parameters:
+        name, declared = parameter.property_name, parameter.property
+        if parameter.members is not None:
+            members = _arguments(parameter.members, properties, context, extra)
+            arguments[parameter.name] = declared.annotation(**members)
+        elif (written := properties.get(name)) is not None:
+            value = read_property(context, name, written, declared.annotation, parameter.rendered, extra)
+            arguments[parameter.name] = value
+        elif declared.required:
+            raise TaskError(f"the property `{name}` is required")
+    return arguments
+
+
+def read_property(
+    context: Context,
+    name: str,
+    written: Any,
+    annotation: Any,
+    rendered: bool = True,
+    extra: Mapping[str, Any] | None = None,
+) -> Any:
+    """A property's value, rendered and of its type."""
+    try:
+        return convert(context.render(written, extra) if rendered else written, annotation)
+    except TemplateError as error:
+        raise TaskError(f"the property `{name}` cannot be rendered: {error}") from None
+    except PropertyError as error:
+        # The message quotes the value cut short and escaped, a form in which masking would miss a secret.
+        reason = str(error).partition(", got ")[0] if context.secrets_used else error
+        raise TaskError(f"the property `{name}` is wrong: {reason}") from None
+
+
+def _run_async(work: Coroutine[Any, Any, Any], context: Context) -> Any:
+    import asyncio
+
+    async def until_cancelled() -> Any:
+        running = asyncio.ensure_future(work)
+        with context.on_cancel(lambda: running.get_loop().call_soon_threadsafe(running.cancel)):
+            return await running
+
+    try:
+        return asyncio.run(until_cancelled())
+    except asyncio.CancelledError:
+        raise Cancelled from None
+
+
+def _as_json(outputs: object) -> dict[str, Any] | None:
+    """Through JSON and back, so that nothing leaves a task that a record could not carry."""
+    if outputs is None:
+        return None
+    try:
+        return msgspec.json.decode(msgspec.json.encode(outputs), type=dict[str, Any])
+    except (TypeError, ValueError, RecursionError) as error:
+        raise TaskError(f"the task's outputs must be a map of JSON values: {error}") from None
+
+
+def _describe_crash(error: BaseException) -> str:
+    import traceback
+
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    summary = traceback.format_exception_only(error)[-1].strip()
+    return f"{summary} (in {frame.name}, {Path(frame.filename).name} line {frame.lineno})"
