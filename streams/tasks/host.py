@@ -4,11 +4,9 @@ import base64
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
-
-import msgspec
 
 from streams.pebble import Host, TemplateError
 from streams.storage import StorageError, namespace_file_uri
@@ -46,7 +44,16 @@ class WorkerHost(Host):
 
     def secret(self, key: str, namespace: str | None) -> str:
         with _as_template_error():
-            return self._hand_out(self._services.secrets.get(key))
+            secret = self._services.secrets.get(key)
+        self.note_secret(secret)
+        return secret
+
+    def note_secret(self, text: str) -> None:
+        # A script's output is logged a line at a time, so each line of a key file must be known by itself.
+        lines = (line.strip() for line in text.splitlines())
+        self._context.secrets_used.update(line for line in lines if len(line) >= _MIN_MASKED_LINE)
+        if text:
+            self._context.secrets_used.add(text)
 
     def kv(self, key: str, namespace: str | None) -> Any:
         with _as_template_error():
@@ -123,18 +130,6 @@ class WorkerHost(Host):
         from streams.tasks.jq import run_jq
 
         return run_jq(self._context, program, json_text)
-
-    def _hand_out(self, secret: str) -> str:
-        """Notes the secret, and the parts of it that can surface alone: a line in a log, a JSON field."""
-        parts = [secret]
-        with suppress(msgspec.DecodeError, RecursionError):
-            fields = msgspec.json.decode(secret, type=dict[str, msgspec.Raw]).values()
-            values = (msgspec.json.decode(field) for field in fields)
-            parts += (v if isinstance(v, str) else msgspec.json.encode(v).decode() for v in values)
-        lines = [line.strip() for part in parts for line in part.splitlines()]
-        self._context.secrets_used.update(filter(None, parts))
-        self._context.secrets_used.update(line for line in lines if len(line) >= _MIN_MASKED_LINE)
-        return secret
 
 
 @contextmanager

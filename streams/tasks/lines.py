@@ -1,0 +1,29 @@
+"""Stored text files, a line at a time."""
+
+import io
+from collections.abc import Iterator
+
+from streams.tasks.context import Context
+from streams.tasks.errors import TaskError
+
+MAX_LINE_LENGTH = 16 * 2**20
+
+
+def read_lines(context: Context, uri: str, charset: str = "utf-8") -> Iterator[str]:
+    """Lines without their LF, CRLF or CR. Bytes that are not text survive the trip through `encode_line`."""
+    with context.open(uri) as file, io.TextIOWrapper(file, charset, "surrogateescape") as text:
+        while line := text.readline(MAX_LINE_LENGTH + 1):
+            context.check_cancelled()
+            line = line.removesuffix("\n")
+            if len(line) > MAX_LINE_LENGTH:
+                raise TaskError(f"a line of {uri} is over the limit of {MAX_LINE_LENGTH:,} characters")
+            yield line
+
+
+def encode_line(line: str, separator: str = "\n", charset: str = "utf-8") -> bytes:
+    return (line + separator).encode(charset, "surrogateescape")
+
+
+def extension_of(uri: str) -> str:
+    _, dot, extension = uri.rpartition("/")[2].rpartition(".")
+    return dot + extension if dot and extension.isalnum() else ".tmp"

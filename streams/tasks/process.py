@@ -1,0 +1,91 @@
+"""The Process runner: a command as a child of the worker."""
+
+import errno
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from streams.tasks.children import end_child, start_child
+from streams.tasks.context import Context
+from streams.tasks.errors import TaskError
+from streams.tasks.reaper import signal_session
+from streams.tasks.script_output import ScriptOutput
+
+GRACE_SECONDS = 2.0
+
+_POLL_SECONDS = 0.1
+_CHUNK_BYTES = 2**16
+
+# A list of what is safe, because no list of what holds a credential is ever complete.
+_INHERITED = frozenset(
+    ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TMPDIR", "JAVA_HOME")
+) | frozenset(("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NO_PROXY"))
+_INHERITED_PREFIXES = ("LC_", "ENV_")
+_INHERITED_URLS = frozenset(("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "PIP_INDEX_URL", "UV_INDEX_URL"))
+
+
+def run_process(
+    context: Context, command: Sequence[str], env: Mapping[str, str], output: ScriptOutput
+) -> int:
+    """Runs in the working directory until the command has exited and its output has closed.
+
+    The result is the exit status, or minus the number of the signal that ended it.
+    """
+    context.check_cancelled()
+    child = _start(command, {**_inherited_environment(), **env}, context.working_dir)
+    try:
+        _follow(child, output, lambda: context.cancelled)
+        if context.cancelled:
+            signal_session(child.pid, signal.SIGTERM)
+            deadline = time.monotonic() + GRACE_SECONDS
+            _follow(child, output, lambda: time.monotonic() > deadline)
+    finally:
+        end_child(child)
+    context.check_cancelled()
+    return child.returncode
+
+
+def _start(command: Sequence[str], env: Mapping[str, str], cwd: Path) -> subprocess.Popen[bytes]:
+    try:
+        return start_child(command, env, cwd)
+    except (OSError, ValueError) as error:
+        if getattr(error, "errno", None) == errno.E2BIG:
+            raise TaskError(
+                "the commands or an `env` value pass the system's limit for one argument (128 KiB on Linux); "
+                "hand large values to the script with `inputFiles`"
+            ) from None
+        raise TaskError(f"the script cannot be started: {error}") from None
+
+
+def _follow(child: subprocess.Popen[bytes], output: ScriptOutput, must_stop: Callable[[], bool]) -> None:
+    with selectors.DefaultSelector() as pipes:
+        for pipe, level in ((child.stdout, "INFO"), (child.stderr, "ERROR")):
+            assert pipe is not None
+            pipes.register(pipe, selectors.EVENT_READ, level)
+        while pipes.get_map() and not must_stop():
+            for ready, _ in pipes.select(_POLL_SECONDS):
+                output.feed(ready.data, chunk := os.read(ready.fd, _CHUNK_BYTES))
+                if not chunk:
+                    pipes.unregister(ready.fileobj)
+    while child.returncode is None and not must_stop():
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(_POLL_SECONDS)
+
+
+def _inherited_environment() -> dict[str, str]:
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if name.upper() in _INHERITED
+        or name.startswith(_INHERITED_PREFIXES)
+        or (name.upper() in _INHERITED_URLS and "@" not in value)
+    }
+    # Last on the path, so that a machine with no `python` of its own still has one.
+    env["PATH"] = os.pathsep.join([env.get("PATH") or os.defpath, str(Path(sys.executable).parent)])
+    return env
