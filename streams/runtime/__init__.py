@@ -1,0 +1,1 @@
+"""Runs agents on a log, exactly once. Knows nothing of workflows."""

@@ -1,0 +1,31 @@
+"""What plugs into the loop."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from streams.runtime.log import Headers, Record
+from streams.runtime.transaction import Transaction
+
+
+class Agent(ABC):
+    """Keeps no state of its own between transactions: any of them can be thrown away and run again."""
+
+    name: str  # of its group and, with "-changelog", of its table's topic
+    topic: str
+
+    @abstractmethod
+    def handle(self, message: Any, record: Record, transaction: Transaction) -> None: ...
+
+    def handle_tombstone(self, record: Record, transaction: Transaction) -> None:
+        transaction.dead_letter(record, "it has no value")
+
+    def handle_fault(self, message: Any, record: Record, transaction: Transaction, reason: str) -> None:
+        """Called in place of `handle` once that has raised. What `handle` did has been undone."""
+        transaction.dead_letter(record, reason)
+
+    def finish(self, transaction: Transaction) -> None:  # noqa: B027
+        """Called after the last record of each transaction."""
+
+    def timer_headers(self) -> Headers:
+        """Headers for the commands of the timers that fire now."""
+        return []

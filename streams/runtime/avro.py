@@ -1,0 +1,33 @@
+"""The Avro encoding of a record, by its schema in `schemas/`."""
+
+from functools import cache
+from io import BytesIO
+from typing import Any
+
+import fastavro
+import msgspec
+
+from streams.runtime.topics import SHIPPED
+
+# Avro has no type for "any JSON value", so the schemas carry such values as JSON text.
+fastavro.write.LOGICAL_WRITERS["string-json"] = lambda value, *_: msgspec.json.encode(value).decode()
+fastavro.read.LOGICAL_READERS["string-json"] = lambda text, *_: msgspec.json.decode(text)
+
+
+@cache
+def schema_of(type_name: str) -> Any:
+    return fastavro.parse_schema(
+        msgspec.json.decode((SHIPPED / "schemas" / f"{type_name}.avsc").read_bytes())
+    )
+
+
+def encode(message: object) -> bytes:
+    buffer = BytesIO()
+    fields = msgspec.to_builtins(message, builtin_types=(bytes,))
+    fastavro.schemaless_writer(buffer, schema_of(type(message).__name__), fields)
+    return buffer.getvalue()
+
+
+def decode(value: bytes, kind: type) -> Any:
+    fields = fastavro.schemaless_reader(BytesIO(value), schema_of(kind.__name__))
+    return msgspec.convert(fields, kind, builtin_types=(bytes,))

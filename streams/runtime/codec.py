@@ -1,0 +1,95 @@
+"""Turns messages into records on the right topic and partition, and records back into messages."""
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+from operator import or_
+from typing import Any
+
+import msgspec
+
+from streams.runtime import avro
+from streams.runtime.errors import SetupError, TooLarge, Unreadable
+from streams.runtime.log import RECORD_BYTES_MAX, Headers, Record
+from streams.runtime.messages import RUNTIME_TYPES, Message
+from streams.runtime.partitioner import murmur2
+from streams.runtime.topics import Topics
+
+# Fields are added without raising this. It rises only when an older release must stop reading.
+VERSION = b"1"
+JSON_HEADERS: Headers = [("encoding", b"json"), ("version", VERSION)]
+
+encode_json = msgspec.json.Encoder().encode
+
+
+class Codec:
+    def __init__(self, topics: Topics, types: Iterable[type], partitions: Callable[[str], int]) -> None:
+        self._partitions = partitions
+        self._topics = topics
+        self._types = {kind.__name__: kind for kind in (*RUNTIME_TYPES, *types)}
+        self._homes = {self._types[name]: home for home, topic in topics.items() for name in topic.records}
+        self._decoders: dict[str, Callable[[bytes], Any]] = {}
+
+    def partition(self, topic: str, route: str) -> int:
+        return murmur2(route) % self._partitions(topic)
+
+    def encode(self, message: Message, headers: Headers) -> Record:
+        topic = self._homes[type(message)]
+        if self._topics[topic].encoding == "json":
+            value, headers = encode_json(message), JSON_HEADERS + headers
+        else:
+            name = type(message).__name__.encode()
+            value = avro.encode(message)
+            headers = [("encoding", b"avro"), ("version", VERSION), ("type", name), *headers]
+        check_size(type(message).__name__, value)
+        return Record(topic, self.partition(topic, message.route), message.key.encode(), value, headers)
+
+    def tombstone(self, topic: str, key: str, route: str) -> Record:
+        return Record(topic, self.partition(topic, route), key.encode(), None, [])
+
+    def decode(self, record: Record) -> Any:
+        """The record's message. Without headers it is JSON, which is how kcat sends it."""
+        if record.value is None:
+            raise Unreadable("it has no value")
+        encoding = b"json"
+        if record.headers[:2] != JSON_HEADERS:
+            _check_version(record)
+            encoding = record.header("encoding") or encoding
+        if encoding == b"json":
+            return self._decode_json(record.topic, record.value)
+        if encoding == b"avro":
+            return self._decode_avro(record, record.value)
+        raise Unreadable(f"its encoding is {encoding!r}, not json or avro")
+
+    def _decode_json(self, topic: str, value: bytes) -> Any:
+        if topic not in self._decoders:
+            union = reduce(or_, (self._types[name] for name in self._topics[topic].records))
+            self._decoders[topic] = msgspec.json.Decoder(union).decode
+        try:
+            return self._decoders[topic](value)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise Unreadable(str(error)) from error
+
+    def _decode_avro(self, record: Record, value: bytes) -> Any:
+        name = (record.header("type") or b"").decode(errors="replace")
+        if name not in self._topics[record.topic].records:
+            raise Unreadable(f"{record.topic} carries no record of type {name!r}")
+        try:
+            return avro.decode(value, self._types[name])
+        except Exception as error:  # fastavro raises whatever the bytes lead it to
+            raise Unreadable(f"it is not Avro of type {name}: {error!r}") from error
+
+
+def check_size(what: str, value: bytes) -> None:
+    if len(value) > RECORD_BYTES_MAX:
+        raise TooLarge(f"{what} takes {len(value):,} bytes, and a record holds {RECORD_BYTES_MAX:,}")
+
+
+def _check_version(record: Record) -> None:
+    version = record.header("version") or VERSION
+    if not version.isdigit() or len(version) > 3:
+        raise Unreadable(f"its version is {version[:20]!r}, not a small number")
+    if int(version) > int(VERSION):
+        raise SetupError(
+            f"{record.topic} partition {record.partition} offset {record.offset} has format version "
+            f"{int(version)}, and this release reads up to {int(VERSION)}. Upgrade Headrace."
+        )

@@ -1,0 +1,29 @@
+"""What can go wrong under an agent, by what the loop does about it."""
+
+
+class SetupError(Exception):
+    """The installation cannot run until an operator acts. The message says how."""
+
+
+class Unavailable(Exception):
+    """The broker did not answer. Nothing is lost; try again."""
+
+
+class Aborted(Unavailable):
+    """The transaction certainly did not commit."""
+
+
+class InDoubt(Unavailable):
+    """The transaction may have committed; only the changelog can tell."""
+
+
+class StoreError(Exception):
+    """The local store cannot be read or written."""
+
+
+class Unreadable(Exception):
+    """A record is not what its topic carries."""
+
+
+class TooLarge(Exception):
+    """A record is larger than a broker accepts."""

@@ -1,0 +1,188 @@
+"""Creates an installation's topics, and compares those that exist with what they should be."""
+
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import timedelta
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic, ResourceType
+
+from streams.runtime.codec import Codec
+from streams.runtime.errors import SetupError, Unavailable, Unreadable
+from streams.runtime.kafka.cluster import REQUEST_SECONDS, translated
+from streams.runtime.kafka.log import KafkaLog
+from streams.runtime.messages import Layout
+from streams.runtime.topics import TOMBSTONE_RETENTION_MS, Topic, Topics
+
+LAYOUT = "layout"
+PARTITIONS_DEFAULT = 12
+SETTLE_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """What is left out stays as it is on a topic that exists, and suits the cluster on a new one."""
+
+    partitions: int | None = None
+    replication: int | None = None
+    min_in_sync: int | None = None
+
+
+class TopicAdmin:
+    def __init__(self, log: KafkaLog, topics: Topics) -> None:
+        self._log = log
+        self._topics = topics
+        self._prefix = log.cluster.prefix
+        self._codec = Codec({LAYOUT: topics[LAYOUT]}, (), log.partitions)
+
+    def apply(self, sizing: Sizing) -> list[str]:
+        """Creates the topics that are missing and corrects the settings of the rest. Says what it did."""
+        present = [name for name in self._topics if self._log.has(name)]
+        if refused := self._shape_differences(present, sizing):
+            raise SetupError("\n".join([*refused, "These cannot be changed in place. Use another --prefix."]))
+        done = []
+        for name, key, _, wanted in self._setting_differences(present, sizing):
+            self._alter(name, key, wanted)
+            done.append(f"Set {key}={wanted} on {self._prefix}{name}")
+        if missing := [name for name in self._topics if name not in present]:
+            self._create(missing, present, sizing)
+            done += [f"Created {self._prefix}{name}" for name in missing]
+        unrecorded = self._topics.keys() - self._recorded().keys()
+        self._log.write(
+            [self._codec.encode(Layout(name, self._log.partitions(name)), []) for name in unrecorded]
+        )
+        return done
+
+    def check(self, sizing: Sizing) -> list[str]:
+        """A sentence for each difference."""
+        present = [name for name in self._topics if self._log.has(name)]
+        return [
+            *(f"{self._prefix}{name} does not exist" for name in self._topics if name not in present),
+            *self._shape_differences(present, sizing),
+            *(
+                f"{self._prefix}{name} has {key}={found}, not {wanted}"
+                for name, key, found, wanted in self._setting_differences(present, sizing)
+            ),
+        ]
+
+    def require(self) -> None:
+        """Refuses topics on which an agent would lose or misplace state."""
+        if missing := [self._prefix + name for name in self._topics if not self._log.has(name)]:
+            raise SetupError(f"The topic {missing[0]} does not exist. Run `headrace topics apply` first.")
+        if differences := self._shape_differences(list(self._topics), Sizing()):
+            raise SetupError(f"{differences[0]}, so its keys are no longer where their state is.")
+
+    def _shape_differences(self, names: list[str], sizing: Sizing) -> list[str]:
+        with translated("list topics"):
+            described = self._log.admin.list_topics(timeout=REQUEST_SECONDS).topics
+        recorded = self._recorded()
+        found = []
+        for name in names:
+            full_name, count = self._prefix + name, self._log.partitions(name)
+            wanted = self._topics[name].partitions or sizing.partitions or count
+            replication = len(described[full_name].partitions[0].replicas)
+            if count != recorded.get(name, count):
+                found.append(f"{full_name} has {count} partitions but was created with {recorded[name]}")
+            elif count != wanted:
+                found.append(f"{full_name} has {count} partitions, not {wanted}")
+            if replication != (sizing.replication or replication):
+                found.append(f"{full_name} has {replication} replicas, not {sizing.replication}")
+        return found
+
+    def _setting_differences(self, names: list[str], sizing: Sizing) -> list[tuple[str, str, str, str]]:
+        if not names:
+            return []
+        resources = {name: ConfigResource(ResourceType.TOPIC, self._prefix + name) for name in names}
+        with translated("describe topics"):
+            described = self._log.admin.describe_configs(
+                list(resources.values()), request_timeout=REQUEST_SECONDS
+            )
+            actual = {name: described[resource].result() for name, resource in resources.items()}
+        return [
+            (name, key, actual[name][key].value, wanted)
+            for name in names
+            for key, wanted in _settings(self._topics[name], sizing.min_in_sync).items()
+            if not _satisfies(key, actual[name][key].value, wanted)
+        ]
+
+    def _alter(self, name: str, key: str, value: str) -> None:
+        entry = ConfigEntry(key, value, incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource(ResourceType.TOPIC, self._prefix + name, incremental_configs=[entry])
+        with translated(f"alter {self._prefix}{name}"):
+            self._log.admin.incremental_alter_configs([resource])[resource].result()
+
+    def _create(self, names: list[str], present: list[str], sizing: Sizing) -> None:
+        # A changelog must have as many partitions as the input that it follows.
+        sized = (self._log.partitions(name) for name in present if not self._topics[name].partitions)
+        partitions = sizing.partitions or next(sized, PARTITIONS_DEFAULT)
+        with translated("list brokers"):
+            brokers = len(self._log.admin.list_topics(timeout=REQUEST_SECONDS).brokers)
+        replication = sizing.replication or min(3, brokers)
+        min_in_sync = sizing.min_in_sync or max(1, replication - 1)
+        if min_in_sync > replication:
+            raise SetupError(f"{min_in_sync} replicas cannot be in sync when there are {replication}.")
+        wanted = [
+            NewTopic(
+                self._prefix + name,
+                topic.partitions or partitions,
+                replication,
+                config=_settings(topic, min_in_sync),
+            )
+            for name, topic in self._topics.items()
+            if name in names
+        ]
+        for name, future in self._log.admin.create_topics(wanted, request_timeout=SETTLE_SECONDS).items():
+            try:
+                future.result()
+            except KafkaException as exception:
+                if exception.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise SetupError(f"Cannot create {name}: {exception.args[0].str()}") from exception
+        self._await_leaders(names)
+
+    def _await_leaders(self, names: list[str]) -> None:
+        deadline = time.monotonic() + SETTLE_SECONDS
+        while time.monotonic() < deadline:
+            self._log.refresh()
+            try:
+                if all(
+                    self._log.has(name) and self._log.ends(name, range(self._log.partitions(name)))
+                    for name in names
+                ):
+                    return
+            except Unavailable:
+                pass
+            time.sleep(0.05)
+        raise Unavailable(f"Kafka created the topics, but did not serve them within {SETTLE_SECONDS} s")
+
+    def _recorded(self) -> dict[str, int]:
+        recorded: dict[str, int] = {}
+        if self._log.has(LAYOUT) and (end := self._log.ends(LAYOUT, [0])[0]):
+            with closing(self._log.reader(LAYOUT, {0: None})) as reader:
+                while reader.positions[0] < end:
+                    for record in reader.poll(0.1):
+                        try:
+                            layout = self._codec.decode(record)
+                        except Unreadable:
+                            continue
+                        recorded[layout.topic] = layout.partitions
+        return recorded
+
+
+def _settings(topic: Topic, min_in_sync: int | None) -> dict[str, str]:
+    settings = {"cleanup.policy": topic.cleanup, "message.timestamp.type": "LogAppendTime"}
+    if topic.retention:
+        settings["retention.ms"] = str(topic.retention // timedelta(milliseconds=1))
+    if topic.cleanup == "compact":
+        settings["delete.retention.ms"] = str(TOMBSTONE_RETENTION_MS)
+        settings["segment.ms"] = str(3600 * 1000)  # compaction leaves the newest segment alone
+    if min_in_sync:
+        settings["min.insync.replicas"] = str(min_in_sync)
+    return settings
+
+
+def _satisfies(key: str, found: str, wanted: str) -> bool:
+    """An operator may keep records for longer than the list asks, and size segments freely."""
+    if key.endswith("retention.ms"):
+        return found == "-1" or int(found) >= int(wanted)
+    return found == wanted or key == "segment.ms"

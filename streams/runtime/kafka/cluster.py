@@ -1,0 +1,98 @@
+"""How to reach a cluster, and which of its topics and groups are this installation's."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException
+
+from streams.runtime.errors import SetupError, Unavailable
+
+logger = logging.getLogger(__name__)
+
+REQUEST_SECONDS = 5.0
+
+_COMMON = {
+    "client.id": "headrace",
+    "log_level": 2,  # what matters also reaches `error_cb`
+    "socket.nagle.disable": True,
+    "retry.backoff.ms": 1,  # the default adds 100 ms whenever a transaction follows another closely
+    "reconnect.backoff.max.ms": 1000,
+    "allow.auto.create.topics": False,
+}
+_PRODUCER = {
+    "linger.ms": 20,  # every write ends in a flush, which does not wait for this
+    "compression.type": "lz4",
+    "queue.buffering.max.messages": 0,  # unlimited: a batch is bounded before it gets here
+}
+_CONSUMER = {
+    "fetch.wait.max.ms": 100,
+    "fetch.queue.backoff.ms": 5,
+    "fetch.error.backoff.ms": 50,
+    "queued.max.messages.kbytes": 16_384,
+    "session.timeout.ms": 8000,
+    "heartbeat.interval.ms": 500,
+}
+# Exactly-once rests on these, so a user's properties cannot change them.
+_PRODUCER_FIXED = {"enable.idempotence": True, "acks": "all"}
+_CONSUMER_FIXED = {
+    "isolation.level": "read_committed",
+    "enable.auto.commit": False,
+    "enable.partition.eof": True,
+    "auto.offset.reset": "error",
+    "partition.assignment.strategy": "cooperative-sticky",
+}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    address: str
+    prefix: str = ""
+    properties: Mapping[str, str] = field(default_factory=dict)  # librdkafka's
+
+    def __post_init__(self) -> None:
+        fixed = {*_PRODUCER_FIXED, *_CONSUMER_FIXED, "group.id", "transactional.id"}
+        if clash := sorted(fixed & self.properties.keys()):
+            raise SetupError(f"The Kafka property {clash[0]} cannot be set: exactly-once depends on it.")
+
+    def admin_config(self) -> dict[str, Any]:
+        return self._config({})
+
+    def producer_config(self, **defaults: object) -> dict[str, Any]:
+        return self._config(_PRODUCER | defaults) | _PRODUCER_FIXED
+
+    def consumer_config(self, group: str) -> dict[str, Any]:
+        return self._config(_CONSUMER) | _CONSUMER_FIXED | {"group.id": self.prefix + group}
+
+    def _config(self, defaults: Mapping[str, object]) -> dict[str, Any]:
+        config = {"bootstrap.servers": self.address, "error_cb": _log_error, **_COMMON, **defaults}
+        config |= self.properties
+        if name := self.properties.get("oauth_cb"):
+            try:
+                config["oauth_cb"] = resolve_name(name)
+            except (ImportError, AttributeError, ValueError) as error:
+                raise SetupError(f"oauth_cb must name a function as module:function: {error}") from error
+        return config
+
+
+def is_refusal(error: KafkaError) -> bool:
+    """Whether the broker has answered no, so that trying again cannot help."""
+    return error.name().endswith("AUTHORIZATION_FAILED") or error.code() == KafkaError._AUTHENTICATION
+
+
+@contextmanager
+def translated(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as exception:
+        error: KafkaError = exception.args[0]
+        if is_refusal(error):
+            raise SetupError(f"Kafka refused to {doing}: {error.str()}") from exception
+        raise Unavailable(f"Kafka did not {doing}: {error.str()}") from exception
+
+
+def _log_error(error: KafkaError) -> None:
+    logger.warning("Kafka: %s", error.str())

@@ -1,0 +1,139 @@
+"""The log on a Kafka cluster."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from streams.runtime.errors import SetupError
+from streams.runtime.kafka.cluster import REQUEST_SECONDS, Cluster, translated
+from streams.runtime.kafka.member import KafkaMember
+from streams.runtime.kafka.reader import KafkaReader
+from streams.runtime.log import Owner, Record
+
+T = TypeVar("T")
+
+RESTORES_AT_ONCE = 8
+
+
+class KafkaLog:
+    """`replica` names this process's transactional producers, and should survive a restart."""
+
+    def __init__(self, cluster: Cluster, replica: str = "") -> None:
+        self.cluster = cluster
+        self._replica = replica
+        self._admin, self._counts = _connect(cluster)
+        timeout = {"message.timeout.ms": int(REQUEST_SECONDS * 1000)}
+        self._producer = Producer(cluster.producer_config(**timeout))
+        self._background = ThreadPoolExecutor(RESTORES_AT_ONCE, "restore")
+
+    @property
+    def admin(self) -> AdminClient:
+        self._admin.poll(0)  # refreshes an OAuth token that has run out
+        return self._admin
+
+    def now(self) -> int:
+        return time.time_ns() // 1_000_000
+
+    def partitions(self, topic: str) -> int:
+        return self._counts[topic]
+
+    def has(self, topic: str) -> bool:
+        return topic in self._counts
+
+    def refresh(self) -> None:
+        with translated("list topics"):
+            self._counts = _partition_counts(self.admin, self.cluster.prefix, REQUEST_SECONDS)
+
+    def identity(self, topic: str) -> str:
+        name = self.cluster.prefix + topic
+        with translated(f"describe {name}"):
+            found = self.admin.describe_topics(TopicCollection([name]), request_timeout=REQUEST_SECONDS)
+            return str(found[name].result().topic_id)
+
+    def ends(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+        name = self.cluster.prefix + topic
+        wanted = {TopicPartition(name, partition): OffsetSpec.latest() for partition in partitions}
+        with translated(f"tell the end of {name}"):
+            found = self.admin.list_offsets(
+                wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=REQUEST_SECONDS
+            )
+            return {each.partition: future.result().offset for each, future in found.items()}
+
+    def write(self, records: Sequence[Record]) -> None:
+        reports: list[KafkaError | None] = []
+
+        def report(error: KafkaError | None, _message: object) -> None:
+            reports.append(error)
+
+        produce: Any = self._producer.produce
+        with translated("take a record"):
+            for record in records:
+                topic = self.cluster.prefix + record.topic
+                produce(topic, record.value, record.key, record.partition, report, headers=record.headers)
+            while len(reports) < len(records):  # each is reported within `message.timeout.ms`
+                self._producer.flush(0.05)
+            if error := next(filter(None, reports), None):
+                raise KafkaException(error)
+
+    def reader(self, topic: str, positions: Mapping[int, int | None]) -> KafkaReader:
+        reader = KafkaReader(self.cluster, topic)
+        reader.assign(positions)
+        return reader
+
+    def join(self, group: str, topic: str, owner: Owner) -> KafkaMember:
+        return KafkaMember(self.cluster, group, topic, owner, self._replica)
+
+    def settle(self, group: str, topic: str, partition: int) -> None:
+        # An earlier owner can commit only if it sent its offsets before it was fenced, and the
+        # broker gives no stable offset while those are pending.
+        prefix = self.cluster.prefix
+        wanted = ConsumerGroupTopicPartitions(prefix + group, [TopicPartition(prefix + topic, partition)])
+        with translated(f"settle the offsets of {group}"):
+            found = self.admin.list_consumer_group_offsets([wanted], require_stable=True, request_timeout=1)
+            if error := found[prefix + group].result().topic_partitions[0].error:
+                raise KafkaException(error)
+
+    def in_background(self, work: Callable[[], T]) -> Future[T]:
+        return self._background.submit(work)
+
+    def close(self) -> None:
+        self._background.shutdown()
+
+
+def _connect(cluster: Cluster) -> tuple[AdminClient, dict[str, int]]:
+    """Fails with the cause: a request that times out says only that it did."""
+    causes: list[KafkaError] = []
+    config = cluster.admin_config()
+    config["error_cb"] = causes.append
+    try:
+        admin = AdminClient(config)
+    except KafkaException as exception:
+        raise SetupError(f"Bad Kafka settings: {exception.args[0].str()}") from exception
+    try:
+        return admin, _partition_counts(admin, cluster.prefix, REQUEST_SECONDS)
+    except KafkaException as exception:
+        admin.poll(0)
+        telling = [cause for cause in causes if cause.code() != KafkaError._ALL_BROKERS_DOWN]
+        cause = telling[0] if telling else exception.args[0]
+        raise SetupError(f"Cannot reach Kafka at {cluster.address}: {cause.str()}") from exception
+
+
+def _partition_counts(admin: AdminClient, prefix: str, timeout: float) -> dict[str, int]:
+    topics = admin.list_topics(timeout=timeout).topics
+    return {
+        name.removeprefix(prefix): len(each.partitions)
+        for name, each in topics.items()
+        if name.startswith(prefix)
+    }

@@ -1,0 +1,108 @@
+"""A seat in a consumer group, with the transactional producer that commits its work."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+
+from streams.runtime.errors import Aborted, InDoubt
+from streams.runtime.kafka.cluster import REQUEST_SECONDS, Cluster, is_refusal, translated
+from streams.runtime.kafka.reader import KafkaReader
+from streams.runtime.log import Owner, Record
+
+# A crashed replica's open transaction holds back every reader for this long.
+TRANSACTION_TIMEOUT_MS = 4000
+COMMIT_SECONDS = 15.0
+
+
+class KafkaMember(KafkaReader):
+    def __init__(self, cluster: Cluster, group: str, topic: str, owner: Owner, replica: str) -> None:
+        super().__init__(cluster, topic, group)
+        self._prefix = cluster.prefix
+        self._owner = owner
+        self._membership: Any = None
+        self._producer: Producer | None = None
+        # A restart reuses the id, which aborts its predecessor's open transaction at once.
+        self._producer_config = cluster.producer_config(**{"transaction.timeout.ms": TRANSACTION_TIMEOUT_MS})
+        self._producer_config["transactional.id"] = f"{cluster.prefix}{group}-{replica}"
+        self._consumer.subscribe([self._full_name], self._on_assign, self._on_revoke, self._on_revoke)
+
+    def poll(self, timeout: float, limit: int = 10_000) -> list[Record]:
+        self._ready_producer().poll(0)  # an idle producer still has tokens to refresh
+        return super().poll(timeout, limit)
+
+    def seek(self, partition: int, offset: int | None) -> None:
+        with translated(f"seek in {self._full_name}"):
+            self._consumer.resume([self._at(partition, offset)])
+            self._consumer.seek(self._at(partition, offset))
+        self.positions[partition] = offset or 0
+
+    def commit(
+        self, records: Sequence[Record], rows: Sequence[Record], offsets: Mapping[int, int]
+    ) -> dict[int, int]:
+        producer, prefix = self._ready_producer(), self._prefix
+        ends: dict[int, int] = {}
+
+        def note_end(error: KafkaError | None, message: Any) -> None:
+            if not error:  # an error also fails the commit
+                ends[message.partition()] = message.offset() + 1
+
+        last_rows = {row.partition: row for row in rows}
+        try:
+            producer.begin_transaction()
+            produce: Any = producer.produce
+            for record in records:
+                produce(
+                    prefix + record.topic, record.value, record.key, record.partition, headers=record.headers
+                )
+            for row in rows:
+                report = note_end if row is last_rows[row.partition] else None
+                produce(prefix + row.topic, row.value, row.key, row.partition, report, headers=row.headers)
+            positions = [self._at(partition, offset) for partition, offset in offsets.items()]
+            producer.send_offsets_to_transaction(positions, self._membership, COMMIT_SECONDS)
+            producer.commit_transaction(COMMIT_SECONDS)
+        except KafkaException as exception:
+            raise self._give_up(producer, exception) from exception
+        return ends
+
+    def close(self) -> None:
+        super().close()
+        self._producer = None
+
+    def _give_up(self, producer: Producer, exception: KafkaException) -> Exception:
+        error: KafkaError = exception.args[0]
+        if is_refusal(error):
+            with translated("commit a transaction"):
+                raise exception
+        if error.txn_requires_abort():
+            try:
+                producer.abort_transaction(COMMIT_SECONDS)
+                return Aborted(error.str())
+            except KafkaException:
+                pass
+        # Its successor, on starting, makes the broker finish this transaction one way or the other.
+        self._producer = None
+        return InDoubt(error.str())
+
+    def _ready_producer(self) -> Producer:
+        if self._producer is None:
+            with translated("start a transactional producer"):
+                producer = Producer(self._producer_config)
+                producer.init_transactions(REQUEST_SECONDS)
+                producer.list_topics(timeout=REQUEST_SECONDS)  # or a first send waits a second for metadata
+            self._producer = producer
+        return self._producer
+
+    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        # Read later, this could be the blank identity of an evicted member, which brokers do not fence.
+        self._membership = consumer.consumer_group_metadata()
+        # The group's offsets only fence. The position that counts is in the table, once it is restored.
+        waiting = [self._at(each.partition, None) for each in partitions]
+        consumer.incremental_assign(waiting)
+        consumer.pause(waiting)
+        self._owner.assigned([each.partition for each in partitions])
+
+    def _on_revoke(self, _consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        for each in partitions:
+            self.positions.pop(each.partition, None)
+        self._owner.revoked([each.partition for each in partitions])

@@ -1,0 +1,64 @@
+"""Reading committed records, and knowing how far one has read."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+
+from streams.runtime.errors import SetupError
+from streams.runtime.kafka.cluster import Cluster, is_refusal
+from streams.runtime.log import Record
+
+logger = logging.getLogger(__name__)
+
+
+class KafkaReader:
+    def __init__(self, cluster: Cluster, topic: str, group: str = "reader") -> None:
+        self.positions: dict[int, int] = {}
+        self._topic = topic
+        self._full_name = cluster.prefix + topic
+        self._consumer = Consumer(cluster.consumer_config(group))
+
+    def assign(self, positions: Mapping[int, int | None]) -> None:
+        self.positions = {partition: offset or 0 for partition, offset in positions.items()}
+        self._consumer.assign([self._at(partition, offset) for partition, offset in positions.items()])
+
+    def poll(self, timeout: float, limit: int = 10_000) -> list[Record]:
+        """Waits for one record, then takes whatever else has arrived."""
+        first = self._consumer.poll(timeout)
+        if first is None:
+            return []
+        messages: list[Any] = [first, *self._consumer.consume(limit - 1, 0)] if limit > 1 else [first]
+        records = []
+        for message in messages:
+            partition, offset = message.partition(), message.offset()
+            if error := message.error():
+                self._on_error(error, partition, offset)
+            elif offset >= self.positions.get(partition, offset + 1):  # else from before a rebalance
+                self.positions[partition] = offset + 1
+                key, value, headers = message.key(), message.value(), message.headers() or []
+                records.append(
+                    Record(self._topic, partition, key, value, headers, offset, message.timestamp()[1])
+                )
+        return records
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _on_error(self, error: KafkaError, partition: int, offset: int) -> None:
+        if error.code() == KafkaError._PARTITION_EOF:
+            if partition in self.positions:
+                self.positions[partition] = max(self.positions[partition], offset)
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+            raise SetupError(
+                f"{self._full_name} partition {partition} has dropped records that were never processed, "
+                f"from offset {self.positions.get(partition)} on: {error.str()}"
+            )
+        elif error.fatal() or is_refusal(error):
+            raise SetupError(f"Cannot read {self._full_name}: {error.str()}")
+        else:
+            logger.warning("Reading %s: %s", self._full_name, error.str())
+
+    def _at(self, partition: int, offset: int | None) -> TopicPartition:
+        return TopicPartition(self._full_name, partition, OFFSET_BEGINNING if offset is None else offset)

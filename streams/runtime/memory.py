@@ -1,0 +1,208 @@
+"""A log in memory, with groups, transactions and a clock that can be moved."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from threading import Condition
+from typing import TypeVar
+from uuid import uuid4
+
+from msgspec.structs import replace
+
+from streams.runtime.errors import Aborted
+from streams.runtime.log import Owner, Record
+from streams.runtime.topics import Topics
+
+T = TypeVar("T")
+
+
+class Clock:
+    """Follows the real time or, given a start, stands still. Either way it can be moved forward."""
+
+    def __init__(self, start: int | None = None) -> None:
+        self._start = start
+        self._moved = 0
+
+    def now(self) -> int:
+        return (time.time_ns() // 1_000_000 if self._start is None else self._start) + self._moved
+
+    def move_to(self, when: int) -> None:
+        self._moved += max(0, when - self.now())
+
+
+class _Partition:
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+        self.start = 0
+        self.end = 0
+
+
+class MemoryLog:
+    """Unless told to `retain`, it keeps a record only until every open reader has read it."""
+
+    def __init__(
+        self, topics: Topics, partitions: int = 1, clock: Clock | None = None, *, retain: bool = False
+    ):
+        self.clock = clock or Clock()
+        self.changed = Condition()  # guards everything here, and is notified of every write
+        self.writes = 0
+        self._retain = retain
+        self._identity = uuid4().hex
+        self._topics = {
+            name: [_Partition() for _ in range(topic.partitions or partitions)]
+            for name, topic in topics.items()
+        }
+        self._readers: defaultdict[str, list[MemoryReader]] = defaultdict(list)
+        self._groups: defaultdict[str, list[MemoryMember]] = defaultdict(list)
+
+    def now(self) -> int:
+        return self.clock.now()
+
+    def partitions(self, topic: str) -> int:
+        return len(self._topics[topic])
+
+    def identity(self, topic: str) -> str:
+        return f"{self._identity}/{topic}"
+
+    def ends(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+        with self.changed:
+            return {partition: self._topics[topic][partition].end for partition in partitions}
+
+    def write(self, records: Sequence[Record]) -> None:
+        with self.changed:
+            now = self.now()
+            for record in records:
+                partition = self._topics[record.topic][record.partition]
+                if self._retain or self._readers[record.topic]:
+                    partition.records.append(replace(record, offset=partition.end, time=now))
+                else:
+                    partition.records.clear()
+                    partition.start = partition.end + 1
+                partition.end += 1
+            self.writes += 1
+            self.changed.notify_all()
+
+    def reader(self, topic: str, positions: Mapping[int, int | None]) -> "MemoryReader":
+        return MemoryReader(self, topic, positions)
+
+    def join(self, group: str, topic: str, owner: Owner) -> "MemoryMember":
+        return MemoryMember(self, topic, self._groups[group], owner)
+
+    def settle(self, group: str, topic: str, partition: int) -> None:
+        """A transaction here is never left open."""
+
+    def in_background(self, work: Callable[[], T]) -> Future[T]:
+        """Does the work at once, which keeps a run repeatable."""
+        future: Future[T] = Future()
+        future.set_result(work())
+        return future
+
+    def close(self) -> None:
+        pass
+
+    def _take(self, topic: str, number: int, position: int, limit: int) -> list[Record]:
+        partition = self._topics[topic][number]
+        first = max(0, position - partition.start)
+        return partition.records[first : first + limit]
+
+    def _forget_read(self, topic: str, number: int) -> None:
+        if not self._retain:
+            partition = self._topics[topic][number]
+            read = min(reader.positions.get(number, partition.end) for reader in self._readers[topic])
+            if 2 * (read - partition.start) >= len(partition.records):  # so that trimming stays linear
+                del partition.records[: read - partition.start]
+                partition.start = read
+
+
+class MemoryReader:
+    def __init__(self, log: MemoryLog, topic: str, positions: Mapping[int, int | None]) -> None:
+        self._log = log
+        self._topic = topic
+        self.positions = {partition: position or 0 for partition, position in positions.items()}
+        with log.changed:
+            log._readers[topic].append(self)
+
+    def poll(self, timeout: float, limit: int = 10_000) -> list[Record]:
+        with self._log.changed:
+            return self._log.changed.wait_for(lambda: self._read(limit), timeout)
+
+    def close(self) -> None:
+        with self._log.changed:
+            self._log._readers[self._topic].remove(self)
+
+    def _read(self, limit: int) -> list[Record]:
+        records: list[Record] = []
+        for partition, position in self.positions.items():
+            if found := self._log._take(self._topic, partition, position, limit - len(records)):
+                records += found
+                self.positions[partition] = found[-1].offset + 1
+                self._log._forget_read(self._topic, partition)
+        return records
+
+
+class MemoryMember(MemoryReader):
+    """A partition moves the moment the group changes; its old owner finds out at its next poll."""
+
+    def __init__(self, log: MemoryLog, topic: str, group: list["MemoryMember"], owner: Owner) -> None:
+        super().__init__(log, topic, {})
+        self._group = group
+        self._owner = owner
+        self._granted: set[int] = set()
+        self._held: set[int] = set()  # what the owner believes it has
+        self._lost: set[int] = set()
+        self._told = False
+        self._enter()
+
+    def poll(self, timeout: float, limit: int = 10_000) -> list[Record]:
+        if self not in self._group:
+            self._enter()
+        if lost := self._lost & self._held:
+            self._held -= lost
+            for partition in lost:
+                self.positions.pop(partition, None)
+            self._owner.revoked(sorted(lost))
+        self._lost.clear()
+        if (gained := self._granted - self._held) or not self._told:
+            self._held |= gained
+            self._told = True
+            self._owner.assigned(sorted(gained))
+            return []
+        return super().poll(timeout, limit)
+
+    def seek(self, partition: int, offset: int | None) -> None:
+        self.positions[partition] = offset or 0
+
+    def commit(
+        self, records: Sequence[Record], rows: Sequence[Record], offsets: Mapping[int, int]
+    ) -> dict[int, int]:
+        with self._log.changed:
+            if not offsets.keys() <= self._granted - self._lost:
+                raise Aborted("this replica no longer owns its partitions")
+            self._log.write([*records, *rows])
+            return self._log.ends(rows[0].topic, offsets)
+
+    def evict(self) -> None:
+        """What a broker does to a member that has been silent for too long."""
+        with self._log.changed:
+            if self in self._group:
+                self._group.remove(self)
+                self._grant(set())
+                self._rebalance()
+
+    def close(self) -> None:
+        self.evict()
+        super().close()
+
+    def _enter(self) -> None:
+        with self._log.changed:
+            self._group.append(self)
+            self._rebalance()
+
+    def _rebalance(self) -> None:
+        for place, member in enumerate(self._group):
+            member._grant(set(range(place, self._log.partitions(self._topic), len(self._group))))
+
+    def _grant(self, partitions: set[int]) -> None:
+        self._lost |= self._granted - partitions
+        self._granted = partitions

@@ -1,0 +1,76 @@
+"""Brings a partition's store level with its changelog."""
+
+import logging
+from contextlib import closing
+from threading import Event
+
+import msgspec
+
+from streams.runtime.agent import Agent
+from streams.runtime.errors import Unavailable
+from streams.runtime.log import Log
+from streams.runtime.store import Store, Stores
+from streams.runtime.topics import TOMBSTONE_RETENTION_MS, changelog_of
+
+logger = logging.getLogger(__name__)
+
+CHECKPOINT = b"~checkpoint"
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    """How much of which changelog a store holds. It is local, and written with the rows it describes."""
+
+    changelog: str
+    offset: int
+    time: int
+
+
+def restore(log: Log, stores: Stores, agent: Agent, partition: int, cancelled: Event) -> Store:
+    """The open store: up to date, unless `cancelled` was set."""
+    store = stores(agent.name, partition)
+    try:
+        while not cancelled.is_set():
+            try:
+                log.settle(agent.name, agent.topic, partition)
+                _catch_up(log, store, changelog_of(agent.name), partition, cancelled)
+                break
+            except Unavailable as error:
+                logger.info("%s %d waits to be restored: %s", agent.name, partition, error)
+                cancelled.wait(0.1)
+    except BaseException:
+        store.close()
+        raise
+    return store
+
+
+def _catch_up(log: Log, store: Store, changelog: str, partition: int, cancelled: Event) -> None:
+    # The high watermark, not the last stable offset: an open transaction may yet commit below it.
+    end = log.ends(changelog, [partition])[partition]
+    identity = log.identity(changelog)
+    checkpoint = _trusted_checkpoint(store, identity, end, log.now()) or Checkpoint(identity, 0, log.now())
+    position = checkpoint.offset
+    if position >= end:
+        return
+    with closing(log.reader(changelog, {partition: position or None})) as reader:
+        while position < end and not cancelled.is_set():
+            changes = {record.key: record.value for record in reader.poll(0.1) if record.key}
+            position = reader.positions.get(partition, position)
+            # Until the end is reached, the store is only as fresh as it was when this began.
+            time = log.now() if position >= end else checkpoint.time
+            changes[CHECKPOINT] = msgspec.json.encode(Checkpoint(identity, position, time))
+            store.write(changes)
+
+
+def _trusted_checkpoint(store: Store, identity: str, end: int, now: int) -> Checkpoint | None:
+    stored = store.get(CHECKPOINT)
+    if stored is None:
+        return None
+    checkpoint = msgspec.json.decode(stored, type=Checkpoint)
+    if checkpoint.changelog != identity or checkpoint.offset > end:
+        logger.warning("Wiping a local store that belongs to another cluster or topic")
+    elif now - checkpoint.time >= TOMBSTONE_RETENTION_MS:
+        logger.warning("Wiping a local store so old that the changelog may have dropped deletions it lacks")
+    else:
+        return checkpoint
+    store.wipe()
+    return None

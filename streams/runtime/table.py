@@ -1,0 +1,88 @@
+"""A partition's rows as the open transaction sees them: the store, overlaid with its own changes."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from functools import cache
+from heapq import merge
+from itertools import islice
+from typing import Any, TypeVar
+
+import msgspec
+
+from streams.runtime.codec import check_size, encode_json
+from streams.runtime.store import Store
+
+Row = TypeVar("Row")
+
+_AFTER_EVERY_KEY = "\U0010ffff"
+
+
+_decoder: Callable[[type], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
+
+
+class Table:
+    """A row is decoded once and encoded once in a transaction, however often it changes.
+
+    So `get` hands out the same object each time, and whoever changes it must also `put` it.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._rows: dict[str, Any] = {}  # None for a row that is absent
+        self._changed: set[str] = set()
+        self._ordered: list[str] = []  # changed keys, but for those in `_unordered`
+        self._unordered: list[str] = []
+
+    def get(self, key: str, kind: type[Row]) -> Row | None:
+        if key not in self._rows:
+            stored = self._store.get(key.encode())
+            self._rows[key] = None if stored is None else _decoder(kind).decode(stored)
+        row: Row | None = self._rows[key]
+        return row
+
+    def put(self, key: str, row: object) -> None:
+        self._rows[key] = row
+        if key not in self._changed:
+            self._changed.add(key)
+            self._unordered.append(key)
+
+    def delete(self, key: str) -> None:
+        self.put(key, None)
+
+    def keys(self, prefix: str, start: str, limit: int) -> list[str]:
+        """The first keys with the prefix, in order, from `start` on."""
+        return [key for key, _ in islice(self._live(prefix, start), limit)]
+
+    def scan(self, prefix: str, start: str, limit: int, kind: type[Row]) -> list[tuple[str, Row]]:
+        """The same keys, with their rows."""
+        found = []
+        for key, stored in islice(self._live(prefix, start), limit):
+            if key not in self._rows:
+                self._rows[key] = _decoder(kind).decode(stored)
+            found.append((key, self._rows[key]))
+        return found
+
+    def changes(self) -> dict[bytes, bytes | None]:
+        encoded: dict[bytes, bytes | None] = {}
+        for key in self._ordered + self._unordered:
+            row = self._rows[key]
+            encoded[key.encode()] = value = None if row is None else encode_json(row)
+            if value:
+                check_size(key, value)
+        return encoded
+
+    def _live(self, prefix: str, start: str) -> Iterator[tuple[str, bytes]]:
+        start, stop = max(prefix, start), prefix + _AFTER_EVERY_KEY
+        stored = ((key.decode(), value) for key, value in self._store.scan(start.encode(), stop.encode()))
+        ordered = self._order()
+        first, last = bisect_left(ordered, start), bisect_left(ordered, stop)
+        if first == last:
+            return stored
+        changed = ((ordered[at], b"") for at in range(first, last) if self._rows[ordered[at]] is not None)
+        return merge(changed, (item for item in stored if item[0] not in self._changed))
+
+    def _order(self) -> list[str]:
+        for key in self._unordered:
+            self._ordered.insert(bisect_left(self._ordered, key), key)
+        self._unordered.clear()
+        return self._ordered

@@ -1,0 +1,38 @@
+"""The list of topics in `topics.yaml`, and where the shipped files are."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel holds copies of the two things that a checkout keeps at its top level.
+SHIPPED = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent
+
+# How long a compacted topic keeps a tombstone, and so how far behind a local store may be.
+TOMBSTONE_RETENTION_MS = 24 * 3600 * 1000
+
+
+class Topic(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    purpose: str = ""
+    key: str = ""
+    partitions: int | None = None  # the installation's setting, when left out
+    cleanup: Literal["delete", "compact"]
+    retention: timedelta | None = None
+    encoding: Literal["json", "avro"] = "json"
+    records: tuple[str, ...] = ()
+
+
+Topics = Mapping[str, Topic]
+
+
+@cache
+def shipped_topics() -> Topics:
+    return msgspec.yaml.decode((SHIPPED / "topics.yaml").read_bytes(), type=dict[str, Topic])
+
+
+def changelog_of(agent: str) -> str:
+    return f"{agent}-changelog"

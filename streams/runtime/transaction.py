@@ -1,0 +1,79 @@
+"""What an agent may do to one partition. None of it is seen by anyone until the loop commits."""
+
+from collections import Counter
+
+from streams.runtime.codec import JSON_HEADERS, Codec, encode_json
+from streams.runtime.log import Headers, Record
+from streams.runtime.messages import DeadLetter, Message, Timer
+from streams.runtime.table import Table
+
+NEVER = 10**15 - 1  # the latest time that a timer's key can hold
+TIMERS = "~timer/"  # a key that starts with ~ is the runtime's
+TIMERS_PER_TRANSACTION = 1000
+DEAD_LETTER_BYTES_MAX = 600_000  # base64 adds a third
+DEAD_LETTER_TEXT_MAX = 2000
+
+
+class Transaction:
+    def __init__(self, codec: Codec, table: Table, partition: int, next_due: int) -> None:
+        self.table = table
+        self.partition = partition
+        self.next_due = next_due  # no timer is due before this
+        self.records: list[Record] = []
+        self.counts: Counter[str] = Counter()
+        self._codec = codec
+
+    def send(self, message: Message, headers: Headers) -> None:
+        self.records.append(self._codec.encode(message, headers))
+
+    def send_tombstone(self, topic: str, key: str, route: str) -> None:
+        self.records.append(self._codec.tombstone(topic, key, route))
+
+    def set_timer(self, due: int, name: str, command: Message) -> None:
+        """Sends the command to this partition's input when it is due."""
+        self.table.put(_timer_key(due, name), Timer(command.key, encode_json(command).decode()))
+        self.next_due = min(self.next_due, max(due, 0))
+
+    def cancel_timer(self, due: int, name: str) -> None:
+        """Too late if the timer has fired, so whoever handles its command checks that it still applies."""
+        self.table.delete(_timer_key(due, name))
+
+    def fire_timers(self, now: int, topic: str, headers: Headers) -> None:
+        # Starting at `next_due` passes over the tombstones of the timers that fired before.
+        start, self.next_due = _timer_key(self.next_due, ""), NEVER
+        for fired, (key, timer) in enumerate(
+            self.table.scan(TIMERS, start, TIMERS_PER_TRANSACTION + 1, Timer)
+        ):
+            due = int(key.split("/", 2)[1])
+            if due > now or fired == TIMERS_PER_TRANSACTION:
+                self.next_due = due
+                return
+            self.table.delete(key)
+            value = timer.command.encode()
+            self.records.append(
+                Record(topic, self.partition, timer.key.encode(), value, JSON_HEADERS + headers)
+            )
+
+    def dead_letter(self, record: Record, reason: str) -> None:
+        self.counts["dead_letters"] += 1
+        self.send(dead_letter(record, reason), [])
+
+
+def dead_letter(record: Record, reason: str) -> DeadLetter:
+    def text(data: bytes | None) -> str:
+        return (data or b"")[:DEAD_LETTER_TEXT_MAX].decode(errors="replace")
+
+    return DeadLetter(
+        topic=record.topic,
+        partition=record.partition,
+        offset=record.offset,
+        reason=reason[:DEAD_LETTER_TEXT_MAX],
+        original_key=None if record.key is None else text(record.key),
+        value=record.value and record.value[:DEAD_LETTER_BYTES_MAX],
+        headers={name[:100]: text(value)[:200] for name, value in record.headers[:20]},
+        truncated=len(record.value or b"") > DEAD_LETTER_BYTES_MAX,
+    )
+
+
+def _timer_key(due: int, name: str) -> str:
+    return f"{TIMERS}{min(max(due, 0), NEVER):015d}/{name}"

@@ -1,0 +1,31 @@
+from uuid import uuid4
+
+import pytest
+
+from streams.runtime.kafka.broker import LocalBroker, free_port
+from streams.runtime.kafka.cluster import Cluster
+from tests.support.processes import Processes
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    """One real Apache Kafka for the whole run. If it cannot start, its tests fail; they never skip."""
+    settings = {
+        "log.cleaner.backoff.ms": 200,
+        "log.retention.check.interval.ms": 500,
+        "group.min.session.timeout.ms": 1000,
+    }
+    with LocalBroker(tmp_path_factory.mktemp("kafka"), free_port(), settings=settings) as broker:
+        yield broker
+
+
+@pytest.fixture
+def cluster(broker):
+    """An installation of this test's own on that broker."""
+    return Cluster(broker.address, f"t{uuid4().hex[:8]}.")
+
+
+@pytest.fixture
+def processes(tmp_path):
+    with Processes(tmp_path) as started:
+        yield started

@@ -1,0 +1,156 @@
+"""What only a real broker can show."""
+
+import random
+import shutil
+import signal
+import sys
+from dataclasses import replace
+from functools import partial
+
+import pytest
+from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka.admin import NewPartitions
+
+from streams.runtime.errors import SetupError
+from streams.runtime.kafka.admin import Sizing, TopicAdmin
+from streams.runtime.kafka.broker import LocalBroker, free_port
+from streams.runtime.kafka.cluster import Cluster
+from streams.runtime.kafka.log import KafkaLog
+from streams.runtime.loop import Loop
+from streams.runtime.store import MemoryStore
+from tests.runtime.counter import TOPICS, Add, Counter, codec_for
+from tests.support.waiting import read_all, until
+
+
+@pytest.fixture
+def log(cluster):
+    log = KafkaLog(cluster, "test")
+    TopicAdmin(log, TOPICS).apply(Sizing(4))
+    return log
+
+
+def add_and_count(log, number):
+    """Runs a new replica until it has counted that many more records, and gives all counts so far."""
+    codec = codec_for(log)
+    log.write([codec.encode(Add("key"), [])] * number)
+    loop = Loop(Counter(), log, codec, MemoryStore)
+    try:
+        until(lambda: loop.counts["records"] >= number, partial(loop.turn, 0.05))
+    finally:
+        loop.close()
+    return [codec.decode(record).count for record in read_all(log, "counts")]
+
+
+def test_a_counter_stays_exact_through_kills_stalls_and_lost_disks(log, processes, tmp_path):
+    codec = codec_for(log)
+    reader = log.reader("counts", dict.fromkeys(range(4)))
+    sent, counted = 0, []
+
+    def start(disk):
+        command = "-m", "tests.runtime.counter", log.cluster.address, log.cluster.prefix, tmp_path / disk
+        return processes.start(sys.executable, *command)
+
+    def read():
+        counted.extend(map(codec.decode, reader.poll(0.02)))
+
+    def load():
+        """Returns while most of a new burst is still to be counted."""
+        nonlocal sent
+        log.write([codec.encode(Add(f"key-{each % 97}", each), []) for each in range(sent, sent + 10_000)])
+        sent += 10_000
+        until(lambda: len(counted) > sent - 9000, read)
+
+    replicas = {disk: start(disk) for disk in "ab"}
+    for disk, fault in zip("ababab", ["kill", "wipe", "stall", "term", "wipe", "kill"], strict=True):
+        load()
+        if fault == "stall":
+            replicas[disk].send_signal(signal.SIGSTOP)
+            load()
+            load()
+            replicas[disk].send_signal(signal.SIGCONT)
+            continue
+        replicas[disk].send_signal(signal.SIGTERM if fault == "term" else signal.SIGKILL)
+        assert replicas[disk].wait() == (0 if fault == "term" else -signal.SIGKILL)
+        if fault == "wipe":
+            shutil.rmtree(tmp_path / disk, ignore_errors=True)
+        replicas[disk] = start(disk)
+    load()
+    until(lambda: len(counted) >= sent, read)
+    reader.close()
+    assert sorted(each.serial for each in counted) == list(range(sent))
+    assert all(each.count == each.serial // 97 + 1 for each in counted)
+
+
+def test_partitions_are_those_of_kafkas_own_partitioner(log):
+    producer = Producer({"bootstrap.servers": log.cluster.address, "partitioner": "murmur2"})
+    chance = random.Random(1)
+    for length in range(1, 200):
+        producer.produce(
+            log.cluster.prefix + "numbers", b"", "".join(chance.choices("abé0:𝄞", k=length % 30 + 1))
+        )
+    producer.flush()
+    records = read_all(log, "numbers")
+    assert len(records) == 199
+    assert all(codec_for(log).partition("numbers", each.key.decode()) == each.partition for each in records)
+
+
+def test_resetting_the_groups_offsets_reruns_nothing(log):
+    add_and_count(log, 2)
+    group = Consumer({"bootstrap.servers": log.cluster.address, "group.id": log.cluster.prefix + "counter"})
+    group.commit(
+        offsets=[TopicPartition(log.cluster.prefix + "numbers", n, 0) for n in range(4)], asynchronous=False
+    )
+    group.close()
+    assert add_and_count(log, 1) == [1, 2, 3]
+
+
+def test_records_lost_to_retention_are_a_loud_error(log):
+    add_and_count(log, 1)
+    codec = codec_for(log)
+    log.write([codec.encode(Add("key"), [])] * 5)
+    lost = TopicPartition(log.cluster.prefix + "numbers", codec.partition("numbers", "key"), 4)
+    log.admin.delete_records([lost])[lost].result()
+    with pytest.raises(SetupError, match="dropped records that were never processed, from offset 1"):
+        add_and_count(log, 1)
+
+
+def test_topics_are_applied_checked_and_guarded(cluster):
+    log = KafkaLog(cluster)
+    admin = TopicAdmin(log, TOPICS)
+    with pytest.raises(SetupError, match="headrace topics apply"):
+        admin.require()
+    assert len(admin.check(Sizing())) == len(admin.apply(Sizing(3))) == len(TOPICS)
+    assert admin.check(Sizing(3, 1, 1)) == admin.apply(Sizing()) == []
+    assert admin.check(Sizing(replication=3))[0] == f"{cluster.prefix}numbers has 1 replicas, not 3"
+    with pytest.raises(SetupError, match="has 3 partitions, not 5"):
+        admin.apply(Sizing(5))
+
+    admin._alter("counter-changelog", "cleanup.policy", "delete")
+    assert until(lambda: admin.check(Sizing())) == [
+        f"{cluster.prefix}counter-changelog has cleanup.policy=delete, not compact"
+    ]
+    assert admin.apply(Sizing()) == [f"Set cleanup.policy=compact on {cluster.prefix}counter-changelog"]
+
+    name = cluster.prefix + "numbers"
+    log.admin.create_partitions([NewPartitions(name, 6)])[name].result()
+    until(lambda: log.partitions("numbers") == 6, log.refresh)
+    with pytest.raises(SetupError, match="has 6 partitions but was created with 3"):
+        admin.require()
+
+
+def test_two_installations_share_a_cluster(log):
+    other = KafkaLog(replace(log.cluster, prefix="other-" + log.cluster.prefix), "test")
+    TopicAdmin(other, TOPICS).apply(Sizing(2))
+    assert add_and_count(log, 2) == [1, 2]
+    assert add_and_count(other, 1) == [1]
+
+
+def test_properties_that_exactly_once_needs_cannot_be_changed():
+    with pytest.raises(SetupError, match=r"isolation\.level"):
+        Cluster("127.0.0.1:9092", properties={"isolation.level": "read_uncommitted"})
+
+
+def test_a_missing_java_says_how_to_get_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    with pytest.raises(SetupError, match="Install Java 17 or later"):
+        LocalBroker(tmp_path, free_port()).start()
