@@ -74,6 +74,8 @@ class Output:
     value: Any  # a template
     required: bool = True
     item_type: str | None = None
+    description: str | None = None
+    display_name: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -99,7 +101,8 @@ class Task:
     allow_warning: bool = False
     log_level: str = "TRACE"
     log_to_file: bool = False
-    worker_group: str | None = None  # a template
+    worker_group: str | None = None  # a template; the flow's, unless the task has its own
+    description: str | None = None
 
     def children(self) -> Iterator["Task"]:
         """The tasks whose runs have this task's run as their parent."""
@@ -175,6 +178,7 @@ class Check:
     condition: str  # a template
     message: str
     behavior: Literal["BLOCK_EXECUTION", "FAIL_EXECUTION", "CREATE_EXECUTION"] = "BLOCK_EXECUTION"
+    style: str = "INFO"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -60,7 +60,7 @@ def convert(value: Any, annotation: Any) -> Any:
     return _checked(value, annotation)
 
 
-def parse_duration(text: Any) -> timedelta:
+def parse_duration(text: Any, *, signed: bool = False) -> timedelta:
     """An ISO 8601 duration in days at most, since months have no fixed length; a number is seconds."""
     if isinstance(text, timedelta):
         return text
@@ -73,11 +73,11 @@ def parse_duration(text: Any) -> timedelta:
             duration = timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
             duration *= -1 if match[1] == "-" else 1
         else:
-            raise _expected("a duration such as PT30S, PT1H30M or P7D (no weeks, months or years)", text)
+            raise expected("a duration such as PT30S, PT1H30M or P7D (no weeks, months or years)", text)
     except OverflowError:
-        raise _expected("a shorter duration", text) from None
-    if duration < timedelta(0):
-        raise _expected("a duration that is not negative", text)
+        raise expected("a shorter duration", text) from None
+    if duration < timedelta(0) and not signed:
+        raise expected("a duration that is not negative", text)
     return duration
 
 
@@ -95,7 +95,7 @@ def parse_instant(text: Any) -> datetime:
             return instant
     except (ValueError, OverflowError):
         pass
-    raise _expected("a date and time with an offset, such as 2030-01-31T09:00:00Z", text)
+    raise expected("a date and time with an offset, such as 2030-01-31T09:00:00Z", text)
 
 
 def loop_values(rendered: Any) -> list[str]:
@@ -120,11 +120,12 @@ def as_labels(rendered: Any) -> dict[str, str]:
     elif all(isinstance(label, dict) and label.get("key") is not None for label in labels):
         pairs = ((label["key"], label.get("value")) for label in labels)
     else:
-        raise _expected(wanted, rendered)
+        raise expected(wanted, rendered)
     return {to_text(key): "" if value is None else to_text(value) for key, value in pairs}
 
 
-def _expected(wanted: str, value: Any) -> PropertyError:
+def expected(wanted: str, value: Any) -> PropertyError:
+    """The error for a value that is not what was wanted."""
     shown = to_json(value)
     return PropertyError(f"expected {wanted}, got {shown if len(shown) <= 80 else shown[:77] + '...'}")
 
@@ -140,9 +141,9 @@ def _from_json(value: Any, shape: type | tuple[type, ...], wanted: str) -> Any:
     try:
         parsed = msgspec.json.decode(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
-        raise _expected(wanted, value) from None
+        raise expected(wanted, value) from None
     if not isinstance(parsed, shape):
-        raise _expected(wanted, value)
+        raise expected(wanted, value)
     return parsed
 
 
@@ -156,22 +157,22 @@ def _inside(place: str | int, value: Any, annotation: Any) -> Any:
 
 
 def _to_text(value: Any) -> str:
-    if value is None or isinstance(value, list | dict):
-        raise _expected("text", value)
-    return to_text(value)
+    if value is None:
+        raise expected("text", value)
+    return to_json(value) if isinstance(value, list | dict) else to_text(value)
 
 
 def _to_decimal(value: Any, wanted: str = "a number") -> Decimal:
     written = str(value).strip()
     if not _NUMBER.fullmatch(written):
-        raise _expected(wanted, value)
+        raise expected(wanted, value)
     return Decimal(written)
 
 
 def _to_int(value: Any) -> int:
     number = _to_decimal(value, "a whole number")
     if number != int(number):
-        raise _expected("a whole number", value)
+        raise expected("a whole number", value)
     return int(number)
 
 
@@ -180,7 +181,7 @@ def _to_bool(value: Any) -> bool:
         return bool(value)
     if isinstance(value, str) and (word := value.strip().lower()) in ("true", "false"):
         return word == "true"
-    raise _expected("true or false", value)
+    raise expected("true or false", value)
 
 
 def _from_iso(kind: type[date] | type[time], shape: str, wanted: str) -> Callable[[Any], date | time]:
@@ -190,7 +191,7 @@ def _from_iso(kind: type[date] | type[time], shape: str, wanted: str) -> Callabl
                 return kind.fromisoformat(written)
         except ValueError:
             pass
-        raise _expected(wanted, value)
+        raise expected(wanted, value)
 
     return parse
 
@@ -211,7 +212,7 @@ _SCALARS: Mapping[Any, Callable[[Any], Any]] = {
 def _to_choice(value: Any, choices: Mapping[str, Any]) -> Any:
     written = value.name if isinstance(value, Enum) else to_text(value).strip()
     if written not in choices:
-        raise _expected(f"one of {', '.join(choices)}", value)
+        raise expected(f"one of {', '.join(choices)}", value)
     return choices[written]
 
 

@@ -1,0 +1,226 @@
+"""Reads YAML as Kestra does, into JSON values that remember where they stood.
+
+Values are built from the parser's events rather than by a YAML loader, so that depth and alias
+expansion are bounded before any work is done on them.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+from msgspec import Struct, field
+from yaml.reader import Reader, ReaderError
+
+from streams.flow.limits import MAX_DEPTH, MAX_SOURCE_SIZE, Budget, LimitExceeded
+from streams.flow.problems import FlowError, Path, Problem, ProblemKind
+
+_WORDS = {
+    spelling: value
+    for words, value in (("true yes on", True), ("false no off", False), ("null ~", None))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+}
+_INTEGER = re.compile(r"[-+]?(?:0b_*[01][01_]*|0x_*[0-9a-fA-F][0-9a-fA-F_]*|(0[0-7_]+)|0|[1-9][0-9_]*)")
+_FLOAT = re.compile(r"[-+]?(?:[0-9][0-9_]*(?:\.[0-9_]*|(?=[eE]))|\._*[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?")
+_LONGEST_NUMBER = 1000
+_TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+
+
+class Place(Struct, gc=False):
+    """Where a value starts (for a map's value, its key), and the places of what it holds."""
+
+    line: int
+    column: int
+    inside: "dict[str | int, Place] | None" = None
+
+
+class Document(Struct):
+    value: Any
+    place: Place
+    source: str
+    repeated_keys: list[tuple[str, Place]]
+
+    def locate(self, path: Path) -> tuple[Place, bool]:
+        """The place nearest to `path`, and whether the source holds that very path."""
+        place = self.place
+        for step in path:
+            if not place.inside or step not in place.inside:
+                return place, False
+            place = place.inside[step]
+        return place, True
+
+
+def read_documents(source: bytes | str, budget: Budget) -> Iterator[Document]:
+    """Each document that is not empty, until one cannot be read, which raises `FlowError`."""
+    text = _decode(source)
+    try:
+        yield from _Composer(text, budget).documents()
+    except yaml.MarkedYAMLError as error:
+        raise _explain(error, text) from None
+
+
+def _refusal(kind: ProblemKind, place: Place, message: str, way_out: str) -> FlowError:
+    problem = Problem(
+        severity="error", kind=kind, line=place.line, column=place.column, message=message, way_out=way_out
+    )
+    return FlowError([problem])
+
+
+def _decode(source: bytes | str) -> str:
+    if len(source) > MAX_SOURCE_SIZE:
+        message = f"the source is over the limit of {MAX_SOURCE_SIZE:,} bytes"
+        raise _refusal("limit", Place(1, 1), message, "move data into files, or tasks into subflows")
+    try:
+        return str(Reader(source).buffer).removesuffix("\0").removeprefix("\ufeff")
+    except ReaderError as error:
+        lines = source[: error.position].splitlines() or [source[:0]]
+        message = f"character 0x{error.character:02x} cannot be read: {error.reason}"
+        way_out = "save the file as UTF-8, without control characters"
+        raise _refusal("syntax", Place(len(lines), len(lines[-1]) + 1), message, way_out) from None
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str) -> FlowError:
+    mark = error.problem_mark
+    place = _place(mark)
+    line = "".join(text.splitlines()[place.line - 1 : place.line])
+    if line[: place.column].endswith("\t") or re.match(r" *\t", line):
+        return _refusal("syntax", place, "YAML cannot be indented with a tab", "replace tabs with spaces")
+    context = f" {error.context} from line {_place(error.context_mark).line}" if error.context else ""
+    way_out = "check the indentation, and quote text that holds `: ` or starts with a symbol such as `{`"
+    return _refusal("syntax", place, f"not valid YAML: {error.problem}{context}", way_out)
+
+
+def _place(mark: Any) -> Place:
+    return Place(mark.line + 1, mark.column + 1) if mark else Place(1, 1)
+
+
+def _scalar(event: yaml.ScalarEvent) -> Any:
+    text = event.value
+    if not (event.implicit[0] or event.tag in _TYPED_TAGS) or len(text) > _LONGEST_NUMBER:
+        return text
+    if match := _INTEGER.fullmatch(text):
+        return int(text.replace("_", ""), 8 if match[1] else 0)
+    if _FLOAT.fullmatch(text) and math.isfinite(number := float(text.replace("_", ""))):
+        return number
+    return _WORDS.get(text, text)
+
+
+class _Node(Struct):
+    value: Any
+    place: Place
+    height: int = 0
+
+
+class _Anchor(Struct):
+    node: _Node
+    values: int
+    characters: int
+
+
+class _Mapping(Struct):
+    values: dict[str, Any] = field(default_factory=dict)
+    places: dict[str | int, Place] = field(default_factory=dict)
+
+
+class _Composer:
+    def __init__(self, text: str, budget: Budget) -> None:
+        self._text = text
+        self._budget = budget
+        self._events: Iterator[Any] = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        self._anchors: dict[str, _Anchor] = {}
+        self._repeated_keys: list[tuple[str, Place]] = []
+
+    def documents(self) -> Iterator[Document]:
+        start = 0
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                self._anchors, self._repeated_keys = {}, []
+                node = self._node(next(self._events), 0)
+                end = next(self._events).end_mark.index
+                if node.value not in (None, ""):
+                    yield Document(node.value, node.place, self._text[start:end], self._repeated_keys)
+                start = end
+
+    def _node(self, event: Any, depth: int) -> _Node:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, depth)
+        place = _place(event.start_mark)
+        values, characters = self._budget.values, self._budget.characters
+        if isinstance(event, yaml.ScalarEvent):
+            self._admit(place, depth, 1, len(event.value))
+            node = _Node(_scalar(event), place)
+        else:
+            self._admit(place, depth, 1, 0)
+            read = self._list if isinstance(event, yaml.SequenceStartEvent) else self._map
+            node = read(place, depth + 1)
+        if event.anchor:
+            spent = (self._budget.values - values, self._budget.characters - characters)
+            self._anchors[event.anchor] = _Anchor(node, *spent)
+        return node
+
+    def _admit(self, place: Place, depth: int, values: int, characters: int) -> None:
+        if depth > MAX_DEPTH:
+            message = f"this is nested deeper than the limit of {MAX_DEPTH} levels"
+            raise _refusal("limit", place, message, "move the inner tasks into a subflow")
+        try:
+            self._budget.spend(values, characters)
+        except LimitExceeded as error:
+            raise _refusal("limit", place, str(error), "move data into files") from None
+
+    def _alias(self, event: Any, depth: int) -> _Node:
+        place = _place(event.start_mark)
+        anchor = self._anchors.get(event.anchor)
+        if anchor is None:
+            way_out = f"define `&{event.anchor}` earlier and outside it, or quote the text"
+            raise _refusal("syntax", place, f"the alias `*{event.anchor}` has no anchor", way_out)
+        self._admit(place, depth + anchor.node.height, anchor.values, anchor.characters)
+        place.inside = anchor.node.place.inside
+        return _Node(anchor.node.value, place, anchor.node.height)
+
+    def _list(self, place: Place, depth: int) -> _Node:
+        items = []
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            items.append(self._node(event, depth))
+        place.inside = {index: item.place for index, item in enumerate(items)}
+        return _Node([item.value for item in items], place, 1 + max((i.height for i in items), default=0))
+
+    def _map(self, place: Place, depth: int) -> _Node:
+        own, merged, height = _Mapping(), _Mapping(), 0
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            key, key_place = self._key(event, depth)
+            node = self._node(next(self._events), depth)
+            height = max(height, node.height)
+            if key == "<<" and isinstance(event, yaml.ScalarEvent) and event.implicit[0]:
+                _merge(node, merged)
+            elif key in own.values:
+                self._repeated_keys.append((key, key_place))
+            else:
+                own.values[key] = node.value
+                own.places[key] = Place(key_place.line, key_place.column, node.place.inside)
+        place.inside = merged.places | own.places
+        return _Node(merged.values | own.values, place, height + 1)
+
+    def _key(self, event: Any, depth: int) -> tuple[str, Place]:
+        node = self._node(event, depth)
+        key = event.value if isinstance(event, yaml.ScalarEvent) else node.value
+        if not isinstance(key, str):
+            way_out = 'a value that starts with `{{` needs quotes: "{{ ... }}"'
+            raise _refusal("syntax", node.place, "a key must be text", way_out)
+        return key, node.place
+
+
+def _merge(node: _Node, into: _Mapping) -> None:
+    """Adds the map, or the list of maps, after a `<<`. The earlier one wins."""
+    places = node.place.inside or {}
+    is_list = isinstance(node.value, list)
+    for value, place in (
+        zip(node.value, places.values(), strict=True) if is_list else [(node.value, node.place)]
+    ):
+        if not isinstance(value, dict):
+            raise _refusal("syntax", place, "only maps can be merged with `<<`", "give it the alias of a map")
+        for key, each in value.items():
+            into.values.setdefault(key, each)
+        for step, inner in (place.inside or {}).items():
+            into.places.setdefault(step, inner)

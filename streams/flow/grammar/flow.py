@@ -1,0 +1,193 @@
+"""The flow itself, and the grammar as a whole."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from streams.flow.grammar.conditions import CONDITION_TYPES, no_windows
+from streams.flow.grammar.inputs import INPUT_LIST, INPUTS, dependencies_are_sound
+from streams.flow.grammar.retries import RETRIES
+from streams.flow.grammar.shapes import (
+    CONDITIONS,
+    DOTTED_ID,
+    DURATION,
+    FLAG,
+    POSITIVE,
+    TASKS,
+    TEMPLATE,
+    TEXT,
+    Family,
+    Field,
+    Labels,
+    ListOf,
+    MapOf,
+    Node,
+    Shape,
+    Template,
+    Value,
+    by_name,
+    choice,
+    filled,
+    required,
+)
+from streams.flow.grammar.tasks import ENGINE_TASKS, MODIFIERS, WORKER_GROUP, worker_shape
+from streams.flow.grammar.triggers import TRIGGERS
+from streams.flow.problems import Finding
+from streams.flow.spec import TaskSpec
+
+# They would collide with routes of the API.
+_RESERVED_IDS = (
+    "pause", "resume", "force-run", "change-status", "kill", "executions", "search", "source", "disable",
+    "enable",
+)  # fmt: skip
+
+
+def _id_is_not_reserved(flow: Node) -> Iterator[Finding]:
+    if flow.get("id") in _RESERVED_IDS:
+        yield Finding(("id",), f"the flow id `{flow['id']}` is reserved", f"avoid {', '.join(_RESERVED_IDS)}")
+
+
+def _window_ids_are_unique(flow: Node) -> Iterator[Finding]:
+    """A window's state is kept by flow and id, so two with one id would share it."""
+    seen = set()
+    for index, trigger in enumerate(flow.get("triggers", ())):
+        name = trigger.get("preconditions", {}).get("id")
+        if name in seen:
+            path = ("triggers", index, "preconditions", "id")
+            yield Finding(path, f"duplicate preconditions id `{name}`", "rename one", "duplicate")
+        elif name:
+            seen.add(name)
+
+
+def _sla(name: str, description: str, key: str, field: Field) -> Shape:
+    shared = {
+        "id": filled(TEXT),
+        "type": required(TEXT),
+        "behavior": required(choice("FAIL", "CANCEL", "NONE"), "What a violation does to the execution."),
+        "labels": Field(Labels(), "Added on a violation."),
+    }
+    return Shape(name, shared | {key: field}, description)
+
+
+_SLAS = by_name(
+    [
+        _sla("MAX_DURATION", "Limits the time since the execution was made.", "duration", required(DURATION)),
+        _sla("EXECUTION_ASSERTION", "Must hold at every step.", "assert", filled(TEMPLATE)),
+    ]
+)
+_OUTPUT = Shape(
+    "an output",
+    {
+        "id": required(DOTTED_ID),
+        "type": required(choice(*INPUTS)),
+        "value": required(Template()),
+        "required": Field(FLAG, "If false, an output that cannot be rendered is left out.", default=True),
+        "description": Field(TEXT),
+        "displayName": Field(TEXT),
+    },
+)
+_CHECK = Shape(
+    "a check",
+    {
+        "condition": filled(TEMPLATE),
+        "message": filled(TEXT),
+        "behavior": Field(
+            choice("BLOCK_EXECUTION", "FAIL_EXECUTION", "CREATE_EXECUTION"), default="BLOCK_EXECUTION"
+        ),
+        "style": Field(choice("ERROR", "SUCCESS", "WARNING", "INFO"), default="INFO"),
+    },
+)
+_CONCURRENCY = Shape(
+    "concurrency",
+    {"limit": required(POSITIVE), "behavior": Field(choice("QUEUE", "CANCEL", "FAIL"), default="QUEUE")},
+)
+_LISTENER = Shape(
+    "a listener",
+    {"description": Field(TEXT), "conditions": Field(CONDITIONS), "tasks": filled(TASKS)},
+    rules=(no_windows("conditions"),),
+)
+PLUGIN_DEFAULTS = ListOf(
+    Shape(
+        "a plugin default",
+        {
+            "type": required(TEXT, "A type, or the start of several."),
+            "values": required(MapOf(Value(Any))),
+            "forced": Field(FLAG, "Overrides the task's own values.", default=False),
+        },
+    )
+)
+_NAMESPACE = Value(
+    str,
+    pattern=r"[a-z0-9][a-z0-9._-]*",
+    explanation="lower-case letters, digits, `.`, `_` and `-`, starting with a letter or a digit",
+    max_length=150,
+)
+
+FLOW = Shape(
+    "a flow",
+    {
+        "id": required(Value(str, DOTTED_ID.pattern, DOTTED_ID.explanation, max_length=100)),
+        "namespace": required(_NAMESPACE),
+        "description": Field(TEXT),
+        "disabled": Field(FLAG, "A disabled flow cannot be started.", default=False),
+        "labels": Field(Labels(allowed_system_keys=("system.readOnly",))),
+        "variables": Field(Value(dict[str, Any]), "Templates read these as `vars`."),
+        "inputs": Field(INPUT_LIST),
+        "checks": Field(ListOf(_CHECK), "Conditions on the inputs, tested before an execution is made."),
+        "tasks": filled(TASKS),
+        "errors": Field(TASKS, "Run when a task fails."),
+        "finally": Field(TASKS, "Run last, whatever happened."),
+        "outputs": Field(ListOf(_OUTPUT, unique_ids=True)),
+        "listeners": Field(ListOf(_LISTENER), "Deprecated: use `afterExecution`."),
+        "afterExecution": Field(TASKS, "Run once the final state is known."),
+        "triggers": Field(ListOf(Family("trigger"), unique_ids=True)),
+        "concurrency": Field(_CONCURRENCY, "Limits the executions that run at once."),
+        "retry": Field(Family("retry"), "For every task without a nearer policy."),
+        "sla": Field(ListOf(Family("sla"))),
+        "workerGroup": Field(WORKER_GROUP, "For every task without its own."),
+        "pluginDefaults": Field(PLUGIN_DEFAULTS),
+        "extend": Field(Value(Any), "A blueprint's own description; not read."),
+    },
+    ignored={
+        "taskDefaults": "as in Kestra 1.3, only `pluginDefaults` is merged",
+        **dict.fromkeys(("revision", "updated", "deleted", "tenantId", "source"), "the server sets it"),
+    },
+    rules=(_id_is_not_reserved, _window_ids_are_unique, dependencies_are_sound("inputs")),
+)
+
+ANY_TASK = Shape("a task", MODIFIERS, is_open=True)
+
+_MEMBERS = {
+    "task": ENGINE_TASKS,
+    "trigger": TRIGGERS,
+    "condition": CONDITION_TYPES,
+    "input": INPUTS,
+    "retry": RETRIES,
+    "sla": _SLAS,
+}
+
+
+class Grammar:
+    """The members of each family. Without specs, any type of task may be a worker's."""
+
+    def __init__(self, specs: Mapping[str, TaskSpec] | None) -> None:
+        self.specs = specs
+        self._worker_shapes: dict[str, Shape] = {}
+
+    def names(self, family: Family) -> list[str]:
+        return [*_MEMBERS[family.noun], *(self.specs or () if family.noun == "task" else ())]
+
+    def member(self, family: Family, name: str) -> Shape | None:
+        if name in _MEMBERS[family.noun] or family.noun != "task":
+            return _MEMBERS[family.noun].get(name)
+        if self.specs is None:
+            return ANY_TASK
+        if name not in self._worker_shapes and name in self.specs:
+            self._worker_shapes[name] = worker_shape(self.specs[name])
+        return self._worker_shapes.get(name)
+
+    def plugin(self, name: str) -> Shape | None:
+        """The task, trigger or condition of exactly this name."""
+        shapes = (
+            self.member(family, name) for family in (Family("trigger"), Family("condition"), Family("task"))
+        )
+        return next((shape for shape in shapes if shape and shape is not ANY_TASK), None)

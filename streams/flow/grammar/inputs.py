@@ -1,0 +1,141 @@
+"""The input types."""
+
+import re
+from collections.abc import Iterator
+from datetime import date, datetime, time, timedelta
+from typing import Any
+
+from streams import pebble
+from streams.flow.grammar.shapes import (
+    DOTTED_ID,
+    FLAG,
+    TEMPLATE,
+    TEXT,
+    Family,
+    Field,
+    ListOf,
+    Node,
+    Rule,
+    Shape,
+    Template,
+    Value,
+    by_name,
+    choice,
+    required,
+    warning,
+)
+from streams.flow.graph import dependency_faults
+from streams.flow.problems import Finding
+from streams.flow.properties import PropertyError
+
+INPUT_LIST = ListOf(Family("input"), unique_ids=True)
+
+_ITEM_TYPE = choice(
+    "STRING", "INT", "FLOAT", "BOOL", "BOOLEAN", "DATETIME", "DATE", "TIME", "DURATION", "FILE", "JSON",
+    "URI", "YAML", "EMAIL",
+)  # fmt: skip
+
+
+def current_input_type(name: str) -> str:
+    return {"BOOLEAN": "BOOL", "ENUM": "SELECT"}.get(name, name)
+
+
+def check_pattern(pattern: str) -> None:
+    try:
+        pebble.java_pattern(pattern)
+    except pebble.TemplateError as error:
+        raise PropertyError(str(error)) from None
+
+
+def dependencies_are_sound(key: str) -> Rule:
+    """The rule for a map that has a list of inputs under `key`."""
+
+    def rule(node: Node) -> Iterator[Finding]:
+        entries = [
+            (each["id"], each.get("dependsOn", {}).get("inputs", ()), (key, index, "dependsOn", "inputs"))
+            for index, each in enumerate(node.get(key, ()))
+            if "id" in each
+        ]
+        return dependency_faults("input", entries)
+
+    return rule
+
+
+def _default_is_alone(node: Node) -> Iterator[Finding]:
+    if "defaults" in node and node.get("required") is False:
+        message = "an input with `defaults` always has a value, so it cannot have `required: false`"
+        yield Finding(("required",), message, "remove `required`, or use `prefill` for a mere suggestion")
+    if "defaults" in node and "prefill" in node:
+        yield Finding(("prefill",), "an input cannot have both `defaults` and `prefill`", "remove one")
+
+
+def _default_is_a_file(node: Node) -> Iterator[Finding]:
+    default = node.get("defaults", "file:")
+    if not (isinstance(default, str) and (pebble.is_template(default) or re.match("(ns)?file:", default))):
+        message = "the `defaults` of a FILE must be a file:// or nsfile:// URI"
+        yield Finding(("defaults",), message, "name a namespace file, as in nsfile:///data.csv")
+
+
+def _has_values(node: Node) -> Iterator[Finding]:
+    if not ("values" in node or "expression" in node or node.get("allowCustomValue")):
+        yield warning((), "this input offers nothing to choose", "add `values` or `expression`")
+
+
+_SHARED = {
+    "id": required(DOTTED_ID, "Its name under `inputs`; dots nest."),
+    "type": required(TEXT),
+    "description": Field(TEXT),
+    "displayName": Field(TEXT),
+    "required": Field(FLAG, default=True),
+    "defaults": Field(Template(), "The value when none is given."),
+    "prefill": Field(Template(), "What a form suggests."),
+    "dependsOn": Field(
+        Shape("dependsOn", {"inputs": Field(ListOf(TEXT)), "condition": Field(TEMPLATE)}),
+        "The inputs to resolve first, and the condition under which this one exists.",
+    ),
+}
+_VALIDATOR = Field(Value(str, parse=check_pattern), "A regular expression for the whole value.")
+_CHOICES = {
+    "values": Field(ListOf(TEXT)),
+    "expression": Field(TEMPLATE, "Renders to the list of values."),
+    "allowCustomValue": Field(FLAG, default=False),
+    "autoSelectFirst": Field(FLAG, "Takes the first value as the default.", default=False),
+}
+
+
+def _input(name: str, fields: dict[str, Field], *rules: Rule, ignored: dict[str, str] | None = None) -> Shape:
+    return Shape(
+        name,
+        _SHARED | fields,
+        old_spellings={"name": "id"} | ({"options": "values"} if name == "MULTISELECT" else {}),
+        ignored=ignored or {},
+        rules=(_default_is_alone, *rules),
+    )
+
+
+def _bounded(name: str, annotation: Any, *bounds: str) -> Shape:
+    return _input(name, dict.fromkeys(bounds, Field(Value(annotation), "A bound, itself allowed.")))
+
+
+INPUTS = by_name(
+    [
+        *(_input(name, {"validator": _VALIDATOR}) for name in ("STRING", "SECRET")),
+        *(_input(name, {}) for name in ("BOOL", "BOOLEAN", "JSON", "YAML", "URI", "EMAIL")),
+        _bounded("INT", int, "min", "max"),
+        _bounded("FLOAT", float, "min", "max"),
+        _bounded("DURATION", timedelta, "min", "max"),
+        _bounded("DATETIME", datetime, "after", "before"),
+        _bounded("DATE", date, "after", "before"),
+        _bounded("TIME", time, "after", "before"),
+        _input("ENUM", {"values": required(ListOf(TEXT))}),
+        _input("SELECT", _CHOICES | {"isRadio": Field(FLAG, default=False)}, _has_values),
+        _input("MULTISELECT", _CHOICES | {"itemType": Field(_ITEM_TYPE, default="STRING")}, _has_values),
+        _input("ARRAY", {"itemType": required(_ITEM_TYPE)}),
+        _input(
+            "FILE",
+            {"allowedFileExtensions": Field(ListOf(TEXT), "Such as `.csv`.")},
+            _default_is_a_file,
+            ignored={"extension": "an upload keeps its own name"},
+        ),
+    ]
+)

@@ -1,0 +1,126 @@
+"""The vocabulary of the tables."""
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from streams.flow.problems import Finding
+
+Node = dict[str, Any]  # a checked map: current spellings, and nothing that is absent or wrong
+Rule = Callable[[Node], Iterable[Finding]]  # paths start at the node
+
+
+class Value(Struct, frozen=True):
+    """A value that is read as it stands, when the flow is loaded."""
+
+    annotation: Any
+    pattern: str | None = None
+    explanation: str = ""  # of the pattern
+    minimum: int | None = None
+    max_length: int | None = None
+    parse: Callable[[Any], object] | None = None  # raises PropertyError on a bad value
+
+
+class Template(Struct, frozen=True):
+    """A value that is rendered when it is used, and must then fit the annotation."""
+
+    annotation: Any = Any
+
+
+class ListOf(Struct, frozen=True):
+    item: "Type"
+    unique_ids: bool = False
+
+
+class MapOf(Struct, frozen=True):
+    item: "Type"
+
+
+class Labels(Struct, frozen=True):
+    """A map, or a list of `{key, value}`; checked into a map."""
+
+    allowed_system_keys: tuple[str, ...] = ()
+    are_templates: bool = False
+
+
+class Field(Struct, frozen=True):
+    type: "Type"
+    description: str = ""
+    required: bool = False
+    filled: bool = False  # may not be empty text, or an empty list or map
+    default: Any = None  # for the JSON Schema alone
+
+
+class Shape(Struct, frozen=True):
+    """A map with known keys."""
+
+    name: str
+    fields: Mapping[str, Field]
+    description: str = ""
+    old_names: tuple[str, ...] = ()
+    old_spellings: Mapping[str, str] = field(default_factory=dict)
+    ignored: Mapping[str, str] = field(default_factory=dict)  # keys with no effect, and why
+    rules: tuple[Rule, ...] = ()
+    is_open: bool = False  # other keys pass as templates
+
+
+class Family(Struct, frozen=True):
+    """A map whose `type` picks its shape. The members are in `Grammar`, since they can nest."""
+
+    noun: Literal["task", "trigger", "condition", "input", "retry", "sla"]
+
+
+Type = Value | Template | ListOf | MapOf | Labels | Shape | Family
+
+State = Literal[
+    "CREATED", "SUBMITTED", "RUNNING", "PAUSED", "RESTARTED", "KILLING", "SUCCESS", "WARNING", "FAILED",
+    "KILLED", "CANCELLED", "QUEUED", "RETRYING", "RETRIED", "SKIPPED", "BREAKPOINT", "RESUBMITTED",
+]  # fmt: skip
+Level = Literal["TRACE", "DEBUG", "INFO", "WARN", "ERROR"]
+
+TEXT = Value(str)
+FLAG = Value(bool)
+INTEGER = Value(int)
+POSITIVE = Value(int, minimum=1)
+DURATION = Value(timedelta)
+STATES = ListOf(Value(State))
+TEMPLATE = Template(str)
+TEMPLATE_MAP = MapOf(Template())
+TASKS = ListOf(Family("task"))
+CONDITIONS = ListOf(Family("condition"))
+
+ID = Value(
+    str,
+    pattern=r"[a-zA-Z0-9][a-zA-Z0-9_-]*",
+    explanation="letters, digits, `_` and `-`, starting with a letter or a digit",
+    max_length=256,
+)
+DOTTED_ID = Value(
+    str,
+    pattern=r"[a-zA-Z0-9][a-zA-Z0-9._-]*",
+    explanation="letters, digits, `.`, `_` and `-`, starting with a letter or a digit",
+    max_length=256,
+)
+
+
+def choice(*words: str) -> Value:
+    return Value(Literal[words])
+
+
+def required(type_: Type, description: str = "") -> Field:
+    return Field(type_, description, required=True)
+
+
+def filled(type_: Type, description: str = "") -> Field:
+    """Required, and not empty."""
+    return Field(type_, description, required=True, filled=True)
+
+
+def warning(path: tuple[str | int, ...], message: str, way_out: str = "") -> Finding:
+    return Finding(path, message, way_out, "ignored", "warning")
+
+
+def by_name(shapes: Iterable[Shape]) -> dict[str, Shape]:
+    return {name: shape for shape in shapes for name in (shape.name, *shape.old_names)}

@@ -1,0 +1,262 @@
+"""The task types that the engine runs itself, and what all tasks share."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+from streams.flow.grammar.inputs import INPUT_LIST, dependencies_are_sound
+from streams.flow.grammar.shapes import (
+    FLAG,
+    ID,
+    INTEGER,
+    POSITIVE,
+    TASKS,
+    TEMPLATE,
+    TEMPLATE_MAP,
+    TEXT,
+    Family,
+    Field,
+    Labels,
+    Level,
+    ListOf,
+    MapOf,
+    Node,
+    Rule,
+    Shape,
+    Template,
+    Value,
+    by_name,
+    choice,
+    filled,
+    required,
+    warning,
+)
+from streams.flow.graph import dependency_faults
+from streams.flow.model import Kind
+from streams.flow.problems import Finding
+from streams.flow.spec import TaskSpec
+
+CORE = "io.kestra.plugin.core."
+FOR_EACH_ITEM = f"{CORE}flow.ForEachItem"
+GENERATED_SUFFIXES = ("_split", "_items", "_merge")  # of a ForEachItem's children
+
+WORKER_GROUP = Shape(
+    "workerGroup",
+    {"key": Field(TEMPLATE, "Only workers of this group take the work.")},
+    ignored={"fallback": "a job always waits for a worker of its group"},
+)
+MODIFIERS = {
+    "id": required(ID),
+    "type": required(TEXT),
+    "description": Field(TEXT),
+    "disabled": Field(FLAG, "Leaves the task out.", default=False),
+    "runIf": Field(TEMPLATE, "Skips the task when false."),
+    "retry": Field(Family("retry")),
+    "timeout": Field(Template(timedelta), "The limit of one attempt."),
+    "allowFailure": Field(FLAG, "Turns FAILED into WARNING.", default=False),
+    "allowWarning": Field(FLAG, "Turns WARNING into SUCCESS.", default=False),
+    "logLevel": Field(Value(Level), "Drops log lines below this level."),
+    "logToFile": Field(FLAG, "Writes the log to a file in storage.", default=False),
+    "workerGroup": Field(WORKER_GROUP),
+}
+IGNORED_MODIFIERS = {
+    "version": "one version of each plugin is installed",
+    "taskCache": "the task runs every time",
+    "assets": "assets are not tracked",
+}
+
+# The kinds that do their work in one go, as a worker's tasks do.
+RUNNABLE = {Kind.LOG, Kind.RETURN, Kind.OUTPUT_VALUES, Kind.FAIL, Kind.ASSERT, Kind.SLEEP, Kind.WORKER}
+KINDS: dict[str, Kind] = {}  # by every name of every type below
+
+
+def kind_of(task: Node) -> Kind:
+    return KINDS.get(task.get("type", ""), Kind.WORKER)
+
+
+def worker_shape(spec: TaskSpec) -> Shape:
+    fields = {
+        name: Field(Template(each.annotation), each.description, each.required, default=each.default)
+        for name, each in spec.properties.items()
+    }
+    ignored = IGNORED_MODIFIERS | dict(spec.ignored)
+    ignored = {name: reason for name, reason in ignored.items() if name not in fields}
+    return Shape(spec.type, fields | MODIFIERS, spec.description, spec.aliases, ignored=ignored)
+
+
+def _timeout_has_no_effect(task: Node) -> Iterator[Finding]:
+    if "timeout" in task:
+        way_out = "set it on the tasks that do the work, or give the flow a MAX_DURATION `sla`"
+        yield warning(("timeout",), "`timeout` has no effect on this type of task", way_out)
+
+
+def _has_a_branch(switch: Node) -> Iterator[Finding]:
+    if not switch.get("cases") and not switch.get("defaults"):
+        yield Finding((), "a Switch has no tasks", "add `cases` or `defaults`", "missing")
+
+
+def _dag_is_sound(dag: Node) -> Iterator[Finding]:
+    items = [(index, item) for index, item in enumerate(dag.get("tasks", ())) if "id" in item.get("task", {})]
+    entries = [
+        (item["task"]["id"], item.get("dependsOn", ()), ("tasks", i, "dependsOn")) for i, item in items
+    ]
+    yield from dependency_faults("task", entries)
+    disabled = {item["task"]["id"] for _, item in items if item["task"].get("disabled")}
+    for name, needs, path in entries:
+        for need in sorted(disabled.intersection(needs)) if name not in disabled else ():
+            yield warning(path, f"`{need}` is disabled, so `{name}` waits only for what `{need}` depends on")
+
+
+def _children_are_runnable(directory: Node) -> Iterator[Finding]:
+    for index, child in enumerate(directory.get("tasks", ())):
+        if kind_of(child) not in RUNNABLE:
+            message = "only runnable tasks are allowed in a WorkingDirectory"
+            yield Finding(("tasks", index, "type"), message, "move this one outside it")
+        if "workerGroup" in child:
+            message = "a task in a WorkingDirectory cannot have its own `workerGroup`"
+            yield Finding(("tasks", index, "workerGroup"), message, "set it on the WorkingDirectory")
+
+
+def _task(
+    name: str,
+    kind: Kind,
+    description: str,
+    fields: Mapping[str, Field],
+    *rules: Rule,
+    old: tuple[str, ...] = (),
+    spelled: Mapping[str, str] | None = None,
+) -> Shape:
+    """`old` are names under Kestra's former package, or whole names."""
+    old_names = tuple(each if each.startswith(CORE) else f"io.kestra.core.tasks.{each}" for each in old)
+    KINDS.update(dict.fromkeys((CORE + name, *old_names), kind))
+    if kind not in RUNNABLE and kind is not Kind.PAUSE:
+        rules += (_timeout_has_no_effect,)
+    all_fields = MODIFIERS | dict(fields)
+    return Shape(CORE + name, all_fields, description, old_names, spelled or {}, IGNORED_MODIFIERS, rules)
+
+
+_HANDLERS = {
+    "errors": Field(TASKS, "Run when a task fails."),
+    "finally": Field(TASKS, "Run last, whatever happened."),
+}
+_BLOCK = {"tasks": filled(TASKS)} | _HANDLERS
+_CONCURRENT = {"concurrent": Field(Template(int), "The most tasks at once; 0 is no limit.", default=0)}
+_LOOP_VALUES = required(Template(list[Any]), "A list, or text that renders to a JSON array.")
+_LEVEL = Field(Template(Level), default="INFO")
+_CALL = {
+    "namespace": filled(TEMPLATE),
+    "flowId": filled(TEMPLATE),
+    "revision": Field(POSITIVE, "By default the latest."),
+    "inputs": Field(TEMPLATE_MAP),
+    "labels": Field(Labels(are_templates=True)),
+    "wait": Field(FLAG, default=True),
+    "transmitFailed": Field(FLAG, "Ends as the child did, if that failed.", default=True),
+    "inheritLabels": Field(Template(bool), default=False),
+    "scheduleDate": Field(Template(datetime), "When the child starts."),
+    "restartBehavior": Field(choice("RETRY_FAILED", "NEW_EXECUTION"), default="RETRY_FAILED"),
+}
+_DAG_ITEM = Shape("a Dag's item", {"task": required(Family("task")), "dependsOn": Field(ListOf(TEXT))})
+_CHECK_FREQUENCY = Shape(
+    "checkFrequency",
+    {
+        "interval": Field(Template(timedelta), default="PT1M"),
+        "maxIterations": Field(Template(int)),
+        "maxDuration": Field(Template(timedelta)),
+    },
+)
+_BATCH = Shape(
+    "batch",
+    {
+        "rows": Field(Template(int), default=1),
+        "partitions": Field(Template(int)),
+        "bytes": Field(TEMPLATE, "Such as `10MB`."),
+        "separator": Field(TEMPLATE, default="\n"),
+        "regexPattern": Field(TEMPLATE),
+    },
+)
+_NAMESPACE_FILES = Shape(
+    "namespaceFiles",
+    {
+        "enabled": Field(Template(bool), default=True),
+        "include": Field(Template(list[str])),
+        "exclude": Field(Template(list[str])),
+        "namespaces": Field(Template(list[str])),
+        "ifExists": Field(Template(Literal["OVERWRITE", "FAIL", "WARN", "IGNORE"]), default="OVERWRITE"),
+        "folderPerNamespace": Field(Template(bool), default=False),
+    },
+)
+_CACHE = Shape("cache", {"patterns": required(Template(list[str])), "ttl": Field(Template(timedelta))})
+_ExitState = Literal["SUCCESS", "WARNING", "KILLED", "FAILED", "CANCELLED", "CANCELED"]
+
+# fmt: off
+ENGINE_TASKS = by_name([
+    _task("flow.Sequential", Kind.SEQUENTIAL, "Runs tasks in order.", _BLOCK, old=("flows.Sequential",)),
+    _task("flow.AllowFailure", Kind.ALLOW_FAILURE, "Runs tasks in order; a failure is only a warning.",
+          _BLOCK, old=("flows.AllowFailure",)),
+    _task("flow.Parallel", Kind.PARALLEL, "Runs tasks at once.", _BLOCK | _CONCURRENT,
+          old=("flows.Parallel",)),
+    _task("flow.Dag", Kind.DAG, "Runs each task once those that it depends on are over.",
+          {"tasks": filled(ListOf(_DAG_ITEM))} | _HANDLERS | _CONCURRENT, _dag_is_sound, old=("flows.Dag",)),
+    _task("flow.If", Kind.IF, "Runs one of two branches.",
+          {"condition": Field(TEMPLATE), "then": filled(TASKS), "else": Field(TASKS)} | _HANDLERS,
+          old=("flows.If",)),
+    _task("flow.Switch", Kind.SWITCH, "Runs the branch that a value names.",
+          {"value": required(TEMPLATE), "cases": Field(MapOf(TASKS)), "defaults": Field(TASKS)} | _HANDLERS,
+          _has_a_branch, old=("flows.Switch",)),
+    _task("flow.ForEach", Kind.FOR_EACH, "Runs tasks for each value.",
+          {"values": _LOOP_VALUES,
+           "concurrencyLimit": Field(Value(int, minimum=0), "Values at once; 0 is no limit.", default=1)}
+          | _BLOCK),
+    _task("flow.EachSequential", Kind.FOR_EACH, "Deprecated: use ForEach.",
+          {"value": _LOOP_VALUES} | _BLOCK, old=("flows.EachSequential",)),
+    _task("flow.EachParallel", Kind.EACH_PARALLEL, "Deprecated: use ForEach.",
+          {"value": _LOOP_VALUES} | _BLOCK | _CONCURRENT, old=("flows.EachParallel",)),
+    _task("flow.ForEachItem", Kind.SEQUENTIAL, "Cuts a file into batches and starts a subflow for each.",
+          {"items": filled(TEMPLATE, "A kestra:// URI."), "batch": Field(_BATCH)} | _CALL | _HANDLERS
+          | {"revision": Field(INTEGER, "By default the latest.")},
+          old=("flows.ForEachItem",)),
+    _task("flow.LoopUntil", Kind.LOOP_UNTIL, "Repeats tasks until a condition holds.",
+          {"tasks": required(TASKS), "condition": required(TEMPLATE),
+           "failOnMaxReached": Field(Template(bool), default=False),
+           "checkFrequency": Field(_CHECK_FREQUENCY)} | _HANDLERS,
+          old=(f"{CORE}flow.WaitFor",)),
+    _task("flow.Pause", Kind.PAUSE, "Pauses the execution until it is resumed.",
+          {"pauseDuration": Field(Template(timedelta)),
+           "behavior": Field(Template(Literal["RESUME", "WARN", "CANCEL", "FAIL"]),
+                             "What happens when `pauseDuration` runs out.", default="RESUME"),
+           "onPause": Field(Family("task")), "onResume": Field(INPUT_LIST), "tasks": Field(TASKS)}
+          | _HANDLERS,
+          dependencies_are_sound("onResume"), old=("flows.Pause",), spelled={"delay": "pauseDuration"}),
+    _task("flow.WorkingDirectory", Kind.WORKING_DIRECTORY, "Runs tasks in order in one directory.",
+          {"inputFiles": Field(Template(dict[str, Any])), "outputFiles": Field(Template(list[str])),
+           "namespaceFiles": Field(_NAMESPACE_FILES), "cache": Field(_CACHE)} | _BLOCK,
+          _children_are_runnable, old=("flows.WorkingDirectory", "flows.Worker")),
+    _task("flow.Subflow", Kind.SUBFLOW, "Starts another flow.",
+          _CALL | {"outputs": Field(TEMPLATE_MAP, "Deprecated: declare outputs in the child flow.")},
+          old=("flows.Subflow", "flows.Flow")),
+    _task("flow.Sleep", Kind.SLEEP, "Waits.", {"duration": required(Template(timedelta))}),
+    _task("log.Log", Kind.LOG, "Logs a message, or each of a list.",
+          {"message": required(Template(str | list[Any])), "level": _LEVEL}, old=("log.Log",)),
+    _task("debug.Echo", Kind.LOG, "Deprecated: use Log.", {"format": Field(TEMPLATE), "level": _LEVEL},
+          old=("debugs.Echo",)),
+    _task("debug.Return", Kind.RETURN, "Outputs text as `value`.", {"format": Field(TEMPLATE)},
+          old=("debugs.Return",)),
+    _task("output.OutputValues", Kind.OUTPUT_VALUES, "Outputs a map as `values`.",
+          {"values": Field(Template(dict[str, Any]))}),
+    _task("execution.Fail", Kind.FAIL, "Fails, always or on a condition.",
+          {"condition": Field(TEMPLATE), "errorMessage": Field(TEMPLATE, default="Task failure")},
+          old=("executions.Fail",)),
+    _task("execution.Assert", Kind.ASSERT, "Fails unless every condition holds.",
+          {"conditions": required(ListOf(TEMPLATE)), "errorMessage": Field(TEMPLATE)}),
+    _task("execution.Labels", Kind.LABELS, "Sets labels on the execution.",
+          {"labels": required(Template(dict[str, Any] | list[Any]))}, old=("executions.Labels",)),
+    _task("execution.SetVariables", Kind.SET_VARIABLES, "Merges values into `vars`.",
+          {"variables": required(Template(dict[str, Any])),
+           "overwrite": Field(Template(bool), default=True)}),
+    _task("execution.UnsetVariables", Kind.UNSET_VARIABLES, "Removes values from `vars`.",
+          {"variables": required(Template(list[str])),
+           "ignoreMissing": Field(Template(bool), default=False)}),
+    _task("execution.Exit", Kind.EXIT, "Ends the execution now.",
+          {"state": Field(Template(_ExitState), default="SUCCESS")}),
+])
+# fmt: on

@@ -1,0 +1,205 @@
+"""The trigger types."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Literal
+
+from streams.flow.grammar.conditions import WINDOWED, no_windows, short_name
+from streams.flow.grammar.inputs import check_pattern
+from streams.flow.grammar.shapes import (
+    CONDITIONS,
+    DURATION,
+    FLAG,
+    ID,
+    STATES,
+    TEMPLATE,
+    TEMPLATE_MAP,
+    TEXT,
+    Field,
+    Labels,
+    ListOf,
+    MapOf,
+    Node,
+    Rule,
+    Shape,
+    Template,
+    Value,
+    by_name,
+    choice,
+    filled,
+    required,
+    warning,
+)
+from streams.flow.problems import Finding
+from streams.flow.properties import PropertyError
+
+TriggerKind = Literal["flow", "schedule", "webhook"]
+TRIGGER_KINDS: dict[str, TriggerKind] = {}  # by every name of every type below
+
+_SHARED = {
+    "id": required(ID),
+    "type": required(TEXT),
+    "description": Field(TEXT),
+    "disabled": Field(FLAG, default=False),
+    "conditions": Field(CONDITIONS, "All must hold."),
+    "inputs": Field(TEMPLATE_MAP, "The inputs of the execution."),
+    "labels": Field(Labels(are_templates=True), "The labels of the execution."),
+    "stopAfter": Field(STATES, "Disables the trigger when an execution ends in one of these."),
+    "allowConcurrent": Field(FLAG, "Fires even while its last execution is not over.", default=False),
+}
+_IGNORED = {
+    "version": "one version of each plugin is installed",
+    "assets": "assets are not tracked",
+    "workerGroup": "this trigger does not run on a worker",
+    "failOnTriggerError": "it concerns polling triggers",
+    **dict.fromkeys(("logLevel", "minLogLevel", "logToFile"), "this trigger has no log of its own"),
+}
+
+
+def _check_zone(name: str) -> None:
+    from streams.flow.calendar import parse_zone  # slow to import, and most flows have no schedule
+
+    parse_zone(name)
+
+
+def _cron_is_sound(schedule: Node) -> Iterator[Finding]:
+    from streams.flow.calendar import Cron
+
+    if "cron" not in schedule:
+        return
+    try:
+        cron = Cron(schedule["cron"], with_seconds=schedule.get("withSeconds", False))
+    except PropertyError as error:
+        way_out = "write minute, hour, day, month and weekday, as in `0 9 * * MON-FRI`"
+        yield Finding(("cron",), str(error), way_out)
+        return
+    if cron.nearest(datetime(2000, 1, 1, tzinfo=UTC), UTC) is None:
+        yield warning(("cron",), "this date never comes, so the schedule never fires")
+
+
+def _webhook_keeps_no_window(webhook: Node) -> Iterator[Finding]:
+    for index, condition in enumerate(webhook.get("conditions", ())):
+        if short_name(condition) == "MultipleCondition":
+            yield Finding(("conditions", index), "a Webhook cannot have a MultipleCondition", "remove it")
+
+
+def _filter_has_its_operand(node: Node) -> Iterator[Finding]:
+    if "type" not in node:
+        return
+    needed, refused = ("values", "value") if node["type"] in ("IN", "NOT_IN") else ("value", "values")
+    if needed not in node:
+        yield Finding((), f"a filter of type {node['type']} needs `{needed}`", "add it", "missing")
+    if refused in node:
+        yield Finding(
+            (refused,), f"a filter of type {node['type']} cannot have `{refused}`", f"use `{needed}`"
+        )
+    if node["type"] == "REGEX":
+        try:
+            check_pattern(node.get("value", ""))
+        except PropertyError as error:
+            yield Finding(("value",), str(error), "as it is, the filter never holds", severity="warning")
+
+
+_UPSTREAM_FLOW = Shape(
+    "an upstream flow",
+    {
+        "namespace": required(TEXT),
+        "flowId": Field(TEXT),
+        "states": Field(STATES),
+        "labels": Field(MapOf(TEXT)),
+    },
+)
+_COMPARISONS = (
+    "EQUAL_TO", "NOT_EQUAL_TO", "IN", "NOT_IN", "IS_TRUE", "IS_FALSE", "IS_NULL", "IS_NOT_NULL",
+    "STARTS_WITH", "ENDS_WITH", "REGEX", "CONTAINS",
+)  # fmt: skip
+_FILTER = Shape(
+    "a filter",
+    {
+        "field": required(choice("FLOW_ID", "NAMESPACE", "STATE", "EXPRESSION")),
+        "type": required(choice(*_COMPARISONS)),
+        "value": Field(TEMPLATE),
+        "values": Field(ListOf(TEXT)),
+    },
+    rules=(_filter_has_its_operand,),
+)
+_WHERE = Shape(
+    "a `where` entry",
+    {
+        "id": filled(TEXT),
+        "operand": Field(choice("AND", "OR"), default="AND"),
+        "filters": filled(ListOf(_FILTER)),
+    },
+)
+_PRECONDITIONS = Shape(
+    "preconditions", WINDOWED | {"flows": Field(ListOf(_UPSTREAM_FLOW)), "where": Field(ListOf(_WHERE))}
+)
+_CALENDAR = {
+    "timezone": Field(Value(str, parse=_check_zone), default="UTC"),
+    "recoverMissedSchedules": Field(choice("ALL", "LAST", "NONE"), "Which missed dates run.", default="ALL"),
+}
+
+
+def _trigger(
+    name: str,
+    kind: TriggerKind,
+    description: str,
+    fields: Mapping[str, Field],
+    *rules: Rule,
+    ignored: Mapping[str, str] | None = None,
+) -> Shape:
+    names = (f"io.kestra.plugin.core.trigger.{name}", f"io.kestra.core.models.triggers.types.{name}")
+    TRIGGER_KINDS.update(dict.fromkeys(names, kind))
+    all_ignored = {**_IGNORED, **(ignored or {})}
+    return Shape(names[0], {**_SHARED, **fields}, description, names[1:], ignored=all_ignored, rules=rules)
+
+
+TRIGGERS = by_name(
+    [
+        _trigger(
+            "Flow",
+            "flow",
+            "Fires when an execution of another flow changes state.",
+            {
+                "states": Field(STATES, "By default every final state, and PAUSED."),
+                "preconditions": Field(_PRECONDITIONS, "What must all have happened within one window."),
+            },
+        ),
+        _trigger(
+            "Schedule",
+            "schedule",
+            "Fires on a cron.",
+            {
+                "cron": required(TEXT),
+                "withSeconds": Field(FLAG, "The cron has six fields, seconds first.", default=False),
+                "lateMaximumDelay": Field(DURATION, "Skips dates that are older than this."),
+                "scheduleConditions": Field(CONDITIONS, "Deprecated: use `conditions`."),
+                **_CALENDAR,
+            },
+            _cron_is_sound,
+            no_windows("conditions"),
+            no_windows("scheduleConditions"),
+            ignored={"backfill": "a backfill is asked for through the API"},
+        ),
+        _trigger(
+            "ScheduleOnDates",
+            "schedule",
+            "Fires on the given dates.",
+            {"dates": required(Template(list[datetime])), **_CALENDAR},
+            no_windows("conditions"),
+        ),
+        _trigger(
+            "Webhook",
+            "webhook",
+            "Fires on an HTTP request.",
+            {
+                "key": required(Value(str, max_length=256), "The secret part of the URL; may be a template."),
+                "wait": Field(FLAG, "Answers when the execution is over.", default=False),
+                "returnOutputs": Field(FLAG, "Answers with the flow's outputs.", default=False),
+                "responseContentType": Field(choice("application/json", "text/plain")),
+                "responseCode": Field(Template(int)),
+            },
+            _webhook_keeps_no_window,
+        ),
+    ]
+)

@@ -1,0 +1,38 @@
+"""Dependencies between Dag tasks, and between inputs."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from streams.flow.problems import Finding, Path, did_you_mean
+
+
+def in_order(needs: Mapping[str, Iterable[str]]) -> list[str]:
+    """The ids as given, but each after what it needs. There must be no cycle."""
+    ordered: dict[str, None] = {}
+    pending = [(name, False) for name in reversed(list(needs))]
+    while pending:
+        name, is_ready = pending.pop()
+        if is_ready:
+            ordered[name] = None
+        elif name in needs and name not in ordered:
+            pending.append((name, True))
+            pending.extend((need, False) for need in needs[name])
+    return list(ordered)
+
+
+def dependency_faults(noun: str, entries: Sequence[tuple[str, Sequence[str], Path]]) -> Iterator[Finding]:
+    """Needs that name nothing, and a cycle, among entries of id, needs and the path of the needs."""
+    needs = {name: needed for name, needed, _ in entries}
+    for name, needed, path in entries:
+        for index, need in enumerate(needed):
+            if need is not None and need not in needs:
+                way_out = did_you_mean(need, list(needs)[:200]) or f"name another {noun} of this list"
+                yield Finding(
+                    (*path, index), f"`{name}` depends on `{need}`, which is no {noun} here", way_out
+                )
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        path = next(path for name, _, path in entries if name == cycle[0])
+        yield Finding(path, f"cyclic dependency: {' -> '.join(cycle)}", "remove one of these dependencies")
