@@ -8,6 +8,7 @@ from msgspec import Struct
 Path = tuple[str | int, ...]  # the keys and indexes that lead to a value
 Severity = Literal["error", "warning"]
 ProblemKind = Literal[
+    "file",
     "syntax",  # not YAML
     "limit",
     "unknown-type",

@@ -18,6 +18,7 @@ import msgspec
 from streams.pebble import to_json, to_text
 
 MAX_LOOP_VALUES = 1_000_000
+MAX_DURATION = timedelta(days=500_000)  # so that the present, plus or minus one, is still a date
 
 _DURATION = re.compile(
     r"([-+]?)P(?=.)(?:([-+]?\d+)D)?"
@@ -75,7 +76,9 @@ def parse_duration(text: Any, *, signed: bool = False) -> timedelta:
         else:
             raise expected("a duration such as PT30S, PT1H30M or P7D (no weeks, months or years)", text)
     except OverflowError:
-        raise expected("a shorter duration", text) from None
+        duration = timedelta.max
+    if abs(duration) > MAX_DURATION:
+        raise expected(f"a duration within the limit of {MAX_DURATION.days:,} days", text)
     if duration < timedelta(0) and not signed:
         raise expected("a duration that is not negative", text)
     return duration

@@ -1,0 +1,118 @@
+"""The value of each input type, from text or JSON, in the JSON form that Kestra gives it."""
+
+import re
+import struct
+from collections.abc import Callable, Mapping
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any
+
+import msgspec
+
+from streams.flow.document import read_documents
+from streams.flow.limits import Budget
+from streams.flow.problems import FlowError
+from streams.flow.properties import PropertyError, convert, expected, parse_duration, parse_instant
+
+_URI = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:(?:[^\s\"<>\\^`{|}%]|%[0-9a-fA-F]{2})+")
+_EMAIL = re.compile(r"|[\w!#$%&'\u2019*+/=?`{|}~^.-]+@[a-zA-Z0-9.-]+", re.ASCII)
+_INT_RANGE = range(-(2**31), 2**31)
+
+
+def parse(type_name: str, value: Any, item_type: str | None = None) -> Any:
+    """The value as the Python type in which it is compared with its bounds. Raises `PropertyError`."""
+    if type_name not in ("ARRAY", "MULTISELECT"):
+        return _PARSERS[type_name](value)
+    items = convert(value, list[Any])
+    return [_PARSERS[item_type](item) for item in items] if item_type else items
+
+
+def as_json(value: Any) -> Any:
+    match value:
+        case datetime():
+            return value.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+        case date():
+            return value.isoformat()
+        case time():
+            return value.isoformat().rstrip("0") if value.microsecond else value.isoformat()
+        case timedelta():
+            return value.total_seconds()
+        case list():
+            return [item if isinstance(item, list) else as_json(item) for item in value]
+    return value
+
+
+def _text(value: Any) -> Any:
+    return convert(value, str)
+
+
+def _int(value: Any) -> int:
+    number: int = convert(value, int)
+    if number not in _INT_RANGE:
+        raise expected("a whole number of at most 32 bits", value)
+    return number
+
+
+def _float(value: Any) -> float:
+    """The shortest decimal that names the same 32-bit number, which is how Java prints one."""
+    try:
+        packed = struct.pack("<f", convert(value, float))
+    except OverflowError:
+        raise expected("a number of at most 32 bits", value) from None
+    (number,) = struct.unpack("<f", packed)
+    decimals = (float(f"{number:.{digits}g}") for digits in range(1, 10))
+    return next(
+        (each for each in decimals if abs(each) < 3.4028235e38 and struct.pack("<f", each) == packed), number
+    )
+
+
+def _bool(value: Any) -> bool:
+    return value is True or (isinstance(value, str) and value.lower() == "true")
+
+
+def _time(value: Any) -> time:
+    parsed: time = convert(value, time)
+    if parsed.tzinfo:
+        raise expected("a time without an offset", value)
+    return parsed
+
+
+def _json(value: Any) -> Any:
+    try:
+        return msgspec.json.decode(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError) as error:
+        raise PropertyError(f"not valid JSON: {error}") from None
+
+
+def _yaml(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    try:
+        return next((document.value for document in read_documents(value, Budget())), None)
+    except FlowError as error:
+        raise PropertyError(f"line {error.problems[0].line}: {error.problems[0].message}") from None
+
+
+def _matching(pattern: re.Pattern[str], wanted: str) -> Callable[[Any], str]:
+    def check(value: Any) -> str:
+        if not (isinstance(value, str) and pattern.fullmatch(value)):
+            raise expected(wanted, value)
+        return value
+
+    return check
+
+
+_PARSERS: Mapping[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("STRING", "SELECT", "SECRET"), _text),
+    **dict.fromkeys(("BOOL", "BOOLEAN"), _bool),
+    "INT": _int,
+    "FLOAT": _float,
+    "DATETIME": parse_instant,
+    "DATE": lambda value: convert(value, date),
+    "TIME": _time,
+    "DURATION": lambda value: parse_duration(value, signed=True),
+    "JSON": _json,
+    "YAML": _yaml,
+    "URI": _matching(_URI, "a URI with a scheme, such as https://example.com/a"),
+    "EMAIL": _matching(_EMAIL, "an email address"),
+    "FILE": _matching(re.compile(r"(?:kestra|nsfile|file):/.+"), "a kestra://, nsfile:// or file:// URI"),
+}

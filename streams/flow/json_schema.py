@@ -1,0 +1,141 @@
+"""The flow format as a JSON Schema, for editors.
+
+It describes shapes and not the rules between fields, and it never asks for a plugin's property, which
+`pluginDefaults` may supply: so it refuses less than the loader does.
+"""
+
+from collections.abc import Mapping
+from enum import Enum
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+import msgspec
+
+from streams.flow.grammar.flow import FLOW, Grammar
+from streams.flow.grammar.shapes import Family, Field, Labels, ListOf, MapOf, Shape, Template, Type, Value
+from streams.flow.spec import TaskSpec
+
+Schema = dict[str, Any]
+
+_SCALAR = ["string", "number", "boolean"]  # YAML's `5` and `true` serve as text
+_JSON_TYPES: Mapping[Any, list[str]] = {
+    str: _SCALAR,
+    bool: ["boolean"],
+    int: ["integer"],
+    float: ["number"],
+    list: ["array"],
+    dict: ["object"],
+}
+
+
+def flow_schema(specs: Mapping[str, TaskSpec]) -> Schema:
+    writer = _Writer(Grammar(specs))
+    flow = writer.shape(FLOW)
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "Flow",
+        **flow,
+        "definitions": writer.definitions,
+    }
+
+
+class _Writer:
+    def __init__(self, grammar: Grammar) -> None:
+        self.definitions: dict[str, Schema] = {}
+        self._grammar = grammar
+
+    def shape(self, shape: Shape, *, may_have_defaults: bool = False) -> Schema:
+        properties = {name: self._field(field) for name, field in shape.fields.items()}
+        for old, current in shape.old_spellings.items():
+            properties[old] = properties[current] | {"description": f"Deprecated: use `{current}`."}
+        for name, reason in shape.ignored.items():
+            properties[name] = {"description": f"Has no effect: {reason}."}
+        required = [
+            name
+            for name, field in shape.fields.items()
+            if field.required
+            and name not in shape.old_spellings.values()
+            and (not may_have_defaults or name in ("id", "type"))
+        ]
+        schema = {
+            "type": "object",
+            "properties": properties,
+            "required": required,
+            "additionalProperties": False,
+        }
+        return schema | ({"description": shape.description} if shape.description else {})
+
+    def _field(self, field: Field) -> Schema:
+        schema = self._type(field.type)
+        if field.filled and isinstance(field.type, ListOf):
+            schema["minItems"] = 1
+        if field.description:
+            schema["description"] = field.description
+        if field.default is not None:
+            schema["default"] = msgspec.to_builtins(field.default, enc_hook=str)
+        return schema
+
+    def _type(self, type_: Type) -> Schema:
+        match type_:
+            case Value():
+                limits = {
+                    "minimum": type_.minimum,
+                    "maxLength": type_.max_length,
+                    "pattern": type_.pattern and f"^{type_.pattern}$",
+                }
+                return _annotation(type_.annotation) | {
+                    key: limit for key, limit in limits.items() if limit is not None
+                }
+            case Template():
+                plain = {} if type_.annotation is str else _annotation(type_.annotation)
+                text = {"type": "string", "pattern": r"\{[{%]"} if "enum" in plain else {"type": "string"}
+                return {"anyOf": [plain, text]} if plain else {}
+            case ListOf():
+                return {"type": "array", "items": self._type(type_.item)}
+            case MapOf():
+                return {"type": "object", "additionalProperties": self._type(type_.item)}
+            case Labels():
+                pair = {"type": "object", "required": ["key", "value"]}
+                return {"type": ["object", "array"], "additionalProperties": {"type": _SCALAR}, "items": pair}
+            case Shape():
+                return self.shape(type_)
+            case Family():
+                if type_.noun not in self.definitions:
+                    self.definitions[type_.noun] = {}  # members refer back to it
+                    self.definitions[type_.noun] = self._family(type_)
+                return {"allOf": [{"$ref": f"#/definitions/{type_.noun}"}]}
+
+    def _family(self, family: Family) -> Schema:
+        """`if` and `then` let an editor report the faults of the one type that is meant."""
+        names = self._grammar.names(family)
+        shapes = {shape.name: shape for name in names if (shape := self._grammar.member(family, name))}
+        cases = [
+            {
+                "if": {
+                    "properties": {"type": {"enum": [shape.name, *shape.old_names]}},
+                    "required": ["type"],
+                },
+                "then": self.shape(shape, may_have_defaults=family.noun in ("task", "trigger", "condition")),
+            }
+            for shape in shapes.values()
+        ]
+        return {
+            "type": "object",
+            "required": ["type"],
+            "properties": {"type": {"enum": names}},
+            "allOf": cases,
+        }
+
+
+def _annotation(annotation: Any) -> Schema:
+    origin = get_origin(annotation) or annotation
+    if origin is Literal:
+        return {"enum": list(get_args(annotation))}
+    if origin in (Union, UnionType):
+        members = [_annotation(member) for member in get_args(annotation) if member is not type(None)]
+        return {} if {} in members else members[0] if len(members) == 1 else {"anyOf": members}
+    if isinstance(origin, type) and issubclass(origin, Enum):
+        return {"enum": list(origin.__members__)}
+    if getattr(origin, "__module__", "") == "datetime":
+        return {"type": ["string", "number"]}
+    return {"type": _JSON_TYPES[origin]} if origin in _JSON_TYPES else {}
