@@ -7,7 +7,6 @@ import threading
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
@@ -24,8 +23,7 @@ _COPY_BYTES = 2**20
 _T = TypeVar("_T")
 
 
-@dataclass(frozen=True, slots=True)
-class Services:
+class Services(NamedTuple):
     """What all tasks of a worker share."""
 
     files: Files

@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from streams.storage import MissingFile, cache_uri
-from streams.tasks.context import Context, remove_tree
-from streams.tasks.local_files import create_local, find_files, local_path
+from streams.tasks.context import Context
+from streams.tasks.local_files import create_local, empty_working_dir, find_files, local_path
 
 
 def restore_cache(context: Context, ttl: timedelta | None) -> None:
@@ -28,7 +28,7 @@ def restore_cache(context: Context, ttl: timedelta | None) -> None:
     except zipfile.BadZipFile:
         context.log("WARN", "the cache is damaged, so the directory starts without it")
         files.delete(tenant, uri)
-        remove_tree(context.working_dir)
+        empty_working_dir(context)
 
 
 def save_cache(context: Context, patterns: Sequence[str]) -> None:

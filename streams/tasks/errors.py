@@ -13,3 +13,8 @@ class TaskError(Exception):
 
 class Cancelled(BaseException):
     """The task was killed or timed out. It is no `Exception`, so that a task's own handlers let it pass."""
+
+
+def without_value(error: Exception) -> str:
+    """A conversion error quotes its value escaped and cut short, a form in which masking misses a secret."""
+    return str(error).partition(", got ")[0]

@@ -26,11 +26,11 @@ class _Child:
             python = [sys.executable, "-I", "-S", jq_child.__file__, str(theirs.fileno())]
             search_path = [str(Path(entry).absolute()) for entry in sys.path]
             self.process = start_child([*python, *search_path], {}, Path("/"), [theirs.fileno()])
-        self.socket.settimeout(TIMEOUT_SECONDS)
         self.answers = self.socket.makefile("rb")
 
     def ask(self, program: str, document: str) -> bytes:
         """The answer's line, which has no newline if the child died."""
+        self.socket.settimeout(TIMEOUT_SECONDS)
         try:
             self.socket.sendall(json.dumps([program, document]).encode() + b"\n")
             return self.answers.readline()

@@ -13,7 +13,7 @@ from streams.flow.properties import PropertyError, parse_duration, parse_instant
 from streams.pebble import TemplateError, check, to_json, to_text
 from streams.storage import Entry, ValueType
 from streams.tasks.context import Context
-from streams.tasks.errors import TaskError
+from streams.tasks.errors import TaskError, without_value
 from streams.tasks.merge import deep_merge
 from streams.tasks.plugin import Unrendered
 from streams.tasks.registry import task
@@ -197,7 +197,7 @@ def _of_type(value: Any, wanted: ValueType | None) -> tuple[Any, ValueType | Non
             case "DATE" | "DATETIME":
                 return _instant_text(parse_instant(value)), "DATETIME"
     except (PropertyError, msgspec.DecodeError, RecursionError) as error:
-        raise TaskError(f"the value is not of the `kvType` {wanted}: {error}") from None
+        raise TaskError(f"the value is not of the `kvType` {wanted}: {without_value(error)}") from None
     return value, None
 
 

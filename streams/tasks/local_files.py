@@ -11,7 +11,7 @@ import msgspec
 from streams.storage import namespace_file_uri
 from streams.storage.uris import SCHEME, path_of
 from streams.tasks import globs
-from streams.tasks.context import Context
+from streams.tasks.context import Context, remove_tree
 from streams.tasks.errors import TaskError
 
 InputFiles = dict[str, str | None]
@@ -24,6 +24,11 @@ class NamespaceFiles(msgspec.Struct, rename="camel", forbid_unknown_fields=True)
     namespaces: list[str] | None = None
     if_exists: Literal["OVERWRITE", "FAIL", "WARN", "IGNORE"] = "OVERWRITE"
     folder_per_namespace: bool = False
+
+
+def empty_working_dir(context: Context) -> None:
+    remove_tree(folder := context.working_dir)
+    folder.mkdir(mode=0o700)
 
 
 def local_path(context: Context, name: str) -> Path:

@@ -3,8 +3,8 @@
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from functools import cache
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -20,8 +20,7 @@ class Inline:
     """`Annotated[Options, Inline]` makes a property of each field of a class that several types share."""
 
 
-@dataclass(frozen=True, slots=True)
-class Parameter:
+class Parameter(NamedTuple):
     name: str
     property_name: str
     property: Property
@@ -29,8 +28,7 @@ class Parameter:
     members: tuple["Parameter", ...] | None  # of an `Inline` parameter
 
 
-@dataclass(frozen=True, slots=True)
-class Plugin:
+class Plugin(NamedTuple):
     spec: TaskSpec
     function: Callable[..., Any]
     parameters: tuple[Parameter, ...]
@@ -54,6 +52,11 @@ def properties_of(parameters: tuple[Parameter, ...]) -> Iterator[tuple[str, Prop
             yield from properties_of(parameter.members)
 
 
+@cache
+def _members(group: type) -> tuple[Parameter, ...]:
+    return _describe(group, list(inspect.signature(group).parameters.values()))
+
+
 def _describe(owner: Callable[..., Any], signature: list[inspect.Parameter]) -> tuple[Parameter, ...]:
     hints = get_type_hints(owner, include_extras=True)
     described = []
@@ -66,9 +69,7 @@ def _describe(owner: Callable[..., Any], signature: list[inspect.Parameter]) -> 
         description = "".join(m.description or "" for m in markers if isinstance(m, msgspec.Meta))
         if not any(isinstance(marker, msgspec.Meta) for marker in markers):
             annotation = base
-        members = None
-        if Inline in markers:
-            members = _describe(base, list(inspect.signature(base).parameters.values()))
+        members = _members(base) if Inline in markers else None
         declared = Property(annotation, required, None if required else parameter.default, description)
         name = parameter.name
         described.append(Parameter(name, _camel_case(name), declared, Unrendered not in markers, members))

@@ -2,8 +2,10 @@
 
 import importlib
 import inspect
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from streams.flow.spec import TaskSpec
@@ -92,7 +94,14 @@ def _load_installed() -> None:
         for family in _FAMILIES:
             importlib.import_module(f"streams.tasks.{family}")
         _loaded = True
-        _load_entry_points()
+        if _any_package_has_entry_points():
+            _load_entry_points()
+
+
+def _any_package_has_entry_points() -> bool:
+    """A quick look, because `importlib.metadata` takes longer to import than all the families."""
+    declarations = (file for entry in sys.path for file in Path(entry).glob("*-info/entry_points.txt"))
+    return any(ENTRY_POINT_GROUP.encode() in file.read_bytes() for file in declarations)
 
 
 def _load_entry_points() -> None:

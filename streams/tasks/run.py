@@ -10,7 +10,7 @@ from streams.flow.properties import PropertyError, convert
 from streams.pebble import TemplateError
 from streams.storage import StorageError
 from streams.tasks.context import Context
-from streams.tasks.errors import Cancelled, TaskError
+from streams.tasks.errors import Cancelled, TaskError, without_value
 from streams.tasks.plugin import Parameter, Plugin
 from streams.tasks.registry import find_plugin
 
@@ -85,8 +85,7 @@ def read_property(
     except TemplateError as error:
         raise TaskError(f"the property `{name}` cannot be rendered: {error}") from None
     except PropertyError as error:
-        # The message quotes the value cut short and escaped, a form in which masking would miss a secret.
-        reason = str(error).partition(", got ")[0] if context.secrets_used else error
+        reason = without_value(error) if context.secrets_used else error
         raise TaskError(f"the property `{name}` is wrong: {reason}") from None
 
 

@@ -10,6 +10,7 @@ from streams.tasks.context import Context, remove_tree
 from streams.tasks.local_files import (
     InputFiles,
     NamespaceFiles,
+    empty_working_dir,
     find_files,
     store_output_files,
     write_input_files,
@@ -37,8 +38,7 @@ class Written:
 
 @task("headrace.internal.OpenDirectory")
 def open_directory(context: Context, *, written: Annotated[Written, Inline]) -> None:
-    remove_tree(context.working_dir)  # an earlier delivery may have left half of its work
-    context.working_dir.mkdir(exist_ok=True)
+    empty_working_dir(context)  # an earlier delivery may have left half of its work
     if cache := read_property(context, "cache", written.cache, Cache | None):
         from streams.tasks.directory_cache import restore_cache
 

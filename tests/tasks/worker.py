@@ -11,7 +11,11 @@ from streams.tasks import Context, Identity, Services, run_task
 
 IDENTITY = Identity("main", "acme.data", "Daily_Load", "exec1", "My_Task", "run1", 0, "key1")
 TASK_FOLDER = "kestra:///acme/data/daily-load/executions/exec1/tasks/my-task/run1"
-SECRETS = {"TOKEN": "hunter2-token", "DB": '{"password": "s3cr3t"}', "PEM": "first line of it\nab\nlast line of it\n"}
+SECRETS = {
+    "TOKEN": "hunter2-token",
+    "DB": '{"password": "s3cr3t"}',
+    "PEM": "first line of it\nab\nlast line of it\n",
+}
 
 
 class Worker:
@@ -27,7 +31,9 @@ class Worker:
         self.logs = []
 
     def context(self):
-        return Context(self.services, self.identity, self.variables, lambda *line: self.logs.append(line), self.directory)
+        return Context(
+            self.services, self.identity, self.variables, lambda *line: self.logs.append(line), self.directory
+        )
 
     def run(self, type, properties=None, context=None, /, **more):
         """`type` may leave out `io.kestra.plugin.`, and a property's name may end in `_`."""

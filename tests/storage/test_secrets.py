@@ -1,0 +1,74 @@
+import base64
+
+import pytest
+
+from streams.storage import Keyring, Secrets, StorageError
+
+
+def test_a_variable_holds_base64_which_may_be_wrapped_or_unpadded():
+    long = "pässword" * 20
+    secrets = Secrets(
+        {"SECRET_LONG": base64.encodebytes(long.encode()).decode(), "SECRET_short": "YQ", "X": "YQ=="}
+    )
+    assert (secrets.get("long"), secrets.get("SHORT")) == (long, "a")
+    with pytest.raises(StorageError, match="set SECRET_X"):
+        secrets.get("X")
+
+
+def test_a_malformed_variable_is_named_and_not_shown():
+    with pytest.raises(StorageError, match="SECRET_A is not the base64") as raised:
+        Secrets({"SECRET_A": "plain text!"}).get("a")
+    assert "plain text" not in str(raised.value)
+
+
+def test_a_directory_holds_a_file_per_secret(tmp_path):
+    mount = tmp_path / "mount"
+    mount.mkdir()
+    secrets = Secrets({"SECRET_BOTH": "ZW52"}, mount)
+    for name, text in {"db_password": "pw\n", "KEY": "a\nb\n", "BOTH": "file", "../beside": "no"}.items():
+        (mount / name).write_text(text)
+    assert [secrets.get(key) for key in ("DB_PASSWORD", "KEY", "BOTH")] == ["pw", "a\nb\n", "env"]
+    with pytest.raises(StorageError, match="cannot find"):
+        secrets.get("../beside")
+    with pytest.raises(StorageError, match="does not exist"):
+        Secrets({}, tmp_path / "typo")
+
+
+@pytest.mark.parametrize("text", ["", "hunter2", "é\0\ud800"])
+def test_a_token_is_deterministic_and_bound_to_its_context(text):
+    ring = Keyring([Keyring.generate_key()])
+    token = ring.encrypt(text, "here")
+    assert token == ring.encrypt(text, "here") != ring.encrypt(text, "")
+    assert ring.decrypt(token, "here") == text
+    with pytest.raises(ValueError, match="another place"):
+        ring.decrypt(token, "there")
+
+
+def test_a_stored_token_always_decrypts():
+    ring = Keyring([base64.b64encode(bytes(range(32))).decode()])
+    assert ring.decrypt("c2c5c392:5X7igMkD46L2LD840p88YMiiQxl9L8UK", "execution") == "hunter2"
+
+
+def test_a_key_is_rotated_by_putting_a_new_one_first():
+    old, new = Keyring.generate_key(), Keyring.generate_key()
+    token = Keyring([old]).encrypt("x", "c")
+    assert Keyring([new, old]).decrypt(token, "c") == "x"
+    assert Keyring([new, old]).encrypt("x", "c") == Keyring([new]).encrypt("x", "c")
+    with pytest.raises(ValueError, match="add that key to HEADRACE_ENCRYPTION_KEY"):
+        Keyring([new]).decrypt(token, "c")
+
+
+def test_every_refusal_names_the_setting():
+    ring = Keyring([Keyring.generate_key()])
+    token = ring.encrypt("x", "c")
+    for refused in (
+        lambda: Keyring(["not base64!"]),
+        lambda: Keyring(["c2hvcnQ="]),
+        lambda: Keyring([]).encrypt("x", "c"),
+        lambda: Keyring([]).decrypt(token, "c"),
+        lambda: ring.decrypt("garbage", "c"),
+        lambda: ring.decrypt(token[:9], "c"),
+        lambda: ring.decrypt(token[:-3], "c"),
+    ):
+        with pytest.raises(ValueError, match="HEADRACE_ENCRYPTION_KEY"):
+            refused()

@@ -1,0 +1,228 @@
+import os
+import signal
+import subprocess
+import sys
+import tracemalloc
+
+import pytest
+
+from streams.storage import namespace_file_uri
+from streams.tasks.script_output import MAX_LOG_LINE_LENGTH, MAX_LOG_LINES, ScriptOutput
+from tests.shared import CHECKOUT
+from tests.tasks.worker import TASK_FOLDER, Worker, eventually, is_gone
+
+PROCESS = {"taskRunner": {"type": "io.kestra.plugin.core.runner.Process"}}
+SHELL = "scripts.shell.Script"
+COMMANDS = "scripts.shell.Commands"
+PYTHON = "scripts.python.Script"
+
+
+def test_commands_share_one_shell_and_log_both_streams(worker):
+    outputs = worker.outputs(
+        COMMANDS,
+        PROCESS,
+        beforeCommands=["name={{ flow.id }}"],
+        commands=['echo "$name $GREETING $N"', "echo oops >&2", "printf last"],
+        env={"GREETING": "it's $(not run)", "N": 1},
+    )
+    assert outputs == {"vars": {}, "exitCode": 0, "outputFiles": {}}
+    assert worker.messages() == ["Daily_Load it's $(not run) 1", "last"]
+    assert worker.messages("ERROR") == ["oops"]
+    assert list(worker.work_root.iterdir()) == []
+
+
+def test_fail_fast_and_the_interpreter_can_be_changed(worker):
+    assert "exit status 1" in worker.error(COMMANDS, PROCESS, commands=["false", "echo on"])
+    worker.outputs(COMMANDS, PROCESS, commands=["false", "echo on"], failFast=False)
+    worker.outputs(SHELL, PROCESS, script="print(6 * 7)", interpreter=["python3", "-c"], failFast=False)
+    assert worker.messages() == ["on", "42"]
+    assert "no-such-shell" in worker.error(SHELL, PROCESS, script="true", interpreter=["no-such-shell"])
+
+
+def test_a_failure_shows_its_status_and_last_lines_and_keeps_its_outputs(worker):
+    script = """echo '::{"outputs":{"a":1}}::'; seq 100; touch kept; exit 3"""
+    outcome = worker.run(SHELL, PROCESS, script=script, outputFiles=["kept"])
+    assert outcome.error.splitlines() == [
+        "the script failed with exit status 3; its last lines:",
+        *map(str, range(91, 101)),
+    ]
+    assert (outcome.outputs["exitCode"], outcome.outputs["vars"]) == (3, {"a": 1})
+    assert list(outcome.outputs["outputFiles"]) == ["kept"]
+    killed = worker.run(SHELL, PROCESS, script="kill -KILL $$")
+    assert (killed.error, killed.outputs["exitCode"]) == ("the script was ended by signal 9", 137)
+
+
+@pytest.mark.parametrize("chunk_size", [1, 7, 1000])
+def test_data_lines_are_found_however_the_stream_is_cut(worker, chunk_size):
+    printed = (
+        '::{"outputs":{"a":1,"b":"é"}}::\r\n\ntext ::{"outputs":{"c":1}}::\n::{broken}::\n10%\r20%\n'
+        '::{"metrics":[{"name":"n"}],"logs":[{"level":"DEBUG","message":"hi"}]}::\n::{"outputs":{"a":[2]}}::'
+    ).encode()
+    output = ScriptOutput(worker.context())
+    for start in range(0, len(printed), chunk_size):
+        output.feed("INFO", printed[start : start + chunk_size])
+    output.feed("INFO", b"")
+    assert output.vars() == {"a": [2], "b": "é"}
+    assert worker.messages() == ["", 'text ::{"outputs":{"c":1}}::', "10%", "20%"]
+    assert (worker.messages("DEBUG"), len(worker.messages("WARN"))) == (["hi"], 1)
+
+
+def test_python_imports_its_input_files_and_reads_json_literals(worker):
+    script = 'from __future__ import annotations\nimport json, helper\nif __name__ == "__main__":\n'
+    script += '  print("::" + json.dumps({"outputs": {"v": [helper.N, {{ true }}]} }) + "::")'
+    outputs = worker.outputs(
+        PYTHON, PROCESS, script=script, inputFiles={"helper.py": "N = {{ 2 }}"}, outputFiles=["*.py"]
+    )
+    assert (outputs["vars"], list(outputs["outputFiles"])) == ({"v": [2, True]}, ["helper.py"])
+    error = worker.error(PYTHON, PROCESS, script="x = 1\nraise ValueError('bad row')")
+    assert "line 2" in error and error.endswith("ValueError: bad row")
+
+
+def test_python_commands_warn_of_what_is_not_supported(worker):
+    worker.outputs(
+        "scripts.python.Commands",
+        PROCESS,
+        commands=["python -c 'print(1)'"],
+        dependencies=["x"],
+        taskCache={},
+    )
+    assert worker.messages() == ["1"]
+    assert [message.split()[0] for message in worker.messages("WARN")] == ["`dependencies`", "`taskCache`"]
+
+
+def test_files_go_in_and_come_out(worker):
+    uri = worker.store("stored")
+    worker.store("shared", namespace_file_uri("acme.data", "lib/n.txt"))
+    outputs = worker.outputs(
+        COMMANDS,
+        PROCESS,
+        inputFiles={"in/a": uri, "b": "text"},
+        namespaceFiles={"enabled": True},
+        commands=[
+            f"cat in/a b lib/n.txt {uri} > '{{{{ workingDir }}}}/all of it.txt'",
+            "echo extra > {{ outputDir }}/extra",
+            'test "$WORKING_DIR $OUTPUT_DIR" = "$PWD {{ outputDir }}"',
+        ],
+        outputFiles=["*.txt"],
+    )
+    stored = outputs["outputFiles"]
+    assert {name: worker.read(uri) for name, uri in stored.items()} == {
+        "all of it.txt": "storedtextsharedstored",
+        "extra": "extra\n",
+    }
+    assert stored["all of it.txt"].startswith(TASK_FOLDER) and stored["all of it.txt"].endswith(
+        "-all+of+it.txt"
+    )
+
+
+def test_links_and_pipes_are_not_output_files(worker, tmp_path):
+    (tmp_path / "beside").mkdir()
+    (tmp_path / "beside/private").write_text("x")
+    script = f"ln -s {tmp_path}/beside folder; ln -s {tmp_path}/beside/private file\n"
+    script += "mkfifo pipe; touch $(printf 'a\\377')"
+    assert list(worker.outputs(SHELL, PROCESS, script=script, outputFiles=["**"])["outputFiles"]) == [
+        "a\ufffd"
+    ]
+    assert (tmp_path / "beside/private").exists()
+
+
+def test_a_script_inherits_no_credentials(worker, monkeypatch):
+    for name in ("SECRET_A", "HEADRACE_ENCRYPTION_KEY", "AWS_SECRET_ACCESS_KEY", "PGPASSWORD"):
+        monkeypatch.setenv(name, "private")
+    monkeypatch.setenv("https_proxy", "http://me:private@127.0.0.1:1")
+    monkeypatch.setenv("ENV_STAGE", "test")
+    worker.outputs(SHELL, PROCESS, script="env | grep -v -e DIR= -e PWD= -e PATH=")
+    assert "ENV_STAGE=test" in worker.messages()
+    assert "private" not in "".join(worker.messages())
+
+
+@pytest.mark.parametrize(
+    "runner",
+    [{}, {"runner": "DOCKER"}, {"taskRunner": {"type": "io.kestra.plugin.scripts.runner.docker.Docker"}}],
+)
+def test_docker_becomes_a_process_only_when_allowed(worker, tmp_path, runner):
+    assert "--allow-process-fallback" in worker.error(SHELL, runner, script="echo ran")
+    assert worker.logs == []
+    lenient = Worker(tmp_path, allow_process_fallback=True)
+    lenient.outputs(SHELL, runner, script="echo ran")
+    assert [level for level, _ in lenient.logs] == ["WARN", "INFO"]
+    assert "acme.Batch is not available" in lenient.error(
+        SHELL, script="true", taskRunner={"type": "acme.Batch"}
+    )
+
+
+def test_what_cannot_be_started_says_why(worker):
+    assert "inputFiles" in worker.error(SHELL, PROCESS, script="#" * 3_000_000)
+    assert "cannot be started" in worker.error(SHELL, PROCESS, script="true", env={"A=B": "x"})
+
+
+def test_bytes_that_are_not_text_are_replaced(worker):
+    worker.outputs(SHELL, PROCESS, script=r"printf 'a\377b\n'")
+    assert worker.messages() == ["a\ufffdb"]
+
+
+@pytest.mark.parametrize(("flood", "lines"), [("yes", MAX_LOG_LINES + 1), ("tr '\\0' x < /dev/zero", 1)])
+def test_a_flood_of_output_takes_little_memory(worker, flood, lines):
+    script = f"""{flood} | head -c 200000000; echo; echo '::{{"outputs":{{"done":true}}}}::'"""
+    tracemalloc.start()
+    try:
+        outputs = worker.outputs(SHELL, PROCESS, script=script)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (outputs["vars"], len(worker.logs)) == ({"done": True}, lines)
+    assert peak < 60 * 2**20
+
+
+@pytest.mark.parametrize(("size", "times"), [(50_000_000, 1), (1_000_000, 9)])
+def test_outputs_over_the_limit_fail_the_task(worker, size, times):
+    script = f"""for i in range({times}): print('::{{"outputs":{{"v%d":"' % i + 'x' * {size} + '"}}}}::')"""
+    assert "over the limit of 8 MiB" in worker.error(PYTHON, PROCESS, script=script)
+
+
+def test_a_secret_is_not_cut_in_half_with_a_long_line(worker):
+    worker.outputs(
+        SHELL, PROCESS, script="echo " + "x" * (MAX_LOG_LINE_LENGTH - 6) + "{{ secret('TOKEN') }} more"
+    )
+    assert worker.messages()[0].endswith("x******... (cut short)")
+
+
+# One child in the script's group and one in a group of its own, both deaf to SIGTERM.
+FAMILY = """trap '' TERM; echo $$; sleep 120 & echo $!
+python3 -c 'import os, time; os.setpgid(0, 0); print(os.getpid(), flush=True); time.sleep(120)'"""
+
+
+def test_cancel_ends_everything_that_the_script_started(worker):
+    outcome = worker.cancel_when(lambda: len(worker.logs) == 3, SHELL, PROCESS, script=FAMILY)
+    assert outcome.error == "the task was cancelled"
+    eventually(lambda: all(is_gone(int(pid)) for pid in worker.messages()))
+
+
+def test_a_cancelled_script_may_tidy_up(worker):
+    script = "trap 'echo tidied; exit' TERM; echo ready; while :; do sleep 0.05 & wait; done"
+    worker.cancel_when(lambda: worker.logs, SHELL, PROCESS, script=script)
+    assert worker.messages() == ["ready", "tidied"]
+
+
+def test_a_daemon_ends_with_its_task(worker):
+    worker.outputs(SHELL, PROCESS, script="sleep 120 > /dev/null 2>&1 & echo $!")
+    eventually(lambda: is_gone(int(worker.messages()[0])))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other process groups are found through /proc")
+def test_a_killed_worker_leaves_no_child(tmp_path):
+    code = f"""
+import pathlib
+from tests.tasks.worker import Worker
+worker = Worker(pathlib.Path({str(tmp_path)!r}))
+context = worker.context()
+context.log = lambda level, message: print(message, flush=True)
+worker.run({SHELL!r}, {PROCESS!r}, context, script={FAMILY!r})
+"""
+    with subprocess.Popen([sys.executable, "-c", code], cwd=CHECKOUT, stdout=subprocess.PIPE) as process:
+        try:
+            pids = [int(process.stdout.readline()) for _ in range(3)]
+            assert not any(map(is_gone, pids))
+        finally:
+            os.kill(process.pid, signal.SIGKILL)
+    eventually(lambda: all(map(is_gone, pids)))
