@@ -11,7 +11,7 @@ from streams.pebble.limits import check_text
 from streams.pebble.nodes import Node
 from streams.pebble.numbers import is_whole
 from streams.pebble.operators import OPERATORS
-from streams.pebble.printing import java_string, printed
+from streams.pebble.printing import java_string
 from streams.pebble.values import Entry, List, in_hash_order, kind_of, truth
 
 
@@ -36,7 +36,7 @@ def compile_node(node: Node) -> Evaluate:
         return lambda _: None
     if node.kind == "block":
         name = node.value
-        return lambda context: context.run(context.template.blocks[name])
+        return lambda context: context.run(context.template.blocks[name], context.print)
     return _COMPILERS[node.kind](node, *map(compile_node, node.children))
 
 
@@ -158,13 +158,18 @@ def _body(node: Node, *parts: Evaluate) -> Evaluate:
         length = fixed_length
         for index, part in gaps:
             value = part(context)
-            text = texts[index] = value if type(value) is str else printed(context, value)
+            text = texts[index] = value if type(value) is str else context.print(context, value)
             length += len(text)
         if length > _SHORT_TEXT:
             context.spend_on_text(length)
         return "".join(texts)
 
     return body
+
+
+def _capture(_: Node, body: Evaluate) -> Evaluate:
+    routine = Routine(body, 0, 1)
+    return lambda context: context.run(routine)
 
 
 def _is_text(node: Node) -> bool:
@@ -247,6 +252,7 @@ _COMPILERS: dict[str, Callable[..., Evaluate]] = {
     "binary": _binary,
     "body": _body,
     "call": compile_function,
+    "capture": _capture,
     "concat": _concat,
     "constant": _constant,
     "filter": compile_filter,

@@ -5,18 +5,21 @@ from typing import Any, NamedTuple
 
 from streams.pebble.host import Host
 from streams.pebble.limits import MAX_STEPS, Budget, check_depth
+from streams.pebble.printing import captured, printed
 
+Printer = Callable[[Budget, object], str]
 Scopes = tuple[dict[str, Any], ...]
 
 
 class Context(Budget):
-    __slots__ = ("host", "root", "scopes", "template", "variables")
+    __slots__ = ("host", "print", "root", "scopes", "template", "variables")
 
     def __init__(self, variables: Mapping[str, Any], host: Host, template: "Template") -> None:
         self.steps = MAX_STEPS
         self.depth = template.main.depth
         self.host = host
         self.template = template
+        self.print: Printer = printed
         # Functions always read the caller's variables. Names do too, except in a macro, which sees none.
         self.root = self.variables = variables
         # What `set`, `for` and macro calls have bound, innermost first.
@@ -30,16 +33,18 @@ class Context(Budget):
             owner = scopes[-1] if len(scopes) > 1 and name in Visible((), self.variables) else scopes[0]
         owner[name] = value
 
-    def run(self, routine: "Routine") -> str:
+    def run(self, routine: "Routine", printer: Printer = captured) -> str:
+        """The text of a macro, a block or another template."""
         self.spend(routine.size + _CALL_STEPS)
-        outer = self.depth
+        outer = self.depth, self.print
         self.depth += routine.depth
+        self.print = printer
         try:
             check_depth(self.depth)
             text: str = routine.evaluate(self)
             return text
         finally:
-            self.depth = outer
+            self.depth, self.print = outer
 
     def read(self, *path: str) -> Any:
         """One of the caller's variables, or None."""

@@ -33,9 +33,6 @@ class Host:
         """The secret's text. A missing secret is a `TemplateError`."""
         raise NeedsWorker("secret")
 
-    def note_secret(self, text: str) -> None:
-        """Told of the part of a JSON secret that `secret(subkey=...)` picked, so that it can be masked too."""
-
     def kv(self, key: str, namespace: str | None) -> Any:
         """The value stored under `key` in that very namespace. Raises KeyError if there is none."""
         raise NeedsWorker("kv")

@@ -1,15 +1,17 @@
 """Amazon ION text, as Kestra's files and key-value store hold it."""
 
+import binascii
 import math
 import re
 from collections.abc import Iterator, Mapping
-from datetime import date, datetime
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from streams.pebble.limits import Budget, check_nesting
+from streams.pebble.limits import Budget, check_digits, check_nesting
 from streams.pebble.numbers import bounded, number_text
-from streams.pebble.printing import java_string, pairs_of
+from streams.pebble.printing import pairs_of
+from streams.pebble.strings import utf8
 from streams.pebble.values import List, weigh
 
 _KEYWORDS = frozenset({"null", "true", "false", "nan"})
@@ -19,6 +21,16 @@ _ESCAPES = {code: f"\\x{code:02x}" for code in (*range(32), 127)} | {
 }
 _STRING_ESCAPES = _ESCAPES | {ord('"'): '\\"'}
 _SYMBOL_ESCAPES = _ESCAPES | {ord("'"): "\\'"}
+
+_LONG_NUMBER = r"(?<![0-9a-fA-F_])[0-9a-fA-F_]{100,}"
+# Strings, symbols, comments and blobs, each of which may be unclosed.
+_NOT_NUMBERS = (
+    r""""(?:[^"\\]|\\.)*+"?|'''(?:[^'\\]|\\.|'(?!''))*+'{0,3}|'(?:[^'\\]|\\.)*+'?"""
+    r"|//[^\r\n]*|/\*.*?(?:\*/|\Z)|\{\{[\w+/=\s]*"
+)
+_LEAST_BUFFER_BYTES = 4096
+_OPEN_STEPS = 50
+_VALUE_STEPS = 4
 
 
 def ion_text(budget: Budget, value: object) -> str:
@@ -32,7 +44,7 @@ def _write(value: Any) -> str:
     if isinstance(value, str):
         return f'"{value.translate(_STRING_ESCAPES)}"'
     if value is None or isinstance(value, int):
-        return java_string(Budget(), value)
+        return "null" if value is None else str(value).lower()
     if isinstance(value, float):
         return _float(float(value))
     if isinstance(value, Decimal):
@@ -47,7 +59,7 @@ def _float(value: float) -> str:
     if not math.isfinite(value):
         return "nan" if math.isnan(value) else "+inf" if value > 0 else "-inf"
     text = number_text(value)
-    return text if "E" in text else text.removesuffix(".0") + "e0"
+    return text.lower() if "E" in text else text.removesuffix(".0") + "e0"
 
 
 def _symbol(name: str) -> str:
@@ -58,16 +70,60 @@ def _symbol(name: str) -> str:
 
 def parse_ion(budget: Budget, text: str) -> Iterator[Any]:
     """Each top-level value, with timestamps as ISO text and blobs as base64. Raises ValueError."""
-    from amazon.ion import simpleion
     from amazon.ion.exceptions import IonException
+    from amazon.ion.simpleion import IonPyValueModel, loads
 
-    budget.spend(len(text) // 4)
+    budget.spend(_OPEN_STEPS + len(text) // 4)
+    _pay_for_long_numbers(budget, text)
+    data = utf8(text)
     try:
-        for value in simpleion.loads(text, single_value=False, parse_eagerly=False):
-            yield _read(value, 0)
-    except IonException as error:
-        raise ValueError(f"invalid ION: {error}") from None
+        for value in loads(
+            data,
+            single_value=False,
+            parse_eagerly=False,
+            text_buffer_size_limit=len(data) + _LEAST_BUFFER_BYTES,
+            value_model=IonPyValueModel.MAY_BE_BARE
+            | IonPyValueModel.SYMBOL_AS_TEXT
+            | IonPyValueModel.STRUCT_AS_STD_DICT,
+        ):
+            yield _read(budget, value, 0)
+    except (IonException, ArithmeticError) as error:
+        raise ValueError(f"invalid ION: {str(error).strip()}") from None
 
 
-def _read(value: Any, levels: int) -> Any:
-    return value
+def _pay_for_long_numbers(budget: Budget, text: str) -> None:
+    """The reader takes quadratic time over the digits of a number."""
+    if re.search(_LONG_NUMBER, text):
+        for token in re.finditer(f"{_NOT_NUMBERS}|({_LONG_NUMBER})", text, re.DOTALL):
+            digits = len(token[1] or "")
+            check_digits(digits)
+            budget.spend(1 + digits**2 // 200)
+
+
+def _read(budget: Budget, value: Any, levels: int) -> Any:
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    check_nesting(levels)
+    budget.spend(_VALUE_STEPS)
+    if isinstance(value, list):
+        return [_read(budget, item, levels + 1) for item in value]
+    if isinstance(value, Mapping):
+        return {str(key): _read(budget, item, levels + 1) for key, item in value.items()}
+    if isinstance(value, datetime):
+        return _timestamp(value)
+    if isinstance(value, bytes):
+        return binascii.b2a_base64(value, newline=False).decode()
+    if isinstance(value, Decimal):
+        return bounded(Decimal(value))
+    # What is left has an annotation, which is dropped, or is a typed null.
+    if isinstance(value, int) and value.ion_type.name == "BOOL":  # type: ignore[attr-defined]
+        return bool(value)
+    return next((kind(value) for kind in (str, int, float) if isinstance(value, kind)), None)
+
+
+def _timestamp(value: Any) -> str:
+    if not value.precision.includes_minute:
+        return str(value.date().isoformat())
+    fraction = f"{value.fractional_seconds or 0:.9f}"[1:].removesuffix("000").removesuffix("000")
+    text = value.isoformat(timespec="seconds")
+    return f"{text[:19]}{fraction.removesuffix('.000')}{text[19:] if value.utcoffset() else 'Z'}"

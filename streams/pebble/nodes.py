@@ -14,6 +14,7 @@
 | call             | Call               | arguments                                |
 | filter, test     | Call               | input, arguments                         |
 | body             |                    | what is printed, in order                |
+| capture          |                    | the body of a `filter` tag               |
 | if               |                    | condition, body, ..., the `else` body    |
 | for              | name of the item   | items, body, the `else` body             |
 | set              | name               | value                                    |

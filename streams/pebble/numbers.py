@@ -2,7 +2,7 @@
 
 import math
 import operator
-import struct
+from array import array
 from collections.abc import Callable
 from decimal import MAX_PREC, Context, Decimal
 from typing import Any, TypeGuard
@@ -43,7 +43,7 @@ def is_whole(value: object) -> TypeGuard[int]:
 
 
 def single(value: float) -> Float:
-    return Float(struct.unpack("f", struct.pack("f", value))[0])
+    return Float(array("f", [value])[0])
 
 
 def double(value: Number) -> float:

@@ -83,7 +83,7 @@ class _Parser(ExpressionParser):
         calls = [self.call("filter")]
         while self.accept("|"):
             calls.append(self.call("filter"))
-        node, _ = self.content("endfilter")
+        node = Node("capture", line, None, self.content("endfilter")[:1])
         for call in calls:
             node = Node("filter", line, call.value, (node, *call.children))
         return node

@@ -28,6 +28,11 @@ def printed(budget: Budget, value: object) -> str:
     return json_text(budget, value) if isinstance(value, List | Mapping) else java_string(budget, value)
 
 
+def captured(budget: Budget, value: object) -> str:
+    """As `{{ value }}` prints in a macro, a `filter` tag or `block()`, where Kestra's JSON printing does not reach."""
+    return java_string(budget, value) if isinstance(value, List | Mapping) else printed(budget, value)
+
+
 def java_string(budget: Budget, value: object) -> str:
     """As `String.valueOf` gives: `null`, `[1, 2]`, `{a=1}`."""
     if isinstance(value, str):

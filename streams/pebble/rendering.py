@@ -12,6 +12,7 @@ from streams.pebble.library import FUNCTIONS
 from streams.pebble.library.registry import anything, boolean, optional
 from streams.pebble.limits import MAX_RENDER_PASSES, Budget, check_nesting
 from streams.pebble.parser import parse
+from streams.pebble.printing import printed
 from streams.pebble.raw import without_raw_tags
 from streams.pebble.values import List, weigh
 
@@ -98,11 +99,11 @@ def _through(value: Any, on_text: Callable[[str], str], on_key: Callable[[str], 
 @FUNCTIONS.add("render", toRender=anything, recursive=optional(boolean))
 def _render_function(context: Context, value: Any, recursive: bool | None) -> Any:
     def once(text: str) -> str:
-        return _finish(context, _render_inside(context, text))
+        return _finish(context, render_pass(context, text))
 
     def repeatedly(text: str) -> str:
         for _ in range(MAX_RENDER_PASSES + 1):
-            before, text = text, _render_inside(context, text)
+            before, text = text, render_pass(context, text)
             if text == before:
                 return _finish(context, text)
         raise LimitExceeded(f"Too many rendering attempts: the limit is {MAX_RENDER_PASSES}")
@@ -116,7 +117,7 @@ def _render_once(context: Context, value: Any) -> Any:
     return _render_function(context, value, False)
 
 
-def _render_inside(context: Context, source: str) -> str:
+def render_pass(context: Context, source: str) -> str:
     """One pass over the source, out of the budget of the template that asked for it."""
     context.spend_on_text(len(source))
     if not is_template(source):
@@ -127,7 +128,7 @@ def _render_inside(context: Context, source: str) -> str:
     outer = context.template, context.scopes, context.variables
     context.template, context.scopes, context.variables = template, (), Visible(*outer[1:])
     try:
-        return context.run(template.main)
+        return context.run(template.main, printed)
     except Undefined as undefined:
         raise _not_found(undefined, source) from None
     finally:

@@ -18,15 +18,11 @@ class WorkerHost(Host):
         super().__init__(NOW, "seed")
         self.secrets, self.pairs, self.files = dict(secrets), dict(pairs), dict(files)
         self.timeout = timeout
-        self.noted = []
 
     def secret(self, key, namespace):
         if key not in self.secrets:
             raise TemplateError(f"no secret {key}")
         return self.secrets[key]
-
-    def note_secret(self, text):
-        self.noted.append(text)
 
     def kv(self, key, namespace):
         return self.pairs[namespace, key]

@@ -1,6 +1,5 @@
 """Filters and functions that read and write JSON, ION and YAML."""
 
-from itertools import islice
 from typing import Any
 
 from streams.pebble.context import Context
@@ -28,7 +27,21 @@ def _from_ion(context: Context, source: str | None, all_rows: bool) -> Any:
     if source is None:
         return None
     rows = parse_ion(context, source)
-    return list(rows) if all_rows else next(islice(rows, 1), None)
+    return list(rows) if all_rows else next(rows, None)
+
+
+@FILTERS.add("yaml", anything, takes_null=True)
+def _to_yaml(context: Context, value: Any) -> str:
+    from streams.pebble.yaml_text import yaml_text
+
+    return "null" if value is None else yaml_text(context, value)
+
+
+@FUNCTIONS.add("yaml", yaml=text)
+def _from_yaml(context: Context, source: str) -> Any:
+    from streams.pebble.yaml_text import parse_yaml
+
+    return parse_yaml(context, source)
 
 
 @FILTERS.add("jq", anything, expression=text)

@@ -7,7 +7,6 @@ from streams.pebble import patterns, strings
 from streams.pebble.context import Context
 from streams.pebble.library.collections import entries, keys, length, values_of
 from streams.pebble.library.registry import Builtin, Converter, anything, as_text, items, text, whole
-from streams.pebble.library.text import split
 from streams.pebble.numbers import Long, Number, double, truncate
 from streams.pebble.operators import contains
 from streams.pebble.values import Entry, List, fingerprints
@@ -41,12 +40,9 @@ def _item(_: Context, values: Any, index: int) -> Any:
     return values[index]
 
 
-def _index_of(context: Context, values: Any, wanted: Any) -> int:
-    return fingerprints(context, [*values, wanted]).index(*fingerprints(context, [wanted]))
-
-
 def _list_position(context: Context, values: Any, wanted: Any) -> int:
-    index = _index_of(context, values, wanted)
+    marks = fingerprints(context, [*values, wanted])
+    index = marks.index(marks[-1])
     return index if index < len(values) else -1
 
 
@@ -54,14 +50,10 @@ def _value_or(context: Context, pairs: Mapping[Any, Any], key: Any, default: Any
     return pairs[key] if contains(context, pairs, key) else default
 
 
-def _compare(_: Context, first: str, second: str) -> int:
+def _compare(context: Context, first: str, second: str) -> int:
+    context.spend(min(len(first), len(second)) // 2)
     left, right = (memoryview(value.encode("utf-16", "surrogatepass")).cast("H") for value in (first, second))
     return next((a - b for a, b in zip(left, right, strict=False) if a != b), len(left) - len(right))
-
-
-def _compare_text(context: Context, first: str, second: str) -> int:
-    context.spend(min(len(first), len(second)) // 2)
-    return _compare(context, first, second)
 
 
 _add(str | Number | List | Mapping | Entry, "toString", as_text)
@@ -77,7 +69,7 @@ _add(str, "isBlank", lambda _, value: not value.strip(strings.WHITESPACE))
 _add(str, "startsWith", lambda _, value, start: value.startswith(start), text)
 _add(str, "endsWith", lambda _, value, end: value.endswith(end), text)
 _add(str, "equalsIgnoreCase", lambda _, value, other: value.lower() == other.lower(), text)
-_add(str, "compareTo", _compare_text, text)
+_add(str, "compareTo", _compare, text)
 _add(str, "concat", lambda context, value, other: context.join([value, other]), text)
 _add(str, "indexOf", lambda _, value, part: _position(value, value.find(part)), text)
 _add(str, "lastIndexOf", lambda _, value, part: _position(value, strings.last_index(value, part)), text)
@@ -88,8 +80,8 @@ _add(str, "replace", strings.replace, text, text)
 _add(str, "replaceAll", patterns.replace, text, text)
 _add(str, "replaceFirst", lambda *arguments: patterns.replace(*arguments, first_only=True), text, text)
 _add(str, "matches", patterns.matches, text)
-_add(str, "split", split, text)
-_add(str, "split", split, text, whole)
+_add(str, "split", patterns.split, text)
+_add(str, "split", patterns.split, text, whole)
 
 _add(List, "get", _item, whole)
 _add(List, "getFirst", lambda context, values: _item(context, values, 0))

@@ -32,9 +32,7 @@ def _secret(context: Context, key: str, namespace: str | None, subkey: str | Non
     if not isinstance(parts, dict) or subkey not in parts:
         raise ValueError(f"Cannot find secret sub-key '{subkey}' in secret '{key}'.")
     part = parts[subkey]
-    picked = json_text(context, part) if isinstance(part, List | dict) else java_string(context, part)
-    context.host.note_secret(picked)
-    return picked
+    return json_text(context, part) if isinstance(part, List | dict) else java_string(context, part)
 
 
 @FUNCTIONS.add("kv", key=text, namespace=optional(text), errorOnMissing=optional(boolean, True))

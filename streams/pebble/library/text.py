@@ -122,9 +122,7 @@ def _slugify(_: Context, value: str) -> str:
     return re.sub("-+", "-", re.sub("[^A-Za-z0-9-]+", "", dashed)).strip("-").lower()
 
 
-@FILTERS.add("split", text, delimiter=text, limit=optional(truncated, 0))
-def split(context: Context, value: str, delimiter: str, limit: int = 0) -> list[str]:
-    return patterns.split(context, delimiter, value, limit)
+FILTERS.add("split", text, delimiter=text, limit=optional(truncated, 0))(patterns.split)
 
 
 def _each_text(context: Context, value: Any, change: Callable[[str], str]) -> Any:

@@ -1,0 +1,1 @@
+"""Dates as `java.time` reads, writes and moves them. Bad input raises ValueError or OverflowError."""

@@ -1,0 +1,91 @@
+"""The date filters, and `now`. The `dates` package loads when one is first used."""
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from streams.pebble.context import Context
+from streams.pebble.library.registry import FILTERS, FUNCTIONS, anything, optional, text, truncated
+from streams.pebble.numbers import Long, is_whole
+from streams.pebble.values import kind_of
+
+if TYPE_CHECKING:
+    from streams.pebble.dates.moments import Moment
+
+_DATE_STEPS = 40
+
+
+def _date(context: Context, value: Any) -> str | int:
+    if not (isinstance(value, str) or is_whole(value)):
+        raise ValueError(f"must be text or a whole number, not {kind_of(value)}")
+    context.spend(_DATE_STEPS)
+    return value
+
+
+def _pattern(context: Context, value: Any) -> str:
+    pattern = text(context, value)
+    context.spend(4 * len(pattern))
+    return pattern
+
+
+def _amount(context: Context, value: Any) -> int:
+    is_digits = isinstance(value, str) and re.fullmatch(r"[-+]?[0-9]{1,19}", value)
+    return int(value) if is_digits else truncated(context, value)
+
+
+_READING = {"timeZone": optional(text, "UTC"), "existingFormat": optional(_pattern)}
+_WRITING = {"format": optional(_pattern, "iso"), **_READING, "locale": optional(text, "en_US")}
+
+
+def _read(value: str | int, zone: str, pattern: str | None) -> "Moment":
+    from streams.pebble.dates import moments, reading
+
+    if isinstance(value, int):
+        return moments.from_epoch(value, moments.zone_named(zone))
+    return reading.parse_date(value, pattern, moments.zone_named(zone))
+
+
+def _write(moment: "Moment", pattern: str, zone: str, locale: str) -> str:
+    from streams.pebble.dates import moments, writing
+
+    return writing.format_date(moment.in_zone(moments.zone_named(zone)), pattern, locale)
+
+
+@FILTERS.add("date", _date, **_WRITING)
+def _format(_: Context, value: str | int, pattern: str, zone: str, existing: str | None, locale: str) -> str:
+    return _write(_read(value, zone, existing), pattern, zone, locale)
+
+
+@FILTERS.add("dateAdd", _date, amount=_amount, unit=text, **_WRITING)
+def _add(
+    _: Context,
+    value: str | int,
+    amount: int,
+    unit: str,
+    pattern: str,
+    zone: str,
+    existing: str | None,
+    locale: str,
+) -> str:
+    return _write(_read(value, zone, existing).plus(amount, unit), pattern, zone, locale)
+
+
+@FUNCTIONS.add("now", **_WRITING)
+def _now(context: Context, pattern: str, zone: str, _: str | None, locale: str) -> str:
+    from streams.pebble.dates.moments import Moment
+
+    context.spend(_DATE_STEPS)
+    now = context.host.now()
+    return _write(Moment(now.replace(microsecond=0), now.microsecond * 1000), pattern, zone, locale)
+
+
+def _timestamp(nanoseconds: int, kind: Callable[[int], Any]) -> Callable[..., Any]:
+    return lambda _, value, zone, existing: kind(
+        _read(value, zone, existing).epoch_nanoseconds() // nanoseconds
+    )
+
+
+FILTERS.add("timestamp", _date, **_READING)(_timestamp(10**9, Long))
+FILTERS.add("timestampMilli", _date, **_READING)(_timestamp(10**6, Long))
+FILTERS.add("timestampMicro", _date, **_READING)(_timestamp(10**3, str))
+FILTERS.add("timestampNano", _date, **_READING)(_timestamp(1, str))

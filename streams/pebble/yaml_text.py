@@ -1,0 +1,118 @@
+"""YAML as Kestra's `yaml` filter writes it and its `yaml` function reads it."""
+
+import io
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import yaml
+
+from streams.pebble.limits import Budget, check_digits, check_nesting
+from streams.pebble.printing import java_string, pairs_of
+from streams.pebble.values import Entry, List, weigh
+
+_EVENT_STEPS = 20
+_CONSTANTS = {
+    spelling: value
+    for words, value in (("true yes on", True), ("false no off", False), ("null ~", None))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+}
+_RESERVED = {*_CONSTANTS, "y", "Y", "n", "N", ""}
+_NEEDS_QUOTES = re.compile(r"[\[\]{},]|(?:^|[ \t])#|:(?:[ \t]|\Z)")
+_KEY_NEEDS_QUOTES = re.compile(r"^[-+.0-9]|[\x00-\x1f]")
+_WHOLE = re.compile(r"[-+]?(?:0b_*[01][01_]*|0x_*[0-9a-fA-F][0-9a-fA-F_]*|(0[0-7_]*)|[1-9][0-9_]*)")
+_DECIMAL = re.compile(
+    r"[-+]?(?:(?:[0-9][0-9_]*+\.[0-9_]*+|\.[0-9][0-9_]*+)(?:[eE][-+]?[0-9]+)?|[0-9_]++[eE][-+]?[0-9]+)"
+)
+
+
+class _Emitter(yaml.emitter.Emitter):
+    """Jackson sets a list's dashes in by one space, and never marks the end of a document."""
+
+    def write_indicator(self, indicator: str, need_whitespace: bool, *flags: bool, **named: bool) -> None:
+        if indicator == "-":
+            super().write_indicator(" -", False)
+        elif indicator != "...":
+            super().write_indicator(indicator, need_whitespace, *flags, **named)
+
+
+def yaml_text(budget: Budget, value: object) -> str:
+    weigh(budget, value)
+    output = io.StringIO()
+    emitter = _Emitter(output, allow_unicode=True, width=2**31)
+    for event in (yaml.StreamStartEvent(), yaml.DocumentStartEvent()):
+        emitter.emit(event)
+    for part in _events(budget, value, 0):
+        budget.spend(_EVENT_STEPS)
+        emitter.emit(part)
+    emitter.emit(yaml.DocumentEndEvent())
+    return output.getvalue()
+
+
+def _events(budget: Budget, value: Any, levels: int) -> Iterator[yaml.Event]:
+    if isinstance(value, List):
+        yield yaml.SequenceStartEvent(None, None, True)
+        for item in value:
+            yield from _events(budget, item, levels + 1)
+        yield yaml.SequenceEndEvent()
+    elif isinstance(value, Mapping | Entry):
+        yield yaml.MappingStartEvent(None, None, True)
+        for key, item in pairs_of(value):
+            name = str(key)
+            yield _scalar(budget, name, '"' if name in _RESERVED or _KEY_NEEDS_QUOTES.search(name) else None)
+            yield from _events(budget, item, levels + 1)
+        yield yaml.MappingEndEvent()
+    elif not isinstance(value, str):
+        yield _scalar(budget, java_string(budget, value), None)
+    elif "\n" in value:
+        budget.spend(value.count("\n") * levels // 8)
+        yield _scalar(budget, value, "|")
+    else:
+        yield _scalar(budget, value, '"' if value in _RESERVED or _NEEDS_QUOTES.search(value) else None)
+
+
+def _scalar(budget: Budget, text: str, style: str | None) -> yaml.ScalarEvent:
+    budget.spend(len(text))
+    return yaml.ScalarEvent(None, None, (True, True), text, style=style)
+
+
+def parse_yaml(budget: Budget, text: str) -> Any:
+    """The first document. As in Kestra, an alias is read as its own name, so it cannot multiply. Raises ValueError."""
+    budget.spend(len(text) // 8)
+    events = yaml.parse(text, yaml.CSafeLoader)
+    try:
+        first = next((event for event in events if isinstance(event, yaml.NodeEvent)), None)
+        if first is None:
+            raise ValueError("the text holds no value")
+        return _value(budget, first, events, 0)
+    except yaml.YAMLError as error:
+        raise ValueError(f"invalid YAML: {error}") from None
+
+
+def _value(budget: Budget, event: Any, events: Iterator[Any], levels: int) -> Any:
+    budget.spend(_EVENT_STEPS // 4)
+    check_nesting(levels)
+    if isinstance(event, yaml.AliasEvent):
+        return event.anchor
+    if isinstance(event, yaml.ScalarEvent):
+        typed = event.tag.endswith((":int", ":float", ":bool", ":null")) if event.tag else not event.style
+        return _typed(event.value) if typed else event.value
+    items, pairs = [], {}
+    while not isinstance(inner := next(events), yaml.CollectionEndEvent):
+        if isinstance(event, yaml.SequenceStartEvent):
+            items.append(_value(budget, inner, events, levels + 1))
+        elif isinstance(inner, yaml.ScalarEvent):
+            pairs[inner.value] = _value(budget, next(events), events, levels + 1)
+        else:
+            raise ValueError("a key must be a scalar")
+    return items if isinstance(event, yaml.SequenceStartEvent) else pairs
+
+
+def _typed(text: str) -> Any:
+    if text in _CONSTANTS or not text:
+        return _CONSTANTS.get(text)
+    if whole := _WHOLE.fullmatch(text):
+        check_digits(len(text))
+        return int(text.replace("_", ""), 8 if whole[1] else 0)
+    return float(text.replace("_", "")) if _DECIMAL.fullmatch(text) else text
