@@ -9,7 +9,7 @@ from typing import Annotated
 
 import msgspec
 
-from streams.pebble import java_pattern
+from streams.pebble import TemplateError, java_pattern
 from streams.tasks.context import Context
 from streams.tasks.errors import TaskError
 from streams.tasks.globs import MATCH_TIMEOUT_SECONDS
@@ -71,16 +71,14 @@ def _by_size(lines: Iterable[bytes], size: int) -> Iterator[tuple[int, bytes]]:
 
 def _by_group(lines: Iterable[str], pattern: str, separator: str) -> Iterator[tuple[int, bytes]]:
     """A batch for each value of the pattern's first group. Lines that do not match are dropped."""
-    import regex
-
     numbers: defaultdict[str, int] = defaultdict(count().__next__)
     try:
         compiled = java_pattern(pattern)
         for line in lines:
             if compiled.groups and (match := compiled.search(line, timeout=MATCH_TIMEOUT_SECONDS)):
                 yield numbers[match[1]], encode_line(line, separator)
-    except (regex.error, ValueError) as error:
-        raise TaskError(f"`regexPattern` is not a regular expression: {error}") from None
+    except TemplateError as error:
+        raise TaskError(f"the property `regexPattern` is wrong: {error}") from None
     except TimeoutError:
         raise TaskError(f"`regexPattern` took over {MATCH_TIMEOUT_SECONDS:g} s on one line") from None
 

@@ -8,9 +8,12 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from streams.pebble import Host, TemplateError
+import msgspec
+
+from streams.pebble import Host, TemplateError, to_text
 from streams.storage import StorageError, namespace_file_uri
 from streams.storage.uris import SCHEME
+from streams.tasks.globs import MATCH_TIMEOUT_SECONDS
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -18,9 +21,9 @@ if TYPE_CHECKING:
     from streams.tasks.context import Context
 
 MAX_READ_BYTES = 16 * 2**20
-MATCH_TIMEOUT_SECONDS = 5.0
 
 _NONCE_BYTES = 12
+_MIN_MASKED_FIELD = 4
 _MIN_MASKED_LINE = 8
 _URI = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:")
 _NAMESPACE_FILE = re.compile(r"nsfile://([^/]*)(.*)", re.DOTALL)
@@ -45,15 +48,8 @@ class WorkerHost(Host):
     def secret(self, key: str, namespace: str | None) -> str:
         with _as_template_error():
             secret = self._services.secrets.get(key)
-        self.note_secret(secret)
+        self._context.secrets_used.update(_revealing_parts(secret))
         return secret
-
-    def note_secret(self, text: str) -> None:
-        # A script's output is logged a line at a time, so each line of a key file must be known by itself.
-        lines = (line.strip() for line in text.splitlines())
-        self._context.secrets_used.update(line for line in lines if len(line) >= _MIN_MASKED_LINE)
-        if text:
-            self._context.secrets_used.add(text)
 
     def kv(self, key: str, namespace: str | None) -> Any:
         with _as_template_error():
@@ -130,6 +126,21 @@ class WorkerHost(Host):
         from streams.tasks.jq import run_jq
 
         return run_jq(self._context, program, json_text)
+
+
+def _revealing_parts(secret: str) -> set[str]:
+    """The secret, and what of it can surface alone: a field that `subkey` picks, a line in a script's log.
+
+    Very short parts are left out, since masking them would blot out ordinary text.
+    """
+    try:
+        values = list(msgspec.json.decode(secret, type=dict[str, Any]).values())
+    except (msgspec.DecodeError, RecursionError):
+        values = []
+    fields = {to_text(value) for value in values if not isinstance(value, bool)}
+    parts = {field for field in fields if len(field) >= _MIN_MASKED_FIELD} | {secret}
+    lines = {line.strip() for part in parts for line in part.splitlines()}
+    return (parts | {line for line in lines if len(line) >= _MIN_MASKED_LINE}) - {""}
 
 
 @contextmanager
