@@ -12,6 +12,7 @@ from streams.pebble.nodes import Node
 from streams.pebble.numbers import is_whole
 from streams.pebble.operators import OPERATORS
 from streams.pebble.printing import java_string
+from streams.pebble.raw import without_raw_tags
 from streams.pebble.values import Entry, List, in_hash_order, kind_of, truth
 
 
@@ -169,7 +170,7 @@ def _body(node: Node, *parts: Evaluate) -> Evaluate:
 
 def _capture(_: Node, body: Evaluate) -> Evaluate:
     routine = Routine(body, 0, 1)
-    return lambda context: context.run(routine)
+    return lambda context: without_raw_tags(context, context.run(routine))
 
 
 def _is_text(node: Node) -> bool:

@@ -66,7 +66,11 @@ def check_items(count: int) -> None:
 
 def check_nesting(levels: int) -> None:
     if levels > MAX_NESTING:
-        raise LimitExceeded(f"Nesting goes deeper than the limit of {MAX_NESTING} levels")
+        raise too_nested()
+
+
+def too_nested() -> LimitExceeded:
+    return LimitExceeded(f"Nesting goes deeper than the limit of {MAX_NESTING} levels")
 
 
 def check_depth(depth: int) -> None:

@@ -19,7 +19,9 @@ _ALL_PLACES = 340
 def format_number(value: Number, pattern: str) -> str:
     """Raises ValueError for a malformed pattern."""
     check_pattern(pattern)
-    positive, negative = _parts(pattern or "#,##0." + "#" * _ALL_PLACES)
+    if not pattern:
+        return re.sub(r"^(-?)0\.", r"\1.", format_number(value, "#,##0." + "#" * _ALL_PLACES))
+    positive, negative = _parts(pattern)
     if isinstance(value, float) and math.isnan(value):
         return "NaN"
     prefix, suffix = positive.group("prefix", "suffix")

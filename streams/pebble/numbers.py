@@ -50,6 +50,11 @@ def double(value: Number) -> float:
     return float(Decimal(value) if isinstance(value, int) and value.bit_length() > 64 else value)
 
 
+def digits_in(value: int) -> int:
+    """A close lower bound, found without writing the number out."""
+    return value.bit_length() * 3 // 10
+
+
 def wrap(value: int) -> int:
     return (value - LONG_MIN) % 2**64 + LONG_MIN
 
@@ -121,6 +126,9 @@ def calculate(symbol: str, left: Number, right: Number) -> Number:
     if isinstance(left, int) and isinstance(right, int):
         result: int = on_whole(left, right)
         if not LONG_MIN <= result <= LONG_MAX:
+            if max(left.bit_length(), right.bit_length()) >= 64:
+                check_digits(digits_in(result))
+                return result
             result = wrap(result)
         return Long(result) if type(left) is Long or type(right) is Long else result
     if isinstance(left, Decimal) or isinstance(right, Decimal):

@@ -8,10 +8,11 @@ from decimal import Decimal
 from json.encoder import encode_basestring
 from typing import Any
 
-from streams.pebble.limits import Budget, check_digits, check_items, check_nesting
-from streams.pebble.numbers import Float, Number, number_text
+from streams.pebble.limits import Budget, check_digits, check_items, too_nested
+from streams.pebble.numbers import Float, Number, is_number, number_text
 from streams.pebble.values import Entry, List, weigh
 
+JSON_SPACE = " \t\r\n"
 _ESCAPE = re.compile(r"\\(?:u00[01][a-f]|\\)")
 
 
@@ -110,11 +111,16 @@ def parse_json(budget: Budget, text: str) -> Any:
     marks = text.count(",") + 2 * (text.count("[") + text.count("{"))
     check_items(marks)
     budget.spend(marks)
+    text = text.lstrip(JSON_SPACE)
     try:
-        return _DECODER.raw_decode(text.lstrip(" \t\r\n"))[0]
+        value, end = _DECODER.raw_decode(text)
     except RecursionError:
-        check_nesting(len(text))
-        raise
+        raise too_nested() from None
+    following = text[end : end + 1]
+    # Without this, a date would pass for its year.
+    if following not in JSON_SPACE if is_number(value) else text[0] in "tfn" and following.isalnum():
+        raise ValueError(f"unexpected `{following}` at character {end + 1}")
+    return value
 
 
 def _refuse_constant(name: str) -> None:

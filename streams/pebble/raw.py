@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from streams.pebble.limits import Budget
+
 _OPEN = re.compile(r"\{%-*+\s*+raw\s*+-*+%}", re.ASCII)
 _CLOSE_OR_BREAK = re.compile(r"(\{%-*+\s*+endraw\s*+-*+%})|[\n\r\x85\u2028\u2029]", re.ASCII)
 
@@ -16,7 +18,8 @@ def raw_blocks(text: str) -> Iterator[tuple[re.Match[str], re.Match[str]]]:
         position = end.end()
 
 
-def without_raw_tags(text: str) -> str:
+def without_raw_tags(budget: Budget, text: str) -> str:
+    budget.spend(4 * text.count("{%"))
     pieces = []
     position = 0
     for opening, closing in raw_blocks(text):

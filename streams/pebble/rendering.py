@@ -10,7 +10,7 @@ from streams.pebble.errors import LimitExceeded, TemplateError, Undefined, excer
 from streams.pebble.host import Host
 from streams.pebble.library import FUNCTIONS
 from streams.pebble.library.registry import anything, boolean, optional
-from streams.pebble.limits import MAX_RENDER_PASSES, Budget, check_nesting
+from streams.pebble.limits import MAX_RENDER_PASSES, check_nesting
 from streams.pebble.parser import parse
 from streams.pebble.printing import printed
 from streams.pebble.raw import without_raw_tags
@@ -51,12 +51,7 @@ def render(source: str, variables: Mapping[str, Any], host: Host) -> str:
         raise _not_found(undefined, source) from None
     except RecursionError:
         raise _out_of_stack() from None
-    return _finish(context, text) if "{%" in text else text
-
-
-def _finish(budget: Budget, text: str) -> str:
-    budget.spend(4 * text.count("{%"))
-    return without_raw_tags(text)
+    return without_raw_tags(context, text) if "{%" in text else text
 
 
 def _not_found(undefined: Undefined, source: str) -> TemplateError:
@@ -99,13 +94,13 @@ def _through(value: Any, on_text: Callable[[str], str], on_key: Callable[[str], 
 @FUNCTIONS.add("render", toRender=anything, recursive=optional(boolean))
 def _render_function(context: Context, value: Any, recursive: bool | None) -> Any:
     def once(text: str) -> str:
-        return _finish(context, render_pass(context, text))
+        return without_raw_tags(context, render_pass(context, text))
 
     def repeatedly(text: str) -> str:
         for _ in range(MAX_RENDER_PASSES + 1):
             before, text = text, render_pass(context, text)
             if text == before:
-                return _finish(context, text)
+                return without_raw_tags(context, text)
         raise LimitExceeded(f"Too many rendering attempts: the limit is {MAX_RENDER_PASSES}")
 
     weigh(context, value)

@@ -7,7 +7,7 @@ from typing import Any
 
 from streams.pebble.errors import TemplateError
 from streams.pebble.limits import Budget, check_digits, check_items, check_nesting, check_text
-from streams.pebble.numbers import LONG_MAX, LONG_MIN, Number, is_number
+from streams.pebble.numbers import LONG_MAX, LONG_MIN, Number, digits_in, double, is_number
 from streams.pebble.strings import units
 
 # A caller's immutable list may be a tuple.
@@ -76,7 +76,7 @@ def weigh(budget: Budget, value: object) -> None:
 
 
 def _digits(number: int) -> int:
-    digits = number.bit_length() * 3 // 10
+    digits = digits_in(number)
     check_digits(digits)
     return digits
 
@@ -115,15 +115,10 @@ def equals(budget: Budget, left: object, right: object) -> bool:
         budget.spend_on_text(len(left))
         return left == right
     if is_number(left) and is_number(right):
-        return (
-            left == right if isinstance(left, int) and isinstance(right, int) else _same_double(left, right)
-        )
+        exact = isinstance(left, int) and isinstance(right, int)
+        return left == right if exact else double(left) == double(right)
     first, second = fingerprints(budget, (left, right))
     return first == second
-
-
-def _same_double(left: Number, right: Number) -> bool:
-    return float(Decimal(left)) == float(Decimal(right))
 
 
 def in_hash_order(budget: Budget, pairs: Mapping[Any, Any], capacity: int = 16) -> dict[Any, Any]:

@@ -59,8 +59,8 @@ def _events(budget: Budget, value: Any, levels: int) -> Iterator[yaml.Event]:
     elif isinstance(value, Mapping | Entry):
         yield yaml.MappingStartEvent(None, None, True)
         for key, item in pairs_of(value):
-            name = str(key)
-            yield _scalar(budget, name, '"' if name in _RESERVED or _KEY_NEEDS_QUOTES.search(name) else None)
+            quoted = isinstance(key, str) and (key in _RESERVED or _KEY_NEEDS_QUOTES.search(key))
+            yield _scalar(budget, str(key), '"' if quoted else None)
             yield from _events(budget, item, levels + 1)
         yield yaml.MappingEndEvent()
     elif not isinstance(value, str):

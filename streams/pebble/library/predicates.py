@@ -5,7 +5,7 @@ from typing import Any
 
 from streams.pebble.context import Context
 from streams.pebble.library.registry import TESTS, anything, text, whole
-from streams.pebble.printing import parse_json
+from streams.pebble.printing import JSON_SPACE, parse_json
 from streams.pebble.strings import trim
 from streams.pebble.values import List
 
@@ -38,5 +38,5 @@ def _is_json(context: Context, value: str) -> bool:
     try:
         parse_json(context, value)
     except ValueError:
-        return not value.strip(" \t\r\n")
+        return not value.strip(JSON_SPACE)
     return True

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from streams.pebble.context import Context
-from streams.pebble.library.registry import FILTERS, FUNCTIONS, anything, optional, text, truncated
+from streams.pebble.library.registry import FILTERS, FUNCTIONS, optional, text, truncated
 from streams.pebble.numbers import Long, is_whole
 from streams.pebble.values import kind_of
 
