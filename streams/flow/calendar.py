@@ -30,7 +30,7 @@ NICKNAMES = {
     "@hourly": "0 * * * *",
 }
 _LONGEST_CRON = 1000
-_OFFSET = re.compile(r"Z|(?:UTC?|GMT)?(?:([-+])(\d\d?)(?::?([0-5]\d))?)?", re.ASCII)
+_OFFSET = re.compile(r"Z|(?:UTC?|GMT)?(?:([-+])(\d\d?)(?::?([0-5]\d)(?::?00)?)?)?", re.ASCII)
 
 
 def next_date(trigger: Trigger, after: datetime, render: Render | None = None) -> datetime | None:
@@ -63,12 +63,11 @@ class Cron:
         if len(fields) != wanted or len(text) > _LONGEST_CRON:
             other = "five without" if with_seconds else "six with"
             raise expected(f"a nickname such as @daily, or {wanted} fields ({other} `withSeconds`)", text)
-        *start, day, month, weekday = fields
+        *start, day, month, weekday = (re.sub(r"(^|,)/", r"\1*/", field) for field in fields)
         # A day and a weekday that are both given are alternatives. Spelling out the star stops
         # cronsim from deciding otherwise, and from refusing a date that never comes.
         self._needs_both = bool({day, weekday} & {"*", "*/1"})
-        weekday = re.sub(r"(?<!SUN)(?<!\b[07])-(?:SUN|0)\b", "-7", re.sub(r"\b7-", "0-", weekday))
-        self._expression = " ".join([*start, day.replace("*", "1-31"), month, weekday.replace("*", "0-7")])
+        self._expression = " ".join([*start, day.replace("*", "1-31"), month, _weekdays(weekday)])
         try:
             self._is_hourly = len(CronSim(self._expression, datetime.min).hours) == 24  # noqa: DTZ901
         except (CronSimError, ValueError, AssertionError, TypeError) as error:
@@ -106,6 +105,12 @@ class Cron:
             wall = wall.replace(second=0) + timedelta(minutes=1)
             first, second = _passes(wall, zone)
         return {first}
+
+
+def _weekdays(field: str) -> str:
+    """Sunday as 0 where a range starts and as 7 where it ends, however it was written."""
+    field = re.sub(r"\b7(?=/|-(?!7))", "0", field.replace("SUN", "7"))
+    return re.sub(r"(?<!\b0)-0\b", "-7", field).replace("*", "0-7")
 
 
 def _passes(wall: datetime, zone: tzinfo) -> tuple[datetime, datetime]:

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
+from msgspec.structs import replace
+
 from streams import pebble
 from streams.flow.document import Document
 from streams.flow.grammar.flow import ANY_TASK, Grammar
@@ -25,7 +27,7 @@ from streams.flow.grammar.shapes import (
     Value,
 )
 from streams.flow.limits import MAX_DEPTH, MAX_ERRORS, LimitExceeded
-from streams.flow.problems import Finding, Path, did_you_mean
+from streams.flow.problems import Finding, Path, Severity, did_you_mean
 from streams.flow.properties import PropertyError, as_labels, convert, expected
 
 _LABEL_KEY = re.compile(r"[^\W\d_][\w.-]*")
@@ -48,11 +50,7 @@ class Checker:
             if self._counts["error"] > MAX_ERRORS:
                 raise LimitExceeded(f"checking stopped at the limit of {MAX_ERRORS:,} errors")
             if self._counts[each.severity] <= MAX_ERRORS:
-                self.findings.append(
-                    Finding(
-                        under + each.path, each.message, each.way_out, each.kind, each.severity, each.type
-                    )
-                )
+                self.findings.append(replace(each, path=under + each.path))
 
     def check(self, value: Any, type_: Type, path: Path) -> Any:
         """The value in its current spelling, or None if it is wrong."""
@@ -74,12 +72,14 @@ class Checker:
                     return self._shape(value, type_, path)
                 case Family():
                     return self._member(value, type_, path)
-        except PropertyError as error:
+        except (PropertyError, pebble.TemplateError) as error:  # the latter for a value too large to print
             self.note([Finding(path, str(error), _way_out(value, type_))])
             return None
 
     def _template(self, value: Any, template: Template, path: Path) -> Any:
-        if template.annotation is str and not isinstance(value, list | dict):
+        if template.is_scalar and isinstance(value, list | dict):
+            raise expected("text", value)
+        if template.is_scalar or template.annotation is str:
             value = convert(value, str)
         if not self._warns:
             return value
@@ -131,17 +131,10 @@ class Checker:
         if nested := [each for each in written if isinstance(each, list | dict)]:
             raise expected("text as a label's value", nested[0])
         for key, text in labels.items():
-            where = (*path, key)
-            if key.startswith("system.") and key not in type_.allowed_system_keys:
-                self.note([Finding(where, f"the label `{key}` is reserved for the system", "rename it")])
-            elif not (_LABEL_KEY.fullmatch(key) and key[0].islower()):
-                way_out = "start with a lower-case letter, and use letters, digits, `.`, `_` and `-`"
-                self.note([Finding(where, f"`{key}` is not a valid label key", way_out)])
-            elif not text:
-                self.note([Finding(where, f"the label `{key}` is empty", "give it a value")])
-            elif type_.are_templates:
-                self._template(text, Template(str), where)
-        return labels
+            self.note(_label_faults(key, text, type_), path)
+            if type_.are_templates:
+                self._template(text, Template(str), (*path, key))
+        return {key: text for key, text in labels.items() if text or not type_.are_templates}
 
     def _member(self, value: Any, family: Family, path: Path) -> Node:
         name = _as_map(value).get("type")
@@ -247,6 +240,17 @@ def _value(value: Any, type_: Value) -> Any:
     if type_.parse:
         type_.parse(value)
     return value
+
+
+def _label_faults(key: str, text: str, type_: Labels) -> Iterator[Finding]:
+    if key.startswith("system.") and not (type_.are_the_flows and key == "system.readOnly"):
+        yield Finding((key,), f"the label `{key}` is reserved for the system", "rename it")
+    elif type_.are_the_flows and not (_LABEL_KEY.fullmatch(key) and key[0].islower()):
+        way_out = "start with a lower-case letter, and use letters, digits, `.`, `_` and `-`"
+        yield Finding((key,), f"`{key}` is not a valid label key", way_out)
+    elif not text:
+        severity: Severity = "error" if type_.are_the_flows else "warning"
+        yield Finding((key,), f"the label `{key}` is empty", "give it a value", severity=severity)
 
 
 def _way_out(value: Any, type_: Type) -> str:

@@ -143,8 +143,9 @@ def _day_week_in_month(asked: _Question) -> bool:
 def _holidays(country: str, subdivision: str | None, year: int) -> frozenset[date]:
     import holidays
 
+    observed = country in ("US", "GB")  # where Kestra's calendar moves a holiday off a weekend
     try:
-        return frozenset(holidays.country_holidays(country, subdivision, year, observed=country == "US"))
+        return frozenset(holidays.country_holidays(country, subdivision, year, observed=observed))
     except NotImplementedError as error:
         raise PropertyError(f"PublicHoliday: {error}; use ISO 3166 codes such as DE and BY") from None
 

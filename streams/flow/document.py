@@ -68,6 +68,11 @@ def _refusal(kind: ProblemKind, place: Place, message: str, way_out: str) -> Flo
     return FlowError([problem])
 
 
+def _too_deep(place: Place) -> FlowError:
+    message = f"this is nested deeper than the limit of {MAX_DEPTH} levels"
+    return _refusal("limit", place, message, "move the inner tasks into a subflow")
+
+
 def _decode(source: bytes | str) -> str:
     if len(source) > MAX_SOURCE_SIZE:
         message = f"the source is over the limit of {MAX_SOURCE_SIZE:,} bytes"
@@ -75,15 +80,17 @@ def _decode(source: bytes | str) -> str:
     try:
         return str(Reader(source).buffer).removesuffix("\0").removeprefix("\ufeff")
     except ReaderError as error:
-        lines = source[: error.position].splitlines() or [source[:0]]
+        lines = source[: error.position + 1].splitlines()
         message = f"character 0x{error.character:02x} cannot be read: {error.reason}"
         way_out = "save the file as UTF-8, without control characters"
-        raise _refusal("syntax", Place(len(lines), len(lines[-1]) + 1), message, way_out) from None
+        raise _refusal("syntax", Place(len(lines), len(lines[-1])), message, way_out) from None
 
 
 def _explain(error: yaml.MarkedYAMLError, text: str) -> FlowError:
     mark = error.problem_mark
     place = _place(mark)
+    if "nesting depth" in str(error.problem):  # libyaml reads ahead, and may reach its own limit first
+        return _too_deep(place)
     line = "".join(text.splitlines()[place.line - 1 : place.line])
     if line[: place.column].endswith("\t") or re.match(r" *\t", line):
         return _refusal("syntax", place, "YAML cannot be indented with a tab", "replace tabs with spaces")
@@ -162,8 +169,7 @@ class _Composer:
 
     def _admit(self, place: Place, depth: int, values: int, characters: int) -> None:
         if depth > MAX_DEPTH:
-            message = f"this is nested deeper than the limit of {MAX_DEPTH} levels"
-            raise _refusal("limit", place, message, "move the inner tasks into a subflow")
+            raise _too_deep(place)
         try:
             self._budget.spend(values, characters)
         except LimitExceeded as error:

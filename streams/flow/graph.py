@@ -1,8 +1,10 @@
 """Dependencies between Dag tasks, and between inputs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 
+from streams.flow.limits import MAX_VALUES, LimitExceeded
 from streams.flow.problems import Finding, Path, did_you_mean
 
 
@@ -18,6 +20,19 @@ def in_order(needs: Mapping[str, Iterable[str]]) -> list[str]:
             pending.append((name, True))
             pending.extend((need, False) for need in needs[name])
     return list(ordered)
+
+
+def bypassing(removed: Container[str], needs: Mapping[str, Sequence[str]]) -> dict[str, Sequence[str]]:
+    """The needs, with each removed id replaced by its own needs, which keeps the order of the rest."""
+    result, steps = dict(needs), 0
+    for name in in_order(needs):
+        reached = [result[need] if need in removed else (need,) for need in needs[name]]
+        if (steps := steps + sum(map(len, reached))) > MAX_VALUES:
+            raise LimitExceeded(
+                f"around its disabled tasks, a Dag passes the limit of {MAX_VALUES:,} dependencies"
+            )
+        result[name] = tuple(dict.fromkeys(chain.from_iterable(reached)))
+    return result
 
 
 def dependency_faults(noun: str, entries: Sequence[tuple[str, Sequence[str], Path]]) -> Iterator[Finding]:

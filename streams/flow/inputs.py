@@ -72,7 +72,9 @@ def resolve_inputs(
 def type_output(output: Output, rendered: Any) -> Any:
     """A flow output as a JSON value of its type. A SECRET comes back as text, for the caller to protect."""
     try:
-        if rendered is None and not output.required:
+        if rendered is None:
+            if output.required:
+                raise PropertyError("it has no value")
             return None
         return as_json(parse(output.type, rendered, output.item_type))
     except PropertyError as error:

@@ -1,7 +1,7 @@
 """The sizes past which a source is refused. `docs/flows.md` states them."""
 
 MAX_SOURCE_SIZE = 3 * 1024 * 1024  # bytes, or characters of text
-MAX_DEPTH = 128  # maps and lists inside each other; a flowable costs two or three
+MAX_DEPTH = 100  # maps and lists inside each other, as in a template; a flowable costs two or three
 MAX_ERRORS = 1000
 
 # These two count a value again each time an alias or a plugin default repeats it.

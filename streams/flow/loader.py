@@ -46,31 +46,11 @@ def load(
     not run is taken for one. `defaults` are the server's `pluginDefaults`; a malformed one raises
     `PropertyError`.
     """
-    grammar, budget = Grammar(specs), Budget()
-    server_defaults = convert(list(defaults), list[PluginDefault])
-    flows: dict[tuple[str, str], Flow] = {}
-    problems: list[Problem] = []
-    index = errors = 0
-    try:
-        for document in read_documents(source, budget):
-            node, findings = _check(document, grammar, server_defaults, budget)
-            if (key := (node.get("namespace", ""), node.get("id", ""))) in flows:
-                message = f"duplicate flow `{'.'.join(key)}`"
-                findings.append(Finding(("id",), message, "rename or remove one of them", "duplicate"))
-            found = [replace(problem, document=index) for problem in _problems(document, findings)]
-            problems += sorted(found, key=lambda problem: (problem.line, problem.column))
-            if new_errors := sum(problem.severity == "error" for problem in found):
-                errors += new_errors
-            else:
-                flows[key] = build_flow(node, document.source, specs)
-            index += 1
-            if errors > MAX_ERRORS or any(finding.kind == "limit" for finding in findings):
-                break
-    except FlowError as error:
-        problems += (replace(problem, document=index) for problem in error.problems)
-    if not flows and not problems:
-        problems.append(_at_start("there is no flow here", "a flow has `id`, `namespace` and `tasks`"))
-    return Loaded(tuple(flows.values()), tuple(problems))
+    loader = _Loader(Grammar(specs), convert(list(defaults), list[PluginDefault]))
+    problems = tuple(loader.read(source))
+    if not loader.flows and not problems:
+        problems = (_at_start("there is no flow here", "a flow has `id`, `namespace` and `tasks`"),)
+    return Loaded(tuple(loader.flows.values()), problems)
 
 
 def load_flow(
@@ -92,28 +72,52 @@ def _at_start(message: str, way_out: str) -> Problem:
     return Problem(severity="error", kind="bad-value", line=1, column=1, message=message, way_out=way_out)
 
 
-def _check(
-    document: Document, grammar: Grammar, server_defaults: list[PluginDefault], budget: Budget
-) -> tuple[Node, list[Finding]]:
-    if not isinstance(document.value, dict):
-        return {}, [Finding((), "a flow must be a map", "give it `id`, `namespace` and `tasks`")]
-    checker = Checker(document, grammar)
-    written = dict(document.value)
-    try:
-        own = (
-            checker.check(written.pop("pluginDefaults", None) or [], PLUGIN_DEFAULTS, ("pluginDefaults",))
-            or []
-        )
-        checker.note(_default_faults(own, grammar))
-        entries = [
-            PluginDefault(**each) for each in own if "type" in each and "values" in each
-        ] + server_defaults
-        merge = PluginDefaults([*entries, *_under_current_names(entries)], budget).apply
-        node = checker.check({key: merge(value) for key, value in written.items()}, FLOW, ())
-        checker.note(reference_faults(node, checker.tasks))
-    except LimitExceeded as error:
-        return {}, [*checker.findings, Finding((), str(error), kind="limit")]
-    return node, checker.findings
+class _Loader:
+    """Reads one source, whose flows share the limits."""
+
+    def __init__(self, grammar: Grammar, server_defaults: list[PluginDefault]) -> None:
+        self.flows: dict[str, Flow] = {}
+        self._grammar = grammar
+        self._server_defaults = server_defaults
+        self._budget = Budget()
+
+    def read(self, source: bytes | str) -> Iterator[Problem]:
+        index = errors = 0
+        try:
+            for document in read_documents(source, self._budget):
+                problems = list(_problems(document, self._load(document), index))
+                yield from sorted(problems, key=lambda problem: (problem.line, problem.column))
+                index += 1
+                errors += sum(problem.severity == "error" for problem in problems)
+                if errors > MAX_ERRORS or any(problem.kind == "limit" for problem in problems):
+                    return
+        except FlowError as error:
+            yield from (replace(problem, document=index) for problem in error.problems)
+
+    def _load(self, document: Document) -> list[Finding]:
+        if not isinstance(document.value, dict):
+            return [Finding((), "a flow must be a map", "give it `id`, `namespace` and `tasks`")]
+        checker = Checker(document, self._grammar)
+        try:
+            node = checker.check(self._with_defaults(document.value, checker), FLOW, ())
+            checker.note(reference_faults(node, checker.tasks))
+            if (name := f"{node.get('namespace')}/{node.get('id')}") in self.flows:
+                checker.note(
+                    [Finding(("id",), f"duplicate flow `{name}`", "rename one of them", "duplicate")]
+                )
+            if not document.repeated_keys and all(each.severity != "error" for each in checker.findings):
+                self.flows[name] = build_flow(node, document.source, self._grammar.specs)
+        except LimitExceeded as error:
+            return [*checker.findings, Finding((), str(error), kind="limit")]
+        return checker.findings
+
+    def _with_defaults(self, written: Node, checker: Checker) -> Node:
+        own = checker.check(written.get("pluginDefaults") or [], PLUGIN_DEFAULTS, ("pluginDefaults",)) or []
+        checker.note(_default_faults(own, self._grammar))
+        entries = [PluginDefault(**each) for each in own if "type" in each and "values" in each]
+        entries += self._server_defaults
+        defaults = PluginDefaults([*entries, *_under_current_names(entries)], self._budget)
+        return {key: defaults.apply(value) for key, value in written.items() if key != "pluginDefaults"}
 
 
 def _under_current_names(entries: Sequence[PluginDefault]) -> Iterator[PluginDefault]:
@@ -127,17 +131,15 @@ def _default_faults(entries: Sequence[Node], grammar: Grammar) -> Iterator[Findi
     for index, entry in enumerate(entries):
         path = ("pluginDefaults", index)
         shape = grammar.plugin(entry.get("type", ""))
-        for key, value in entry.get("values", {}).items():
-            if value is None:
-                yield Finding((*path, "values", key), f"`{key}` has no value", "give it one", "missing")
-            elif shape and key not in {*shape.fields, *shape.old_spellings, *shape.ignored}:
+        for key in entry.get("values", ()):
+            if shape and key not in {*shape.fields, *shape.old_spellings, *shape.ignored}:
                 yield unknown_property((*path, "values", key), shape)
         if shape and shape.name != entry["type"] and not _ENGINE_GRAMMAR.plugin(entry["type"]):
             message = "this default reaches only tasks that spell their type in the same old way"
             yield warning((*path, "type"), message, f"write `{shape.name}` in both")
 
 
-def _problems(document: Document, findings: Sequence[Finding]) -> Iterator[Problem]:
+def _problems(document: Document, findings: Sequence[Finding], index: int) -> Iterator[Problem]:
     def placed(finding: Finding, place: Place) -> Problem:
         return Problem(
             severity=finding.severity,
@@ -148,6 +150,7 @@ def _problems(document: Document, findings: Sequence[Finding]) -> Iterator[Probl
             message=finding.message,
             way_out=finding.way_out,
             type=finding.type,
+            document=index,
         )
 
     for key, place in document.repeated_keys[:MAX_ERRORS]:

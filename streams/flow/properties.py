@@ -4,6 +4,7 @@ A template always renders to text, so text stands for every type: `"5"` is a num
 wanted, and JSON text is a list or a map.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
@@ -179,6 +180,13 @@ def _to_int(value: Any) -> int:
     return int(number)
 
 
+def _to_float(value: Any) -> float:
+    number = float(_to_decimal(value))
+    if math.isinf(number):
+        raise expected("a number of at most 64 bits", value)
+    return number
+
+
 def _to_bool(value: Any) -> bool:
     if isinstance(value, int):
         return bool(value)
@@ -202,7 +210,7 @@ def _from_iso(kind: type[date] | type[time], shape: str, wanted: str) -> Callabl
 _SCALARS: Mapping[Any, Callable[[Any], Any]] = {
     str: _to_text,
     int: _to_int,
-    float: lambda value: float(_to_decimal(value)),
+    float: _to_float,
     Decimal: _to_decimal,
     bool: _to_bool,
     timedelta: parse_duration,

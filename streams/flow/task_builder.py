@@ -14,9 +14,9 @@ from streams.flow.grammar.tasks import (
     MODIFIERS,
     kind_of,
 )
-from streams.flow.graph import in_order
+from streams.flow.graph import bypassing
 from streams.flow.model import Input, Kind, Retry, Task
-from streams.flow.properties import convert, parse_duration
+from streams.flow.properties import parse_duration
 from streams.flow.spec import TaskSpec
 
 SPLIT_ITEMS = "headrace.internal.SplitItems"
@@ -87,7 +87,7 @@ class TaskBuilder:
             kind=kind,
             description=node.get("description"),
             run_if=node.get("runIf"),
-            timeout=convert(node.get("timeout"), str | None),
+            timeout=node.get("timeout"),
             retry=build_retry(node.get("retry")),
             allow_failure=node.get("allowFailure", False),
             allow_warning=node.get("allowWarning", False),
@@ -124,14 +124,10 @@ class TaskBuilder:
         return found | {"properties": _current(name, properties)}
 
     def _dag(self, items: Sequence[Node]) -> tuple[Task, ...]:
-        """A dependency on a disabled task becomes that task's own dependencies, which keeps the order."""
-        needs = {item["task"]["id"]: item.get("dependsOn", ()) for item in items}
         disabled = {item["task"]["id"] for item in items if item["task"].get("disabled")}
-        for name in in_order(needs):
-            reached = (each for need in needs[name] for each in (needs[need] if need in disabled else [need]))
-            needs[name] = tuple(dict.fromkeys(reached))
+        needs = bypassing(disabled, {item["task"]["id"]: item.get("dependsOn", ()) for item in items})
         tasks = self.tasks([item["task"] for item in items])
-        return tuple(replace(task, depends_on=needs[task.id]) for task in tasks)
+        return tuple(replace(task, depends_on=tuple(needs[task.id])) for task in tasks)
 
     def _item_steps(self, parent: str, properties: Node) -> tuple[Task, ...]:
         def step(suffix: str, java_class: str, kind: Kind, plugin: str, own: Node) -> Task:

@@ -83,9 +83,10 @@ def _preconditions(node: Node) -> Preconditions:
 
 
 def _upstream(flow: Node) -> tuple[Condition, ...]:
-    filters = [{"field": "NAMESPACE", "type": "EQUAL_TO", "value": flow["namespace"]}]
-    if "flowId" in flow:
-        filters.append({"field": "FLOW_ID", "type": "EQUAL_TO", "value": flow["flowId"]})
+    fields = {"namespace": "NAMESPACE", "flowId": "FLOW_ID"}
+    filters = [
+        {"field": fields[key], "type": "EQUAL_TO", "value": flow[key]} for key in fields if key in flow
+    ]
     if "states" in flow:
         filters.append({"field": "STATE", "type": "IN", "values": flow["states"]})
     conditions = [Condition(kind="Filter", properties=each) for each in filters]

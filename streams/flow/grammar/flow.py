@@ -129,7 +129,7 @@ FLOW = Shape(
         "namespace": required(_NAMESPACE),
         "description": Field(TEXT),
         "disabled": Field(FLAG, "A disabled flow cannot be started.", default=False),
-        "labels": Field(Labels(allowed_system_keys=("system.readOnly",))),
+        "labels": Field(Labels(are_the_flows=True)),
         "variables": Field(Value(dict[str, Any]), "Templates read these as `vars`."),
         "inputs": Field(INPUT_LIST),
         "checks": Field(ListOf(_CHECK), "Conditions on the inputs, tested before an execution is made."),

@@ -27,6 +27,7 @@ class Template(Struct, frozen=True):
     """A value that is rendered when it is used, and must then fit the annotation."""
 
     annotation: Any = Any
+    is_scalar: bool = False  # else a list or a map where text is wanted stands for its JSON
 
 
 class ListOf(Struct, frozen=True):
@@ -41,7 +42,7 @@ class MapOf(Struct, frozen=True):
 class Labels(Struct, frozen=True):
     """A map, or a list of `{key, value}`; checked into a map."""
 
-    allowed_system_keys: tuple[str, ...] = ()
+    are_the_flows: bool = False  # Kestra is strict about these alone, and lets them have `system.readOnly`
     are_templates: bool = False
 
 
@@ -82,11 +83,10 @@ Level = Literal["TRACE", "DEBUG", "INFO", "WARN", "ERROR"]
 
 TEXT = Value(str)
 FLAG = Value(bool)
-INTEGER = Value(int)
 POSITIVE = Value(int, minimum=1)
 DURATION = Value(timedelta)
 STATES = ListOf(Value(State))
-TEMPLATE = Template(str)
+TEMPLATE = Template(str, is_scalar=True)
 TEMPLATE_MAP = MapOf(Template())
 TASKS = ListOf(Family("task"))
 CONDITIONS = ListOf(Family("condition"))

@@ -8,7 +8,6 @@ from streams.flow.grammar.inputs import INPUT_LIST, dependencies_are_sound
 from streams.flow.grammar.shapes import (
     FLAG,
     ID,
-    INTEGER,
     POSITIVE,
     TASKS,
     TEMPLATE,
@@ -52,7 +51,7 @@ MODIFIERS = {
     "disabled": Field(FLAG, "Leaves the task out.", default=False),
     "runIf": Field(TEMPLATE, "Skips the task when false."),
     "retry": Field(Family("retry")),
-    "timeout": Field(Template(timedelta), "The limit of one attempt."),
+    "timeout": Field(Template(timedelta, is_scalar=True), "The limit of one attempt."),
     "allowFailure": Field(FLAG, "Turns FAILED into WARNING.", default=False),
     "allowWarning": Field(FLAG, "Turns WARNING into SUCCESS.", default=False),
     "logLevel": Field(Value(Level), "Drops log lines below this level."),
@@ -125,14 +124,15 @@ def _task(
     *rules: Rule,
     old: tuple[str, ...] = (),
     spelled: Mapping[str, str] | None = None,
+    ignored: Mapping[str, str] | None = None,
 ) -> Shape:
     """`old` are names under Kestra's former package, or whole names."""
     old_names = tuple(each if each.startswith(CORE) else f"io.kestra.core.tasks.{each}" for each in old)
     KINDS.update(dict.fromkeys((CORE + name, *old_names), kind))
     if kind not in RUNNABLE and kind is not Kind.PAUSE:
         rules += (_timeout_has_no_effect,)
-    all_fields = MODIFIERS | dict(fields)
-    return Shape(CORE + name, all_fields, description, old_names, spelled or {}, IGNORED_MODIFIERS, rules)
+    all_fields, all_ignored = MODIFIERS | dict(fields), IGNORED_MODIFIERS | dict(ignored or {})
+    return Shape(CORE + name, all_fields, description, old_names, spelled or {}, all_ignored, rules)
 
 
 _HANDLERS = {
@@ -212,9 +212,8 @@ ENGINE_TASKS = by_name([
     _task("flow.EachParallel", Kind.EACH_PARALLEL, "Deprecated: use ForEach.",
           {"value": _LOOP_VALUES} | _BLOCK | _CONCURRENT, old=("flows.EachParallel",)),
     _task("flow.ForEachItem", Kind.SEQUENTIAL, "Cuts a file into batches and starts a subflow for each.",
-          {"items": filled(TEMPLATE, "A kestra:// URI."), "batch": Field(_BATCH)} | _CALL | _HANDLERS
-          | {"revision": Field(INTEGER, "By default the latest.")},
-          old=("flows.ForEachItem",)),
+          {"items": filled(TEMPLATE, "A kestra:// URI."), "batch": Field(_BATCH)} | _CALL | _HANDLERS,
+          old=("flows.ForEachItem",), ignored={"tasks": "the work is done by the subflow"}),
     _task("flow.LoopUntil", Kind.LOOP_UNTIL, "Repeats tasks until a condition holds.",
           {"tasks": required(TASKS), "condition": required(TEMPLATE),
            "failOnMaxReached": Field(Template(bool), default=False),
@@ -237,17 +236,17 @@ ENGINE_TASKS = by_name([
     _task("flow.Sleep", Kind.SLEEP, "Waits.", {"duration": required(Template(timedelta))}),
     _task("log.Log", Kind.LOG, "Logs a message, or each of a list.",
           {"message": required(Template(str | list[Any])), "level": _LEVEL}, old=("log.Log",)),
-    _task("debug.Echo", Kind.LOG, "Deprecated: use Log.", {"format": Field(TEMPLATE), "level": _LEVEL},
+    _task("debug.Echo", Kind.LOG, "Deprecated: use Log.", {"format": Field(Template(str)), "level": _LEVEL},
           old=("debugs.Echo",)),
-    _task("debug.Return", Kind.RETURN, "Outputs text as `value`.", {"format": Field(TEMPLATE)},
+    _task("debug.Return", Kind.RETURN, "Outputs text as `value`.", {"format": Field(Template(str))},
           old=("debugs.Return",)),
     _task("output.OutputValues", Kind.OUTPUT_VALUES, "Outputs a map as `values`.",
           {"values": Field(Template(dict[str, Any]))}),
     _task("execution.Fail", Kind.FAIL, "Fails, always or on a condition.",
-          {"condition": Field(TEMPLATE), "errorMessage": Field(TEMPLATE, default="Task failure")},
+          {"condition": Field(TEMPLATE), "errorMessage": Field(Template(str), default="Task failure")},
           old=("executions.Fail",)),
     _task("execution.Assert", Kind.ASSERT, "Fails unless every condition holds.",
-          {"conditions": required(ListOf(TEMPLATE)), "errorMessage": Field(TEMPLATE)}),
+          {"conditions": required(ListOf(TEMPLATE)), "errorMessage": Field(Template(str))}),
     _task("execution.Labels", Kind.LABELS, "Sets labels on the execution.",
           {"labels": required(Template(dict[str, Any] | list[Any]))}, old=("executions.Labels",)),
     _task("execution.SetVariables", Kind.SET_VARIABLES, "Merges values into `vars`.",

@@ -51,7 +51,7 @@ _IGNORED = {
     "version": "one version of each plugin is installed",
     "assets": "assets are not tracked",
     "workerGroup": "this trigger does not run on a worker",
-    "failOnTriggerError": "it concerns polling triggers",
+    **dict.fromkeys(("failOnTriggerError", "interval"), "it concerns polling triggers"),
     **dict.fromkeys(("logLevel", "minLogLevel", "logToFile"), "this trigger has no log of its own"),
 }
 
@@ -103,7 +103,7 @@ def _filter_has_its_operand(node: Node) -> Iterator[Finding]:
 _UPSTREAM_FLOW = Shape(
     "an upstream flow",
     {
-        "namespace": required(TEXT),
+        "namespace": Field(TEXT),
         "flowId": Field(TEXT),
         "states": Field(STATES),
         "labels": Field(MapOf(TEXT)),

@@ -1,0 +1,133 @@
+"""`headrace validate` and `headrace schema`, and the loading of flow files for other commands."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import click
+import msgspec
+from streams.cli.options import config_option
+
+from streams.flow.limits import MAX_SOURCE_SIZE
+from streams.flow.loader import load
+from streams.flow.model import Flow
+from streams.flow.problems import Problem, Severity
+from streams.flow.properties import PropertyError
+from streams.tasks import specs
+
+
+class HasPluginDefaults(Protocol):
+    @property
+    def plugin_defaults(self) -> Sequence[Mapping[str, Any]]: ...
+
+
+class BadFlows(click.ClickException):
+    exit_code = 2
+
+
+@dataclass
+class _Survey:
+    flows: dict[tuple[str, str], Flow] = field(default_factory=dict)
+    problems: list[tuple[Path, Problem]] = field(default_factory=list)
+    valid: int = 0
+
+    def lines(self, *severities: str) -> list[str]:
+        return [f"{file}:{problem}" for file, problem in self.problems if problem.severity in severities]
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--summary", is_flag=True, help="Rank the missing types by the flows that they block.")
+@config_option
+def validate(paths: tuple[Path, ...], summary: bool, config: HasPluginDefaults) -> None:
+    """Check flows. Folders are searched for .yaml and .yml files."""
+    survey = _survey(paths, config)
+    if not survey.valid and not survey.problems:
+        raise BadFlows(f"there is no .yaml or .yml file in {', '.join(map(str, paths))}")
+    for line in survey.lines("error", "warning"):
+        click.echo(line)
+    if summary:
+        click.echo("\n".join(_missing_types(survey)))
+    errors, warnings = len(survey.lines("error")), len(survey.lines("warning"))
+    click.echo(
+        f"{_count(survey.valid, 'valid flow')}, {_count(errors, 'error')}, {_count(warnings, 'warning')}"
+    )
+    if errors:
+        raise SystemExit(BadFlows.exit_code)
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of a flow, for editors."""
+    from streams.flow.json_schema import flow_schema
+
+    click.echo(msgspec.json.format(msgspec.json.encode(flow_schema(specs()))))
+
+
+def load_paths(paths: Iterable[Path | str], config: HasPluginDefaults) -> list[Flow]:
+    """The flows in these files and folders. Prints their warnings, and raises if any has an error."""
+    survey = _survey(map(Path, paths), config)
+    for line in survey.lines("warning"):
+        click.echo(line, err=True)
+    if errors := survey.lines("error"):
+        raise BadFlows("\n".join([f"found {_count(len(errors), 'error')}", *errors]))
+    return list(survey.flows.values())
+
+
+def _survey(paths: Iterable[Path], config: HasPluginDefaults) -> _Survey:
+    survey, installed = _Survey(), specs()
+    origins: dict[tuple[str, str], Path] = {}
+    files: dict[Path, Path] = {}
+    for file in _files(paths):
+        files.setdefault(file.absolute(), file)
+    for file in files.values():
+        try:
+            with file.open("rb") as stream:
+                source = stream.read(MAX_SOURCE_SIZE + 1)
+            loaded = load(source, specs=installed, defaults=config.plugin_defaults)
+        except OSError as error:
+            survey.problems.append((file, _about_file("error", f"cannot be read: {error.strerror}")))
+            continue
+        except PropertyError as error:
+            raise BadFlows(f"the configuration's pluginDefaults are wrong: {error}") from None
+        survey.problems += ((file, problem) for problem in loaded.problems)
+        survey.valid += len(loaded.flows)
+        for flow in loaded.flows:
+            key = (flow.namespace, flow.id)
+            if key in origins:
+                message = f"the flow `{'.'.join(key)}` replaces the one in {origins[key]}"
+                survey.problems.append((file, _about_file("warning", message)))
+            origins[key], survey.flows[key] = file, flow
+    return survey
+
+
+def _about_file(severity: Severity, message: str) -> Problem:
+    return Problem(severity=severity, kind="file", line=1, column=1, message=message)
+
+
+def _files(paths: Iterable[Path]) -> Iterator[Path]:
+    """Hidden files and folders hold other tools' YAML, or a mounted ConfigMap's second copy."""
+    for path in paths:
+        if not path.is_dir():
+            yield path
+            continue
+        for file in sorted(path.rglob("*")):
+            is_hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
+            if file.suffix.lower() in (".yaml", ".yml") and not is_hidden and not file.is_dir():
+                yield file
+
+
+def _missing_types(survey: _Survey) -> Iterator[str]:
+    blocked: dict[str, set[tuple[Path, int]]] = defaultdict(set)
+    for file, problem in survey.problems:
+        if problem.type:
+            blocked[problem.type].add((file, problem.document))
+    yield "Missing types, by the flows that they block:" if blocked else "No type is missing."
+    for name, flows in sorted(blocked.items(), key=lambda entry: (-len(entry[1]), entry[0])):
+        yield f"{len(flows):6}  {name}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

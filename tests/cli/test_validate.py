@@ -1,0 +1,106 @@
+import json
+from types import SimpleNamespace
+
+import click
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from streams.cli.validate import load_paths, schema, validate
+from tests.flow.samples import CORE, flow, log, task
+
+NO_DEFAULTS = SimpleNamespace(plugin_defaults=())
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def save(folder):
+    def write(name, *flows):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(yaml.safe_dump_all(flows, sort_keys=False))
+
+    return write
+
+
+def run(*arguments):
+    result = CliRunner().invoke(validate, arguments, catch_exceptions=False)
+    return result.exit_code, result.output.splitlines()
+
+
+def test_folders_are_searched_but_not_their_hidden_parts(save):
+    save("flows/a.yaml", flow(id="a"), flow(id="b"))
+    save("flows/deep/c.yml", flow(id="c"))
+    save("flows/.github/ci.yml", {"on": "push"})
+    save("flows/notes.txt", "not a flow")
+    assert run("flows", "flows/a.yaml") == (0, ["3 valid flows, 0 errors, 0 warnings"])
+
+
+def test_an_error_has_its_file_line_and_column(save):
+    save("a.yaml", flow(log(levl="INFO")))
+    assert run("a.yaml") == (
+        2,
+        [
+            "a.yaml:7:3: error: tasks[say].levl: Log has no property `levl`; did you mean `level`?",
+            "0 valid flows, 1 error, 0 warnings",
+        ],
+    )
+
+
+def test_warnings_do_not_fail(save):
+    save("a.yaml", flow(revision=3))
+    save("b.yaml", flow())
+    status, lines = run(".")
+    assert status == 0
+    assert lines[0].startswith("a.yaml:7:1: warning: revision")
+    assert lines[1] == "b.yaml:1:1: warning: the flow `acme.data.demo` replaces the one in a.yaml"
+
+
+def test_the_summary_ranks_types_by_flows_and_not_by_uses(save):
+    many = [{"id": f"t{n}", "type": "acme.Rare"} for n in range(3)]
+    common = {"id": "c", "type": "acme.Wanted"}
+    save("a.yaml", flow(*many, common, id="a"), flow(common, id="b"))
+    assert [line.split() for line in run("a.yaml", "--summary")[1][-3:-1]] == [
+        ["2", "acme.Wanted"],
+        ["1", "acme.Rare"],
+    ]
+
+
+def test_nothing_to_check_is_a_failure(folder):
+    assert run(".")[0] == run("absent.yaml")[0] == 2
+    (folder / "link.yaml").symlink_to("absent.yaml")
+    assert run(".")[1][0].startswith("link.yaml:1:1: error: cannot be read")
+
+
+def test_load_paths_applies_the_servers_defaults_and_warns_on_stderr(save, capsys):
+    save("a.yaml", flow(task("log.Log"), revision=3))
+    config = SimpleNamespace(plugin_defaults=[{"type": CORE + "log", "values": {"message": "set"}}])
+    (loaded,) = load_paths(["a.yaml"], config)
+    assert loaded.task("t").properties == {"message": "set"}
+    printed = capsys.readouterr()
+    assert (printed.out, "warning: revision" in printed.err) == ("", True)
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        (NO_DEFAULTS, "a.yaml:4:3: error: .*`message` is required"),
+        (SimpleNamespace(plugin_defaults=[{}]), "pluginDefaults"),
+    ],
+)
+def test_load_paths_raises_with_status_two(save, config, words):
+    save("a.yaml", flow(task("log.Log")))
+    with pytest.raises(click.ClickException, match=words) as raised:
+        load_paths(["a.yaml"], config)
+    assert raised.value.exit_code == 2
+
+
+def test_the_schema_has_the_installed_types():
+    printed = json.loads(CliRunner().invoke(schema).output)
+    assert {CORE + "flow.Dag", CORE + "kv.Set"} <= set(
+        printed["definitions"]["task"]["properties"]["type"]["enum"]
+    )
