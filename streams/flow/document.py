@@ -91,7 +91,15 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> FlowError:
     place = _place(mark)
     if "nesting depth" in str(error.problem):  # libyaml reads ahead, and may reach its own limit first
         return _too_deep(place)
-    line = "".join(text.splitlines()[place.line - 1 : place.line])
+    lines = text.splitlines()
+    line = "".join(lines[place.line - 1 : place.line])
+    if line.startswith("```"):
+        return _refusal("syntax", place, "a Markdown code fence is not YAML", "remove the ``` lines")
+    # One of these after a key makes the next line look wrong.
+    for number in (place.line, place.line - 1):
+        if pasted := re.match(r"[ -]*(?:[\w.-]+:)?\xa0", "".join(lines[number - 1 : number])):
+            message = "a no-break space (U+00A0) stands where YAML needs a space"
+            return _refusal("syntax", Place(number, pasted.end()), message, "type an ordinary one")
     if line[: place.column].endswith("\t") or re.match(r" *\t", line):
         return _refusal("syntax", place, "YAML cannot be indented with a tab", "replace tabs with spaces")
     context = f" {error.context} from line {_place(error.context_mark).line}" if error.context else ""

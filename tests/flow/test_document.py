@@ -98,10 +98,12 @@ def test_load_flow_wants_exactly_one():
         (FLOW + "\0", 10, "control characters"),
         (FLOW + "\ud800", 10, "UTF-8"),
         (f"{FLOW}---\n{FLOW}", 11, "duplicate flow `acme/demo`"),
+        (f"```yaml\n{FLOW}```\n", 1, "Markdown"),
+        (FLOW.replace("id: demo", "id:\xa0demo"), 1, "no-break space"),
         ("# nothing\n", 1, "no flow"),
         ("- a\n", 1, "must be a map"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_unreadable_sources_say_where_and_why(source, line, words):
     error = only_error(source)
