@@ -154,7 +154,9 @@ class Checker:
         given = set()
         for written, each in _as_map(value).items():
             key = shape.old_spellings.get(written, written)
-            field = shape.fields.get(key) or (_ANY_TEMPLATE if shape.is_open else None)
+            field = shape.fields.get(key) or (
+                _ANY_TEMPLATE if shape.is_open and key not in shape.ignored else None
+            )
             if field is None:
                 self._other_key(written, shape, path)
             elif not _is_absent(each, field) and (key == written or value.get(key) is None):

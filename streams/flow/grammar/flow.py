@@ -29,7 +29,7 @@ from streams.flow.grammar.shapes import (
     filled,
     required,
 )
-from streams.flow.grammar.tasks import ENGINE_TASKS, MODIFIERS, WORKER_GROUP, worker_shape
+from streams.flow.grammar.tasks import ENGINE_TASKS, IGNORED_MODIFIERS, MODIFIERS, WORKER_GROUP, worker_shape
 from streams.flow.grammar.triggers import TRIGGERS
 from streams.flow.problems import Finding
 from streams.flow.spec import TaskSpec
@@ -154,7 +154,7 @@ FLOW = Shape(
     rules=(_id_is_not_reserved, _window_ids_are_unique, dependencies_are_sound("inputs")),
 )
 
-ANY_TASK = Shape("a task", MODIFIERS, is_open=True)
+ANY_TASK = Shape("a task", MODIFIERS, ignored=IGNORED_MODIFIERS, is_open=True)
 
 _MEMBERS = {
     "task": ENGINE_TASKS,

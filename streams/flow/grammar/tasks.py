@@ -79,7 +79,6 @@ def worker_shape(spec: TaskSpec) -> Shape:
         for name, each in spec.properties.items()
     }
     ignored = IGNORED_MODIFIERS | dict(spec.ignored)
-    ignored = {name: reason for name, reason in ignored.items() if name not in fields}
     return Shape(spec.type, fields | MODIFIERS, spec.description, spec.aliases, ignored=ignored)
 
 
