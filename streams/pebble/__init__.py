@@ -54,7 +54,7 @@ def to_ion(value: object) -> str:
 
 
 def from_ion(text: str) -> Any:
-    """The first value in the ION text as a JSON value, or None if there is none. Timestamps become ISO text."""
+    """The first value in the ION text, or None, as a JSON value. Timestamps become ISO text."""
     try:
         return plain(next(parse_ion(Budget(), text), None))
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""`owner.key`, `owner[key]` and `owner.method()`. All are looked up in data or in a table, never on an object."""
+"""`owner.key`, `owner[key]` and `owner.method()`. Each is found in data or a table, never on an object."""
 
 import re
 from collections.abc import Mapping
@@ -23,6 +23,7 @@ def attribute(context: Context, owner: Any, key: Any, line: int) -> Any:
             return owner[key]
     name = java_string(context, key)
     if isinstance(owner, Mapping):
+        context.spend_on_key(name)
         try:
             return owner[name]
         except KeyError:

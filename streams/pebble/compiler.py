@@ -9,11 +9,13 @@ from streams.pebble.context import Context, Evaluate, Macro, Routine, Template, 
 from streams.pebble.errors import TemplateError, Undefined, syntax_error
 from streams.pebble.limits import check_text
 from streams.pebble.nodes import Node
-from streams.pebble.numbers import is_whole
 from streams.pebble.operators import OPERATORS
-from streams.pebble.printing import java_string
+from streams.pebble.printing import java_string, map_key
 from streams.pebble.raw import without_raw_tags
-from streams.pebble.values import Entry, List, in_hash_order, kind_of, truth
+from streams.pebble.values import List, entries, in_hash_order, kind_of, truth
+
+# Text up to this length costs no more than the step that made it.
+_SHORT_TEXT = 64
 
 
 def compile_template(tree: Node) -> Template:
@@ -96,8 +98,8 @@ def _map(_: Node, *parts: Evaluate) -> Evaluate:
     def build(context: Context) -> dict[Any, Any]:
         built = {}
         for key, value in pairs:
-            name = key(context)
-            built[name if is_whole(name) else java_string(context, name)] = value(context)
+            name = map_key(context, key(context))
+            built[name] = value(context)
         return in_hash_order(context, built, capacity) if len(built) > 1 else built
 
     return build
@@ -203,7 +205,7 @@ def _for(node: Node, source: Evaluate, body: Evaluate, otherwise: Evaluate) -> E
         if items is None:
             return None
         if isinstance(items, Mapping):
-            items = [Entry(key, value) for key, value in items.items()]
+            items = entries(context, items)
         if not isinstance(items, List):
             raise TemplateError(f"`for` needs a list or a map, not {kind_of(items)}")
         if not items:
@@ -246,8 +248,6 @@ def _set(node: Node, value: Evaluate) -> Evaluate:
     return lambda context: context.assign(name, value(context))
 
 
-# Text up to this length costs no more than the step that made it.
-_SHORT_TEXT = 64
 _COMPILERS: dict[str, Callable[..., Evaluate]] = {
     "attribute": _attribute,
     "binary": _binary,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from streams.pebble.errors import NeedsWorker
 from streams.pebble.host import Host
 from streams.pebble.limits import MAX_STEPS, Budget, check_depth
 from streams.pebble.printing import captured, printed
@@ -15,7 +16,7 @@ class Context(Budget):
     __slots__ = ("host", "print", "root", "scopes", "template", "variables")
 
     def __init__(self, variables: Mapping[str, Any], host: Host, template: "Template") -> None:
-        self.steps = MAX_STEPS
+        self.steps = host.steps
         self.depth = template.main.depth
         self.host = host
         self.template = template
@@ -24,6 +25,9 @@ class Context(Budget):
         self.root = self.variables = variables
         # What `set`, `for` and macro calls have bound, innermost first.
         self.scopes: Scopes = ()
+
+    def exhausted(self) -> Exception:
+        return NeedsWorker("a long render") if self.host.steps < MAX_STEPS else super().exhausted()
 
     def assign(self, name: str, value: object) -> None:
         """Changes the name where it is already bound, else binds it in the innermost scope."""
@@ -81,7 +85,7 @@ class Template:
 
 
 class Visible(Mapping[str, Any]):
-    """Every name that can be read at one place in a template. Names that start with `#` are the engine's own."""
+    """The names that a template can read at one place. Those that start with `#` are not listed."""
 
     def __init__(self, scopes: Scopes, variables: Mapping[str, Any]) -> None:
         self._scopes = scopes

@@ -1,11 +1,11 @@
 """A template's only way to anything impure."""
 
-import hashlib
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
 from streams.pebble.errors import NeedsWorker
+from streams.pebble.limits import MAX_STEPS
 
 
 class Host:
@@ -15,7 +15,11 @@ class Host:
     namespace, that is the one the template named, else `flow.namespace`, else None.
     """
 
-    def __init__(self, now: datetime, seed: str) -> None:
+    steps = MAX_STEPS
+
+    def __init__(self, now: datetime, seed: str, *, steps: int = MAX_STEPS) -> None:
+        """With fewer `steps` than the limit, a render that runs out of them raises `NeedsWorker`."""
+        self.steps = steps
         self._now = now
         self._seed = seed
         self._draws = 0
@@ -26,6 +30,8 @@ class Host:
 
     def random_bytes(self, n: int) -> bytes:
         """Fresh bytes on each call, in a sequence that the seed alone decides."""
+        import hashlib
+
         self._draws += 1
         return hashlib.shake_256(f"{self._draws}:{self._seed}".encode()).digest(n)
 

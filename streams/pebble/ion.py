@@ -8,19 +8,18 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from streams.pebble.limits import Budget, check_digits, check_nesting
+from streams.pebble.limits import Budget, check_digits, check_nesting, check_text
 from streams.pebble.numbers import bounded, number_text
 from streams.pebble.printing import pairs_of
 from streams.pebble.strings import utf8
 from streams.pebble.values import List, weigh
 
 _KEYWORDS = frozenset({"null", "true", "false", "nan"})
-_ESCAPES = {code: f"\\x{code:02x}" for code in (*range(32), 127)} | {
-    ord(character): "\\" + letter
-    for character, letter in zip("\0\a\b\t\n\v\f\r\\", "0abtnvfr\\", strict=True)
+# The backslash is first, so that the others' backslashes are left alone.
+_ESCAPES = {
+    character: "\\" + letter for character, letter in zip("\\\0\a\b\t\n\v\f\r", "\\0abtnvfr", strict=True)
 }
-_STRING_ESCAPES = _ESCAPES | {ord('"'): '\\"'}
-_SYMBOL_ESCAPES = _ESCAPES | {ord("'"): "\\'"}
+_ESCAPES |= {chr(code): f"\\x{code:02x}" for code in (*range(32), 127) if chr(code) not in _ESCAPES}
 
 _LONG_NUMBER = r"(?<![0-9a-fA-F_])[0-9a-fA-F_]{100,}"
 # Strings, symbols, comments and blobs, each of which may be unclosed.
@@ -42,7 +41,7 @@ def ion_text(budget: Budget, value: object) -> str:
 
 def _write(value: Any) -> str:
     if isinstance(value, str):
-        return f'"{value.translate(_STRING_ESCAPES)}"'
+        return _quoted(value, '"')
     if value is None or isinstance(value, int):
         return "null" if value is None else str(value).lower()
     if isinstance(value, float):
@@ -65,7 +64,15 @@ def _float(value: float) -> str:
 def _symbol(name: str) -> str:
     if name not in _KEYWORDS and re.fullmatch(r"(?!\$[0-9]+$)[A-Za-z_$][A-Za-z0-9_$]*", name):
         return name
-    return f"'{name.translate(_SYMBOL_ESCAPES)}'"
+    return _quoted(name, "'")
+
+
+def _quoted(text: str, quote: str) -> str:
+    if "\\" in text or not text.isprintable():
+        for character, escape in _ESCAPES.items():
+            check_text(len(text))
+            text = text.replace(character, escape)
+    return quote + text.replace(quote, "\\" + quote) + quote
 
 
 def parse_ion(budget: Budget, text: str) -> Iterator[Any]:
@@ -74,6 +81,7 @@ def parse_ion(budget: Budget, text: str) -> Iterator[Any]:
     from amazon.ion.simpleion import IonPyValueModel, loads
 
     budget.spend(_OPEN_STEPS + len(text) // 4)
+    budget.spend_on_document(text)
     _pay_for_long_numbers(budget, text)
     data = utf8(text)
     try:

@@ -7,7 +7,7 @@ from streams.pebble.errors import LimitExceeded
 from streams.pebble.limits import MAX_PATTERN, check_nesting, check_pattern
 
 # `regex` writes out the required passes of a repeat when it compiles.
-MAX_UNROLLED = 10 * MAX_PATTERN
+MAX_UNROLLED = 2 * MAX_PATTERN
 _MAX_LINEAR_WIDTH = 256
 
 _TOKEN = re.compile(
@@ -51,7 +51,7 @@ _PLACES = {"A": r"\A", "z": r"\Z", "Z": _END, "G": r"\G", "b": _BOUNDARY, "B": f
 class Translation(NamedTuple):
     source: str
     literal: str | None  # the text, if the pattern is no more than that
-    size: int  # characters tested in one attempt, with each repeat at its least
+    size: int  # the work of one attempt, with each repeat at its least
     linear_match: bool  # one attempt takes linear time
     linear_search: bool  # so does an attempt at every position
 
@@ -98,7 +98,7 @@ class _Translator:
             self.position = token.end()
             _ELEMENTS[str(token.lastgroup)](self, token[0])
             if self.size > MAX_UNROLLED:
-                raise LimitExceeded(f"The pattern's repeats pass the limit of {MAX_UNROLLED:,} characters")
+                raise LimitExceeded(f"The pattern's repeats pass the limit of {MAX_UNROLLED:,} elements")
         shape = "".join(self.shape)
         branches = shape.replace("(", "").replace(")", "").split("|")
         simple = (
@@ -109,7 +109,8 @@ class _Translator:
         literal = "".join(self.characters) if set(shape) == {"c"} else None
         return Translation("".join(self.pieces), literal, self.size, simple, searchable)
 
-    def add(self, piece: str, shape: str, size: int = 1) -> None:
+    def add(self, piece: str, shape: str, size: int | None = None) -> None:
+        size = 1 + len(piece) // 16 if size is None else size
         self.pieces.append(piece)
         self.shape.append(shape)
         self.size += size
@@ -171,8 +172,7 @@ class _Translator:
             if text == "#":
                 self.position += len(self.source[self.position :].partition("\n")[0])
         elif text == "[":
-            members = self.character_set(1)
-            self.add(members, "s", 1 + len(members) // 64)
+            self.add(self.character_set(1), "s")
         elif text == ")" and self.groups:
             self.flags, size = self.groups.pop()
             self.add(text, text, 0)

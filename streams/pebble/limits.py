@@ -1,6 +1,6 @@
 """What one render may spend.
 
-Work is counted in steps, never seconds, so a template fails in the same way on every replay. A step is one node
+Work is counted in steps, never seconds, so a template fails alike on every replay. A step is one node
 of a loop's or macro's body, one item of a list or map, or `CHARACTERS_PER_STEP` of text. Whatever could be
 larger than its inputs is paid for before it is built, which bounds memory as well as time.
 """
@@ -9,6 +9,7 @@ from streams.pebble.errors import LimitExceeded
 
 MAX_STEPS = 10_000_000
 CHARACTERS_PER_STEP = 32
+COMPARED_PER_STEP = 1024
 MAX_TEXT = 32 * 1024 * 1024
 MAX_ITEMS = 4_000_000
 MAX_TOKENS = 200_000
@@ -32,7 +33,10 @@ class Budget:
     def spend(self, steps: int) -> None:
         self.steps -= steps
         if self.steps < 0:
-            raise LimitExceeded(f"The template takes more than the limit of {MAX_STEPS:,} steps")
+            raise self.exhausted()
+
+    def exhausted(self) -> Exception:
+        return LimitExceeded(f"The template takes more than the limit of {MAX_STEPS:,} steps")
 
     def spend_on_text(self, length: int) -> None:
         check_text(length)
@@ -46,6 +50,15 @@ class Budget:
         """For copying or scanning a list without looking into its items."""
         check_items(count)
         self.spend(count // 4)
+
+    def spend_on_key(self, key: str) -> None:
+        """Finding a key compares the whole of it."""
+        self.spend(len(key) // COMPARED_PER_STEP)
+
+    def spend_on_document(self, text: str) -> None:
+        """For what a parser will build from JSON or ION, judged by its commas and brackets."""
+        self.spend_on_text(len(text))
+        self.spend_on_items(text.count(",") + 2 * sum(map(text.count, "[{(")))
 
     def join(self, texts: list[str], separator: str = "") -> str:
         length = sum(map(len, texts)) + len(separator) * len(texts)

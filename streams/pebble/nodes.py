@@ -25,7 +25,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from streams.pebble.limits import check_depth
+from streams.pebble.limits import COMPARED_PER_STEP, check_depth
 
 
 class Call(NamedTuple):
@@ -41,7 +41,8 @@ class Node:
         self.line = line
         self.value = value
         self.children = children
-        self.size: int = 1 + sum(child.size for child in children)
+        # The steps that one evaluation costs, not counting loops and calls.
+        self.size: int = 1 + len(str(value)) // COMPARED_PER_STEP + sum(child.size for child in children)
         self.depth: int = 1 + max((child.depth for child in children), default=0)
         check_depth(self.depth)
 

@@ -140,7 +140,7 @@ def calculate(symbol: str, left: Number, right: Number) -> Number:
 
 
 def _through_double(value: Number) -> Decimal:
-    """Pebble takes each operand of decimal arithmetic by way of a double, which decides the result's scale."""
+    """Pebble takes a decimal operand by way of a double, which decides the result's scale."""
     approximation = double(value)
     if not math.isfinite(approximation):
         raise ArithmeticError

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from streams.pebble.errors import TemplateError
-from streams.pebble.limits import Budget
+from streams.pebble.limits import COMPARED_PER_STEP, Budget
 from streams.pebble.numbers import calculate, double, is_number, is_whole
 from streams.pebble.printing import java_string
 from streams.pebble.values import List, equals, fingerprints, kind_of
 
 Operator = Callable[[Budget, Any, Any], Any]
-_INEXACT_STEPS = 4
+_INEXACT_STEPS = 10
 
 
 def _mismatch(symbol: str, left: object, right: object) -> TemplateError:
@@ -84,12 +84,13 @@ def contains(budget: Budget, whole: Any, part: Any) -> bool:
         budget.spend_on_text(len(whole))
         return java_string(budget, part) in whole
     if isinstance(whole, Mapping):
+        budget.spend_on_key(part if isinstance(part, str) else "")
         return (isinstance(part, str) or (is_whole(part) and type(whole) is dict)) and part in whole
     if not isinstance(whole, List):
         raise TemplateError(f"`contains` needs text, a list or a map, not {kind_of(whole)}")
     if isinstance(part, str):
         budget.spend_on_references(len(whole))
-        budget.spend(len(whole) * (len(part) // 1024))
+        budget.spend(len(whole) * (len(part) // COMPARED_PER_STEP))
         return part in whole
     wanted = fingerprints(budget, part if isinstance(part, List) else [part])
     return set(fingerprints(budget, whole)).issuperset(wanted)

@@ -53,7 +53,7 @@ def java_pattern(source: str) -> "Pattern[str]":
             # `f` would let one letter match two when case is ignored.
             return regex.compile(f"(?V1)(?-f){_translated(source).source}", cache_pattern=False)
         except regex.error as error:
-            raise ValueError(error.msg) from None
+            raise ValueError(str(error).partition(" at position")[0]) from None
 
 
 def full_match(pattern: str, text: str, host: Host) -> bool:

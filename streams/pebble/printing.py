@@ -8,8 +8,8 @@ from decimal import Decimal
 from json.encoder import encode_basestring
 from typing import Any
 
-from streams.pebble.limits import Budget, check_digits, check_items, too_nested
-from streams.pebble.numbers import Float, Number, is_number, number_text
+from streams.pebble.limits import Budget, check_digits, too_nested
+from streams.pebble.numbers import Float, Number, is_number, is_whole, number_text
 from streams.pebble.values import Entry, List, weigh
 
 JSON_SPACE = " \t\r\n"
@@ -30,7 +30,7 @@ def printed(budget: Budget, value: object) -> str:
 
 
 def captured(budget: Budget, value: object) -> str:
-    """As `{{ value }}` prints in a macro, a `filter` tag or `block()`, where Kestra's JSON printing does not reach."""
+    """As `{{ value }}` prints in a macro, a `filter` tag or `block()`, where Kestra does not use JSON."""
     return java_string(budget, value) if isinstance(value, List | Mapping) else printed(budget, value)
 
 
@@ -41,6 +41,15 @@ def java_string(budget: Budget, value: object) -> str:
     if not (isinstance(value, int) and value.bit_length() <= 64):
         weigh(budget, value)
     return _java_string(value)
+
+
+def map_key(budget: Budget, value: object) -> str | int:
+    """A whole number stays one, and any other key becomes text."""
+    if is_whole(value) and value.bit_length() <= 64:
+        return value
+    key = java_string(budget, value)
+    budget.spend_on_key(key)
+    return key
 
 
 def _java_string(value: Any) -> str:
@@ -107,10 +116,7 @@ def plain(value: Any) -> Any:
 
 def parse_json(budget: Budget, text: str) -> Any:
     """The first JSON value in the text, ignoring the rest as Kestra does. Raises ValueError."""
-    budget.spend_on_text(len(text))
-    marks = text.count(",") + 2 * (text.count("[") + text.count("{"))
-    check_items(marks)
-    budget.spend(marks)
+    budget.spend_on_document(text)
     text = text.lstrip(JSON_SPACE)
     try:
         value, end = _DECODER.raw_decode(text)

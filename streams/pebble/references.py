@@ -153,6 +153,7 @@ class _Search:
         self.host = host
         self.paths: set[Path] = set()
         self.budget = Budget()
+        self.budget.steps = host.steps
 
     def add(self, source: str, bound: frozenset[str], levels: int) -> None:
         plan = _PLANS[source]

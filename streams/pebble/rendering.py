@@ -41,6 +41,7 @@ def check(source: str) -> None:
 
 
 def render(source: str, variables: Mapping[str, Any], host: Host) -> str:
+    # `is_template`, written out to spare the hot path a call.
     if "{" not in source or not ("{{" in source or "{%" in source or "{#" in source):
         return source
     try:

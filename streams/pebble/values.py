@@ -11,7 +11,7 @@ from streams.pebble.numbers import LONG_MAX, LONG_MIN, Number, digits_in, double
 from streams.pebble.strings import units
 
 # A caller's immutable list may be a tuple.
-List = list | tuple
+List = list | tuple  # type: ignore[type-arg]
 
 
 class Entry:
@@ -22,6 +22,11 @@ class Entry:
     def __init__(self, key: Any, value: Any) -> None:
         self.key = key
         self.value = value
+
+
+def entries(budget: Budget, pairs: Mapping[Any, Any]) -> list[Entry]:
+    budget.spend(2 * len(pairs))
+    return [Entry(key, value) for key, value in pairs.items()]
 
 
 _KINDS: dict[Any, str] = {
@@ -92,7 +97,7 @@ def _parts(value: object) -> Iterable[Any]:
 
 
 def fingerprint(value: object) -> str:
-    """Equal for values that Java's `equals` finds equal: 1, 1.0 and true all differ. Weigh the value first."""
+    """Equal for weighed values that Java's `equals` finds equal: 1, 1.0 and true all differ."""
     if isinstance(value, List):
         return f"[{','.join(map(fingerprint, value))}]"
     if isinstance(value, Mapping):

@@ -11,7 +11,7 @@ from streams.pebble.limits import Budget, check_digits, check_nesting
 from streams.pebble.printing import java_string, pairs_of
 from streams.pebble.values import Entry, List, weigh
 
-_EVENT_STEPS = 20
+_EVENT_STEPS = 40
 _CONSTANTS = {
     spelling: value
     for words, value in (("true yes on", True), ("false no off", False), ("null ~", None))
@@ -73,13 +73,13 @@ def _events(budget: Budget, value: Any, levels: int) -> Iterator[yaml.Event]:
 
 
 def _scalar(budget: Budget, text: str, style: str | None) -> yaml.ScalarEvent:
-    budget.spend(len(text))
+    budget.spend(2 * len(text))
     return yaml.ScalarEvent(None, None, (True, True), text, style=style)
 
 
 def parse_yaml(budget: Budget, text: str) -> Any:
-    """The first document. As in Kestra, an alias is read as its own name, so it cannot multiply. Raises ValueError."""
-    budget.spend(len(text) // 8)
+    """The first document, or ValueError. As in Kestra, an alias is read as its own name."""
+    budget.spend(_EVENT_STEPS + len(text) // 8)
     events = yaml.parse(text, yaml.CSafeLoader)
     try:
         first = next((event for event in events if isinstance(event, yaml.NodeEvent)), None)
@@ -91,7 +91,7 @@ def parse_yaml(budget: Budget, text: str) -> Any:
 
 
 def _value(budget: Budget, event: Any, events: Iterator[Any], levels: int) -> Any:
-    budget.spend(_EVENT_STEPS // 4)
+    budget.spend(_EVENT_STEPS // 8)
     check_nesting(levels)
     if isinstance(event, yaml.AliasEvent):
         return event.anchor

@@ -2,8 +2,8 @@
 
     python -m tests.comparison.templates --count 20000 --seed 1
 
-Two answers agree if both are the same text or both are errors. A difference is narrowed to the smallest part of
-its template that differs, and must then be of a kind that docs/templates.md lists. Exits with 1 if any is not.
+Two answers agree if both are the same text or both are errors. A difference is narrowed to the smallest part
+of its template that differs, and must be of a kind that docs/templates.md lists, or the exit status is 1.
 """
 
 import argparse

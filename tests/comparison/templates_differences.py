@@ -41,13 +41,14 @@ _ARRAY = r"\| split"
 _VIEW = r"\| (keys|values)|entrySet"
 _CHARACTER = r"(\| (first|last)\b|range\('a')"
 _BY_EQUALITY = r"(contains| - |==|!=|equals|distinct)"
-_INTEGER = r"(numbers|nested|record|small|zero|negative|length|size|keys|indexOf|compareTo|number|json|Json|yaml|value)"
+_INTEGER = r"(numbers|nested|record|small|zero|negative|length|size|keys|indexOf|compareTo|[jJ]son|yaml)"
+_NOT_A_LIST = r"UnsupportedOperation|[lL]ist|operands|`(size|empty|\d+)`|Class|cast|sort filter|Array"
 
 KINDS = {
     "every list is a list": _either(
         _kind(
             rf"{_ARRAY}|{_VIEW}|\| (flatten|chunk|slice)|allRows",
-            their_error=r"UnsupportedOperation|[lL]ist|operands|`(size|empty|\d+)`|Class|cast|sort filter|Array",
+            their_error=_NOT_A_LIST,
         ),
         _kind(rf"{_ARRAY}.*(\||~|\+|-|#\{{|\}}b|toString|isIn|contains|==|!=|equals|empty)"),
         _kind(rf"(~|\+|#\{{|isIn|contains| - |==|!=|equals|macro|filter|merge|replace|for y).*{_ARRAY}"),

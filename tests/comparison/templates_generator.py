@@ -1,7 +1,7 @@
 """Seeded random templates that use every operator, tag, filter, test and function.
 
-A production is text in which `<kind>` stands for a random phrase of that kind. Most phrases have the type that
-their place needs, so that most templates render; now and then one has any type, or lacks its brackets.
+A production is text in which `<kind>` stands for a random phrase of that kind. Most phrases have the type
+that their place needs, so most templates render; now and then one has any type, or lacks its brackets.
 """
 
 import random
@@ -47,50 +47,63 @@ LEAVES = {
     ),
     "decimal": _each("0.0 ; 0.1 ; 1.5 ; 2.675 ; 0.0004 ; 12345678.9 ; 100.0 ; ratio"),
     "text": _each(r"""
-        '' ; ' ' ; 'a' ; 'b' ; 'a,b,,c,,' ; "it's" ; 'say \'hi\'' ; 'a\nb' ; "#1" ; '<a href="x">' ; 'true' ; '12'
-        'a b&c=d/e~*' ; 'x: y' ; '- z' ; word ; phrase ; accents ; lines ; blank ; key ; record.b.c ; words[1]
-        record['my-key'] ; record[key].c ; guarded ; flow.namespace"""),
+        '' ; ' ' ; 'a' ; 'b' ; 'a,b,,c,,' ; "it's" ; 'say \'hi\'' ; 'a\nb' ; "#1" ; '<a href="x">' ; 'true'
+        '12' ; 'a b&c=d/e~*' ; 'x: y' ; '- z' ; word ; phrase ; accents ; lines ; blank ; key ; record.b.c
+        words[1] ; record['my-key'] ; record[key].c ; guarded ; flow.namespace
+    """),
     "boolean": _each("true ; false ; TRUE ; yes"),
     "list": _each("[] ; [1, 2, 3] ; ['b', 'a'] ; numbers ; words ; nested ; record.b.list"),
     "map": _each("{} ; {'a': 1} ; {'a': 'x', 'b': [1.0, null]} ; {1: 'one'} ; record ; record.b ; tasks"),
     "date": _each("""
         zoned ; '2024-02-29' ; '2023-12-31T23:59:59Z' ; '2021-01-03T00:00' ; '2024-03-31T00:30:00+01:00'
         '2024-10-26T02:30:00+02:00[Europe/Paris]' ; '1999-07-04T12:00:00.5-07:00' ; 1378653552 ; 1378653552123
-        1378653552123456000 ; '2023-02-30' ; '2024-01-01 10:00:00'"""),
+        1378653552123456000 ; '2023-02-30' ; '2024-01-01 10:00:00'
+    """),
     "absent": _each(
         "null ; none ; nothing ; missing ; record.gone ; record.missing ; missing.a.b ; numbers[9]"
     ),
     "index": _each("0 ; 1 ; 2 ; 3 ; 5 ; 12 ; -1"),
     "needle": _each("'a' ; ',' ; '' ; ' ' ; 'e' ; 'Kes' ; 'ra' ; 'apple' ; 'b'"),
     "regex": _each(r"""
-        ',' ; '' ; '\s+' ; '\s*,\s*' ; '[^a-z]' ; '\d' ; '(\w)(\w)' ; '.' ; '\.' ; '^.' ; '.$' ; 'a|e' ; '\b' ; 'a*'
-        '(?i)k' ; '\p{Upper}' ; '\p{L}+' ; '[a-z&&[^aeiou]]' ; '(?<=,)' ; '(?m)^' ; '(?m)$' ; '\R' ; '\Qa,\E' ; '('
-        '[\w-]+' ; '(?s).+' ; '(?<first>[a-c])' ; '\W{2}' ; '[' ; '{' ; '$' ; '(p)\1' ; '\x41|\u00e8' ; '(?x) a b'"""),
+        ',' ; '' ; '\s+' ; '\s*,\s*' ; '[^a-z]' ; '\d' ; '(\w)(\w)' ; '.' ; '\.' ; '^.' ; '.$' ; 'a|e' ; '\b'
+        'a*' ; '(?i)k' ; '\p{Upper}' ; '\p{L}+' ; '[a-z&&[^aeiou]]' ; '(?<=,)' ; '(?m)^' ; '(?m)$' ; '\R'
+        '\Qa,\E' ; '(' ; '[\w-]+' ; '(?s).+' ; '(?<first>[a-c])' ; '\W{2}' ; '[' ; '{' ; '$' ; '(p)\1'
+        '\x41|\u00e8' ; '(?x) a b'
+    """),
     "replacement": _each(r"'' ; '-' ; '<$0>' ; '$1' ; '$2$1' ; '\$' ; '${first}' ; '$' ; '$10'"),
     "numeral": _each("""
-        '0' ; '-42' ; '010' ; '0x1F' ; '2147483648' ; '99999999999999999999' ; '1.10' ; '12.3' ; '0.1234567891' ; '1e3'
-        '.5' ; '5.' ; '1.5d' ; '7L' ; '1e-7' ; '3.14159265358979323846' ; 'abc' ; '' ; ' 1' ; '+3' ; '08' ; '2f'"""),
+        '0' ; '-42' ; '010' ; '0x1F' ; '2147483648' ; '99999999999999999999' ; '1.10' ; '12.3'
+        '0.1234567891' ; '1e3' ; '.5' ; '5.' ; '1.5d' ; '7L' ; '1e-7' ; '3.14159265358979323846' ; 'abc' ; ''
+        ' 1' ; '+3' ; '08' ; '2f'
+    """),
     "numberType": _each("'INT' ; 'LONG' ; 'FLOAT' ; 'DOUBLE' ; 'BIGDECIMAL' ; 'BIGINTEGER' ; 'other'"),
     "numberPattern": _each("""
         '#' ; '#.##' ; '0.00' ; '#,##0.0#' ; '000' ; '.00' ; '#%' ; '0.0E0' ; '##0.##E00' ; '$#,###' ; '0;(0)'
-        "'#'0 'units'" ; '¤0.00' ; '#,##,###' ; '0.#.#' ; '' ; '00.###E0'"""),
+        "'#'0 'units'" ; '¤0.00' ; '#,##,###' ; '0.#.#' ; '' ; '00.###E0'
+    """),
     "datePattern": _each("""
-        'iso' ; 'iso_milli' ; 'iso_sec' ; 'sql' ; 'sql_milli' ; 'sql_sec' ; 'iso_date_time' ; 'iso_date' ; 'iso_time'
-        'iso_local_date' ; 'iso_instant' ; 'iso_local_date_time' ; 'iso_local_time' ; 'iso_offset_time' ; 'short'
-        'iso_ordinal_date' ; 'iso_week_date' ; 'iso_zoned_date_time' ; 'rfc_1123_date_time' ; 'medium' ; 'long' ; 'full'
-        'yyyy-MM-dd' ; 'yyyyMMddHHmmss' ; 'd/M/yy H:m' ; 'EEE, MMM d, yyyy h:mm a' ; 'EEEE dd MMMM uuuu' ; 'YYYY-ww-e'
-        "yyyy-MM-dd'T'HH:mm:ssZ" ; 'yyyy-DDD kk:mm XXX' ; 'yyyy.MM.dd HH:mm VV' ; 'yyyy-MM-dd[ HH:mm]' ; 'yyyy-MM'
-        'yyyy-MM-dd HH:mm:ss z' ; 'yyyy-MM-dd hh:mm' ; 'dd MMM yyyy HH O' ; 'yyyy-MM-ddTHH'"""),
+        'iso' ; 'iso_milli' ; 'iso_sec' ; 'sql' ; 'sql_milli' ; 'sql_sec' ; 'iso_date_time' ; 'iso_date'
+        'iso_time' ; 'iso_local_date' ; 'iso_instant' ; 'iso_local_date_time' ; 'iso_local_time'
+        'iso_offset_time' ; 'short' ; 'iso_ordinal_date' ; 'iso_week_date' ; 'iso_zoned_date_time'
+        'rfc_1123_date_time' ; 'medium' ; 'long' ; 'full' ; 'yyyy-MM-dd' ; 'yyyyMMddHHmmss' ; 'd/M/yy H:m'
+        'EEE, MMM d, yyyy h:mm a' ; 'EEEE dd MMMM uuuu' ; 'YYYY-ww-e' ; "yyyy-MM-dd'T'HH:mm:ssZ"
+        'yyyy-DDD kk:mm XXX' ; 'yyyy.MM.dd HH:mm VV' ; 'yyyy-MM-dd[ HH:mm]' ; 'yyyy-MM'
+        'yyyy-MM-dd HH:mm:ss z' ; 'yyyy-MM-dd hh:mm' ; 'dd MMM yyyy HH O' ; 'yyyy-MM-ddTHH'
+    """),
     "field": _each("""
-        G ; GGGG ; u ; yy ; yyyyy ; Y ; w ; ww ; W ; Q ; QQQ ; QQQQ ; M ; MMM ; MMMMM ; LLLL ; d ; D ; DD ; F ; E ; EEEE
-        e ; ee ; eee ; c ; a ; B ; h ; KK ; k ; m ; S ; SSSS ; n ; N ; A ; VV ; z ; zzzz ; O ; OOOO ; X ; XX ; x ; xxx ; Z
-        ZZZZ ; ZZZZZ ; g ; ppd ; ddd ; - ; '' ; 'at' ; T"""),
+        G ; GGGG ; u ; yy ; yyyyy ; Y ; w ; ww ; W ; Q ; QQQ ; QQQQ ; M ; MMM ; MMMMM ; LLLL ; d ; D ; DD ; F
+        E ; EEEE ; e ; ee ; eee ; c ; a ; B ; h ; KK ; k ; m ; S ; SSSS ; n ; N ; A ; VV ; z ; zzzz ; O ; OOOO
+        X ; XX ; x ; xxx ; Z ; ZZZZ ; ZZZZZ ; g ; ppd ; ddd ; - ; '' ; 'at' ; T
+    """),
     "zone": _each("""
-        'UTC' ; 'Europe/Paris' ; 'America/New_York' ; 'Asia/Kolkata' ; '+02:00' ; '-0330' ; 'Z' ; 'GMT+1' ; 'Mars/Base'"""),
+        'UTC' ; 'Europe/Paris' ; 'America/New_York' ; 'Asia/Kolkata' ; '+02:00' ; '-0330' ; 'Z' ; 'GMT+1'
+        'Mars/Base'
+    """),
     "locale": _each("'en' ; 'en_US' ; 'en_GB' ; 'fr' ; 'fr_FR' ; 'de_DE' ; 'es' ; 'ja_JP'"),
     "unit": _each("""
-        'NANOS' ; 'MILLIS' ; 'SECONDS' ; 'MINUTES' ; 'HOURS' ; 'HALF_DAYS' ; 'DAYS' ; 'WEEKS' ; 'MONTHS' ; 'YEARS'
-        'DECADES' ; 'days'"""),
+        'NANOS' ; 'MILLIS' ; 'SECONDS' ; 'MINUTES' ; 'HOURS' ; 'HALF_DAYS' ; 'DAYS' ; 'WEEKS' ; 'MONTHS'
+        'YEARS' ; 'DECADES' ; 'days'
+    """),
     "program": _each(
         "'.' ; '.a' ; '.[0]' ; '.[]' ; 'length' ; 'keys' ; 'map(type)' ; '{n: length}' ; '.b.c' ; '('"
     ),
@@ -103,70 +116,89 @@ LEAVES = {
 }
 BRANCHES = {
     "whole": _each("""
-        <whole> <arithmetic> <whole> ; -<whole> ; +<whole> ; <whole> | abs ; <any> | length ; max(<whole>, <whole>)
-        min(<whole>, <number>, <whole>) ; <date> | timestamp ; <date> | timestampMilli(timeZone=<zone>)
-        (<text>).length() ; (<text>).indexOf(<needle>) ; (<list>).size ; (<map>).size() ; randomInt(4, 5)
-        uuid() | length ; ksuid() | length ; id() | slice(0, 9) | length ; nanoId(<index>) | length ; now() | length
-        (<text>).compareTo(<text>) ; currentEachOutput(outputs.each).value"""),
+        <whole> <arithmetic> <whole> ; -<whole> ; +<whole> ; <whole> | abs ; <any> | length
+        max(<whole>, <whole>) ; min(<whole>, <number>, <whole>) ; <date> | timestamp
+        <date> | timestampMilli(timeZone=<zone>) ; (<text>).length() ; (<text>).indexOf(<needle>)
+        (<list>).size ; (<map>).size() ; randomInt(4, 5) ; uuid() | length ; ksuid() | length
+        id() | slice(0, 9) | length ; nanoId(<index>) | length ; now() | length ; (<text>).compareTo(<text>)
+        currentEachOutput(outputs.each).value
+    """),
     "decimal": _each("""
         <number> <arithmetic> <decimal> ; <decimal> <arithmetic> <number> ; -<decimal> ; <decimal> | abs
-        <numeral> | number ; <numeral> | number(<numberType>) ; max(<number>, <decimal>)"""),
+        <numeral> | number ; <numeral> | number(<numberType>) ; max(<number>, <decimal>)
+    """),
     "text": _each("""
         <text> ~ <any> ; <any> ~ <text> ~ <number> ; <text> + <any> ; "a#{<any>}b#{<text>}" ; <text> | upper
         <any> | lower ; <text> | capitalize ; <text> | title ; <text> | trim ; <text> | abbreviate(<index>)
         <text> | slice(<index>, <index>) ; <text> | slice(<index>) ; <text> | slugify ; <text> | nl2br
         <text> | urlencode ; <text> | urlencode | urldecode ; <text> | urldecode ; <any> | base64encode
-        <text> | base64encode | base64decode ; <text> | base64decode ; <text> | md5 ; <text> | sha1 ; <text> | sha256
-        <text> | sha512 ; <text> | substringBefore(<needle>) ; <text> | substringAfter(<needle>)
-        <text> | substringBeforeLast(<needle>) ; <text> | substringAfterLast(separator=<needle>)
-        <text> | indent(<index>) ; <text> | nindent(<index>, '.') ; <text> | escapeChar('shell')
-        <text> | escapeChar('double') ; <text> | replace({<needle>: <text>}) ; <text> | replace({'a': 'b', 'b': 'c'})
+        <text> | base64encode | base64decode ; <text> | base64decode ; <text> | md5 ; <text> | sha1
+        <text> | sha256 ; <text> | sha512 ; <text> | substringBefore(<needle>)
+        <text> | substringAfter(<needle>) ; <text> | substringBeforeLast(<needle>)
+        <text> | substringAfterLast(separator=<needle>) ; <text> | indent(<index>)
+        <text> | nindent(<index>, '.') ; <text> | escapeChar('shell') ; <text> | escapeChar('double')
+        <text> | replace({<needle>: <text>}) ; <text> | replace({'a': 'b', 'b': 'c'})
         <text> | replace({<regex>: <replacement>}, regexp=true) ; <list> | join(<needle>) ; <list> | join
-        <any> | string ; <any> | toJson ; <any> | json ; <any> | toIon ; <any> | yaml ; <number> | numberFormat
-        <number> | numberFormat(<numberPattern>) ; <numeral> | number | className ; <text> | className
-        <text> | first | string ; <text> | last ; <date> | date ; <date> | date(<datePattern>, <zone>)
-        <date> | date("<field> <field>/<field>", timeZone=<zone>) ; <date> | date('EEEE d MMMM yyyy', locale=<locale>)
-        <date> | date("<field> <field>", locale=<locale>) ; <date> | timestampMicro ; <date> | timestampNano(<zone>)
-        <date> | date(<datePattern=1>, <zone>) | date(existingFormat=<datePattern=1>)
-        render(template) ; renderOnce(template) ; render(<text>, recursive=false) ; render(guarded)
-        (<text>).toUpperCase() ; (<text>).replace(<needle>, <text>) ; (<text>).replaceAll(<regex>, <replacement>)
-        (<text>).trim() ; (<any>).toString() ; printContext().word ; fetchContext().key"""),
+        <any> | string ; <any> | toJson ; <any> | json ; <any> | toIon ; <any> | yaml
+        <number> | numberFormat ; <number> | numberFormat(<numberPattern>) ; <numeral> | number | className
+        <text> | className ; <text> | first | string ; <text> | last ; <date> | date
+        <date> | date(<datePattern>, <zone>) ; <date> | date("<field> <field>/<field>", timeZone=<zone>)
+        <date> | date('EEEE d MMMM yyyy', locale=<locale>) ; <date> | date("<field> <field>", locale=<locale>)
+        <date> | timestampMicro ; <date> | timestampNano(<zone>)
+        <date> | date(<datePattern=1>, <zone>) | date(existingFormat=<datePattern=1>) ; render(template)
+        renderOnce(template) ; render(<text>, recursive=false) ; render(guarded) ; (<text>).toUpperCase()
+        (<text>).replace(<needle>, <text>) ; (<text>).replaceAll(<regex>, <replacement>) ; (<text>).trim()
+        (<any>).toString() ; printContext().word ; fetchContext().key
+    """),
     "boolean": _each("""
-        <number> <comparison> <number> ; <any> == <any> ; <text> != <text> ; <any> <comparison> <any> ; not <boolean>
-        not <any> ; <boolean> and <boolean> ; <boolean> or <any> ; <any> is <test> ; <any> is not <test>
-        <absent> is defined ; <text> contains <needle> ; <list> contains <any> ; <map> contains <needle>
-        <any> isIn <list> ; <needle> isIn <map> ; <text> | startsWith(<needle>) ; <text> | endsWith(<needle>)
-        (<text>).isEmpty() ; (<text>).matches(<regex>) ; (<map>).containsKey(<needle>) ; (<list>).empty"""),
+        <number> <comparison> <number> ; <any> == <any> ; <text> != <text> ; <any> <comparison> <any>
+        not <boolean> ; not <any> ; <boolean> and <boolean> ; <boolean> or <any> ; <any> is <test>
+        <any> is not <test> ; <absent> is defined ; <text> contains <needle> ; <list> contains <any>
+        <map> contains <needle> ; <any> isIn <list> ; <needle> isIn <map> ; <text> | startsWith(<needle>)
+        <text> | endsWith(<needle>) ; (<text>).isEmpty() ; (<text>).matches(<regex>)
+        (<map>).containsKey(<needle>) ; (<list>).empty
+    """),
     "list": _each("""
         [<any>, <any>] ; [<text>, <text>, <text>] ; [<decimal>] ; range(<index>, <index>) ; <index>..<index>
-        range(<index>, <index>, <index>) ; range('a', 'e', 2) ; <list> + <any> ; <list> - <any> ; <list> | reverse
-        <list> | sort ; <list> | rsort ; <list> | distinct ; <list> | flatten ; <list> | chunk(<index>)
-        <list> | slice(<index>, <index>) ; <list> | merge(<list>) ; <list> | merge(<map>) ; <list> | keys ; <map> | keys
-        <map> | values ; <text> | split(<regex>) ; <text> | split(<regex>, <index>) ; <map> | jq(<program>)
-        <list> | jq(<program>) ; <list> | replace({<needle>: 'z'}) ; tasksWithState('success')
-        fromIon(<any> | toIon, allRows=true) ; (<map>).entrySet() ; render([template, 1])"""),
+        range(<index>, <index>, <index>) ; range('a', 'e', 2) ; <list> + <any> ; <list> - <any>
+        <list> | reverse ; <list> | sort ; <list> | rsort ; <list> | distinct ; <list> | flatten
+        <list> | chunk(<index>) ; <list> | slice(<index>, <index>) ; <list> | merge(<list>)
+        <list> | merge(<map>) ; <list> | keys ; <map> | keys ; <map> | values ; <text> | split(<regex>)
+        <text> | split(<regex>, <index>) ; <map> | jq(<program>) ; <list> | jq(<program>)
+        <list> | replace({<needle>: 'z'}) ; tasksWithState('success') ; fromIon(<any> | toIon, allRows=true)
+        (<map>).entrySet() ; render([template, 1])
+    """),
     "map": _each("""
         {'a': <any>} ; {'id': <any>, 'a': <any>, 'b': <any>} ; {<text>: <any>} ; <map> | merge(<map>)
         <map> | escapeChar('single') ; fromJson(<map> | toJson) ; yaml(<map> | yaml) ; fromIon(<map> | toIon)
-        render(<map>)"""),
+        render(<map>)
+    """),
     "date": _each("""
-        <date> | dateAdd(<index>, <unit>) ; <date> | dateAdd(-<index>, <unit>, 'iso_zoned_date_time', <zone>)"""),
+        <date> | dateAdd(<index>, <unit>) ; <date> | dateAdd(-<index>, <unit>, 'iso_zoned_date_time', <zone>)
+    """),
     "any": _each("""
-        <absent> ?? <any> ; <any> ?? <any> ; <absent> ??? <any> ; <any> | default(<any>) ; <absent> | default(<any>)
-        <boolean> ? <any> : <any> ; <any> ? <any> : <any> ; <list> | first ; <list> | last ; (<list>)[<index>]
-        (<map>).a ; (<map>)[<needle>] ; (<map>).get(<needle>) ; json(<text>) ; yaml(<text>) ; fromJson(<numeral>)
-        yaml(<numeral>) ; fromIon(<numeral>) ; <whole> <arithmetic> <whole> <arithmetic> <number> <comparison> <whole>"""),
+        <absent> ?? <any> ; <any> ?? <any> ; <absent> ??? <any> ; <any> | default(<any>)
+        <absent> | default(<any>) ; <boolean> ? <any> : <any> ; <any> ? <any> : <any> ; <list> | first
+        <list> | last ; (<list>)[<index>] ; (<map>).a ; (<map>)[<needle>] ; (<map>).get(<needle>)
+        json(<text>) ; yaml(<text>) ; fromJson(<numeral>) ; yaml(<numeral>) ; fromIon(<numeral>)
+        <whole> <arithmetic> <whole> <arithmetic> <number> <comparison> <whole>
+    """),
     "template": _each("""
         {{<trim> <any> <trim>}} ; <template><prose><template> ; <prose>{#<trim> note <trim>#}<prose><template>
         {%<trim> if <boolean> <trim>%}<prose><template>{% endif %} ; {% if <any> %}y{% else %}n{% endif %}
-        {% if <boolean> %}<template>{% elseif <boolean> %}<template>{%<trim> else <trim>%}<prose>{% endif %}
+        {% if <boolean> %}a{% elseif <boolean> %}<template>{%<trim> else <trim>%}<prose>{% endif %}
         {% for x in <list> %}{{ loop.index }}{{ loop.last }}:{{ x }}<prose>{% else %}<template>{% endfor %}
         {% for y in <map> %}{{ y.key }}={{ y.value }}{{ y }}{{ loop.revindex }}{{ loop.first }}{% endfor %}
-        {% for <name> in <any> %}<template>{% endfor %} ; {% set <name> = <any> %}<template>{{ <name> ?? 'unset' }}
+        {% for <name> in <any> %}<template>{% endfor %}
+        {% set <name> = <any> %}<template>{{ <name> ?? 'unset' }}
         {% for x in [1, 2] %}{% set <name> = x %}<template>{% endfor %}{{ <name> ?? 'unset' }}
-        {% filter upper | trim %}<prose><template>{% endfilter %} ; {% verbatim <trim>%}<prose>{{ a }} {%<trim> endverbatim %}
-        {% macro m(x, y=<whole>) %}{{ x }}/{{ y }}{{ word ?? '' }}{% endmacro %}{{ m(<any>) }}{{ m(y=<any>) }}
-        {% block part %}{{ <any> }}{% endblock %}{{ block('part') }} ; <prose>{% raw %}{{ a }}{% endraw %}<template>"""),
+        {% filter upper | trim %}<prose><template>{% endfilter %}
+        {% verbatim <trim>%}<prose>{{ a }} {%<trim> endverbatim %}
+        {% macro m(x, y=<whole>) %}{{ [x, y] }}{{ word ?? '' }}{% endmacro %}{{ m(<any>) }}
+        {% macro m(x, y) %}{{ x }}/{{ y }}{% endmacro %}{{ m(y=<any>) }}
+        {% block part %}{{ <any> }}{% endblock %}{{ block('part') }}
+        <prose>{% raw %}{{ a }}{% endraw %}<template>
+    """),
 }
 _TYPES = ("whole", "decimal", "text", "boolean", "list", "map")
 _SLOT = re.compile(rf"<({'|'.join([*LEAVES, *BRANCHES, 'number'])})(=1)?>")

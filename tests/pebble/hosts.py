@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import jq
 
-from streams.pebble import Host, TemplateError, render
+from streams.pebble import Host, TemplateError
 
 NOW = datetime(2025, 3, 14, 15, 9, 26, 535897, UTC)
 
@@ -44,8 +44,3 @@ class WorkerHost(Host):
 
     def match_timeout(self):
         return self.timeout
-
-
-def show(expression, **variables):
-    """What `{{ expression }}` prints."""
-    return render("{{ " + expression + " }}", variables, WorkerHost())

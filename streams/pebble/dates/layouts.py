@@ -16,8 +16,9 @@ class Field(NamedTuple):
 # Literal text, fields and optional sections.
 Layout = list["str | Field | Layout"]
 
-# The ISO formats need fields that no pattern can name: `f` a fraction of any length with its point, `i` the same
-# in threes, `o` an offset, `b` a mail header's offset, `r` a region in brackets, `j l t` the ISO week date.
+# The ISO formats need fields that no pattern can name: `f` a fraction of any length with its point,
+# `i` the same in threes, `o` an offset, `b` a mail header's offset, `r` a region in brackets, and `j l t`
+# the ISO week date.
 _ISO_TIME = "HH:mm[:ss[f]]"
 _ISO_DATE_TIME = f"uuuu-MM-dd'T'{_ISO_TIME}"
 ANY_ISO = f"uuuu-MM-dd['T'{_ISO_TIME}[o[r]]]"

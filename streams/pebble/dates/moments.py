@@ -37,7 +37,7 @@ class Moment(NamedTuple):
         return Moment(self.time.astimezone(UTC).astimezone(zone), self.nanosecond)
 
     def plus(self, amount: int, unit: str) -> "Moment":
-        """Days and longer units move the calendar and keep the time of day; shorter ones move the instant."""
+        """Days and longer units keep the time of day; shorter ones move the instant."""
         time = self.time
         if unit in _NANOSECONDS:
             return _at(self.epoch_nanoseconds() + amount * _NANOSECONDS[unit], time.tzinfo)
@@ -48,7 +48,7 @@ class Moment(NamedTuple):
             moved = time.replace(year, month + 1, min(time.day, days_in_month(year, month + 1)))
         else:
             raise ValueError(f"the unit must be one of {', '.join([*_NANOSECONDS, *_DAYS, *_MONTHS])}")
-        # Of an hour that comes twice, take the one with the same offset. Then step out of any skipped hour.
+        # Of an hour that comes twice, take the one with the same offset. Step out of a skipped hour.
         first, second = moved.replace(fold=0), moved.replace(fold=1)
         keeps_offset = offset_seconds(first) > offset_seconds(second) == offset_seconds(time)
         return Moment(second if keeps_offset else first, self.nanosecond).in_zone(time.tzinfo)
@@ -64,7 +64,7 @@ def _at(epoch_nanoseconds: int, zone: tzinfo | None) -> Moment:
 
 
 def from_epoch(number: int, zone: tzinfo) -> Moment:
-    """Kestra tells the unit by the length of the number: 13 is milliseconds, 19 is finer, the rest seconds."""
+    """Kestra tells the unit by the digits: 13 are milliseconds, 19 are finer, the rest seconds."""
     length = len(str(number))
     if length == 19 and number % 1000:
         # Kestra reads the last six digits of such a number as the microseconds.
@@ -77,7 +77,7 @@ def offset_seconds(time: datetime) -> int:
 
 
 def offset_text(seconds: int, separator: str = ":", least: int = 2, most: int = 3) -> str:
-    """Sign and hours, then minutes and seconds: `least` of the three always, and up to `most` if not zero."""
+    """Hours, minutes and seconds: always `least` of them, and up to `most` if not zero."""
     parts = [abs(seconds) // 3600, abs(seconds) // 60 % 60, abs(seconds) % 60][:most]
     while len(parts) > least and not parts[-1]:
         parts.pop()

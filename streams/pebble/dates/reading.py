@@ -191,5 +191,5 @@ def _hour(fields: dict[str, Any]) -> int | None:
     if "H" in fields or "k" in fields:
         return int(fields["H"] if "H" in fields else 0 if fields["k"] == 24 else fields["k"])
     if "a" in fields and ("h" in fields or "K" in fields):
-        return int(fields.get("h", fields.get("K")) % 12 + 12 * fields["a"])
+        return int(fields["h" if "h" in fields else "K"] % 12 + 12 * fields["a"])
     return None

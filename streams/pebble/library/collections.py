@@ -10,8 +10,8 @@ from streams.pebble.library.predicates import is_empty, size_of
 from streams.pebble.library.registry import FILTERS, anything, items, mapping, optional, text, truncated
 from streams.pebble.numbers import double, is_number, is_whole
 from streams.pebble.operators import joined
-from streams.pebble.printing import java_string
-from streams.pebble.values import Entry, List, fingerprints, in_hash_order, kind_of, weigh
+from streams.pebble.printing import java_string, map_key
+from streams.pebble.values import List, entries, fingerprints, in_hash_order, kind_of, weigh
 
 
 def _sequence(_: Context, value: Any) -> Any:
@@ -131,11 +131,6 @@ def values_of(context: Context, pairs: Mapping[Any, Any]) -> list[Any]:
     return list(pairs.values())
 
 
-def entries(context: Context, pairs: Mapping[Any, Any]) -> list[Entry]:
-    context.spend(2 * len(pairs))
-    return [Entry(key, value) for key, value in pairs.items()]
-
-
 @FILTERS.add("merge", anything, takes_null=True, items=optional(anything))
 def _merge(context: Context, first: Any, second: Any) -> Any:
     if first is None and second is None:
@@ -149,5 +144,5 @@ def _merge(context: Context, first: Any, second: Any) -> Any:
     capacity = len(first) + len(second) + 16
     if isinstance(second, List):
         context.spend(len(second))
-        second = {item if is_whole(item) else java_string(context, item): item for item in second}
+        second = {map_key(context, item): item for item in second}
     return in_hash_order(context, {**first, **second}, capacity)

@@ -5,11 +5,11 @@ from typing import Any
 
 from streams.pebble import patterns, strings
 from streams.pebble.context import Context
-from streams.pebble.library.collections import entries, keys, length, values_of
+from streams.pebble.library.collections import keys, length, values_of
 from streams.pebble.library.registry import Builtin, Converter, anything, as_text, items, text, whole
 from streams.pebble.numbers import Long, Number, double, truncate
 from streams.pebble.operators import contains
-from streams.pebble.values import Entry, List, fingerprints
+from streams.pebble.values import Entry, List, entries, fingerprints
 
 # By lower-case name and number of arguments: each kind of owner, and its method.
 METHODS: dict[tuple[str, int], list[tuple[Any, Builtin]]] = {}

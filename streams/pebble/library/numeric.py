@@ -28,7 +28,7 @@ from streams.pebble.values import Entry, List
 
 _WHOLE = r"([-+]?)(?:(?:0[xX]|#)([0-9a-fA-F]+)|(0[0-7]*)|([1-9][0-9]*))"
 _DECIMAL = r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_PARSE_STEPS = 10
+_PARSE_STEPS = 40
 _FORMAT_STEPS = 30
 
 

@@ -45,7 +45,7 @@ def slowly(convert: Converter) -> Converter:
 
     def convert_and_pay(context: Context, value: Any) -> Any:
         converted = convert(context, value)
-        context.spend(len(converted) // 2)
+        context.spend(2 * len(converted))
         return converted
 
     return convert_and_pay

@@ -1,9 +1,7 @@
 """Filters for text."""
 
 import binascii
-import hashlib
 import re
-import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -38,7 +36,12 @@ FILTERS.add("endsWith", as_text, takes_null=True, value=as_text)(lambda _, value
 
 
 def _digest(algorithm: str) -> Callable[[Context, str], str]:
-    return lambda _, value: hashlib.new(algorithm, utf8(value), usedforsecurity=False).hexdigest()
+    def digest(_: Context, value: str) -> str:
+        import hashlib
+
+        return hashlib.new(algorithm, utf8(value), usedforsecurity=False).hexdigest()
+
+    return digest
 
 
 for _algorithm in ("md5", "sha1", "sha256", "sha512"):
@@ -118,6 +121,8 @@ def _line_breaks(context: Context, value: str) -> str:
 
 @FILTERS.add("slugify", slowly(as_text))
 def _slugify(_: Context, value: str) -> str:
+    import unicodedata
+
     dashed = unicodedata.normalize("NFD", re.sub(r"[ \t-\r_]", "-", value))
     return re.sub("-+", "-", re.sub("[^A-Za-z0-9-]+", "", dashed)).strip("-").lower()
 

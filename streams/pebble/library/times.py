@@ -12,7 +12,7 @@ from streams.pebble.values import kind_of
 if TYPE_CHECKING:
     from streams.pebble.dates.moments import Moment
 
-_DATE_STEPS = 40
+_DATE_STEPS = 150
 
 
 def _date(context: Context, value: Any) -> str | int:
@@ -33,8 +33,12 @@ def _amount(context: Context, value: Any) -> int:
     return int(value) if is_digits else truncated(context, value)
 
 
-_READING = {"timeZone": optional(text, "UTC"), "existingFormat": optional(_pattern)}
-_WRITING = {"format": optional(_pattern, "iso"), **_READING, "locale": optional(text, "en_US")}
+_READING: dict[str, Any] = {"timeZone": optional(text, "UTC"), "existingFormat": optional(_pattern)}
+_WRITING: dict[str, Any] = {
+    "format": optional(_pattern, "iso"),
+    **_READING,
+    "locale": optional(text, "en_US"),
+}
 
 
 def _read(value: str | int, zone: str, pattern: str | None) -> "Moment":
