@@ -82,10 +82,14 @@ def _find_all(context: Context, pattern: str, text: str) -> Iterator["Match[str]
     _pay(context, pattern, text)
     compiled = java_pattern(pattern)
     timeout = None if _translated(pattern).linear_search else context.host.match_timeout()
-    with _explained(pattern):
-        for match in compiled.finditer(text, timeout=timeout):
-            context.spend(_MATCH_STEPS)
-            yield match
+
+    def paid_for() -> Iterator["Match[str]"]:
+        with _explained(pattern):
+            for match in compiled.finditer(text, timeout=timeout):
+                context.spend(_MATCH_STEPS)
+                yield match
+
+    return paid_for()
 
 
 def split(context: Context, text: str, pattern: str, limit: int = 0) -> list[str]:

@@ -74,6 +74,7 @@ KINDS = {
         _kind(
             r"\{.*:", their_error=r"cannot be cast to class java.lang.String|not supported for key|Null key"
         ),
+        _kind(r"\{\(.*\| keys"),
         _kind(r"(record|tasks|\}|\.b\b).*merge\(.*(nested|\[)"),
     ),
     "null in a list or map is no error": _kind(
@@ -83,6 +84,9 @@ KINDS = {
         r"{% filter.*({% (macro|block|raw)|guarded)", our_error=""
     ),
     "numbers past 64 bits stay exact": _kind(r"99999999999999999999|BIGINTEGER"),
+    "bytes that are not UTF-8": _kind("base64decode|urldecode", theirs="\ufffd"),
+    "only the listed methods exist": _kind(r"\}\)+\.replace\(", our_error="Unable to find `replace`"),
+    "a macro's context is its arguments": _kind("{% macro[^%]*Context", our_error="Unable to find"),
     "jq is the jq library": _kind(r"\| jq", our_error=""),
     "words come from babel's locale data": _kind(r"date\(.*(locale='(?!en(_US)?')|\bz)"),
     "an instant can be read by iso_instant": _kind("existingFormat='iso_instant'"),

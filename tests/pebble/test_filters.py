@@ -21,6 +21,7 @@ from tests.pebble.tables import table, verify
     ['a.b.c' | substringBeforeLast('.'), 'a.b.c' | substringAfterLast('.'), 'a' | substringBeforeLast('.')]
         => ["a.b","c","a"]
     ['a␤b' | indent(2), 'a␤b' | nindent(1, '>'), 'a␤b' | nl2br] => ["a\n  b","\n>a\n>b","a<br />b"]
+    name | substringAfter => !The argument `separator` of `substringAfter` is required
     ' Déjà  vu_2! ' | slugify => deja-vu-2
     ['a b/é~*' | urlencode, 'a+b%2F%C3%A9' | urldecode] => ["a+b%2F%C3%A9%7E*","a b/é"]
     '100%' | urldecode => !two hexadecimal digits
@@ -114,6 +115,7 @@ def test_formats(source, outcome):
     'aA' | replace({'(?x) (?i: a ) # one letter': '_'}, regexp=true) => __
     'a' | replace({'a': '$1'}, regexp=true) => !names no group
     'a' | split('(') => !Invalid regular expression `(`
+    'a' | split('(', 1) => !Invalid regular expression
     'a' | split('{') => !put a backslash before it
     'a' | split('(?R)') => !unknown kind of group
 """)

@@ -86,7 +86,7 @@ def offset_text(seconds: int, separator: str = ":", least: int = 2, most: int = 
 
 @lru_cache(maxsize=256)
 def zone_named(name: str) -> tzinfo:
-    """The zone whose `str` is its Java id: a region, an offset such as `+02:00`, or one such as `UTC+02:00`."""
+    """The zone whose `str` is its Java id: a region, or an offset such as `+02:00` or `UTC+02:00`."""
     if name in ("Z", "UTC", "GMT", "UT"):
         return timezone(timedelta(), name)
     if match := _OFFSET.fullmatch(name):

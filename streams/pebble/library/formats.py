@@ -5,7 +5,15 @@ from typing import Any
 from streams.pebble.context import Context
 from streams.pebble.ion import ion_text, parse_ion
 from streams.pebble.library.outside import OUTSIDE_STEPS
-from streams.pebble.library.registry import FILTERS, FUNCTIONS, anything, boolean, optional, text
+from streams.pebble.library.registry import (
+    FILTERS,
+    FUNCTIONS,
+    anything,
+    boolean,
+    optional,
+    text,
+    text_or_null,
+)
 from streams.pebble.printing import json_text, parse_json
 from streams.pebble.values import weigh
 
@@ -13,16 +21,12 @@ FILTERS.add("toJson json", anything, takes_null=True)(json_text)
 FILTERS.add("toIon", anything, takes_null=True)(ion_text)
 
 
-def _text_or_null(context: Context, value: Any) -> str | None:
-    return None if value is None else text(context, value)
-
-
-@FUNCTIONS.add("fromJson json", json=_text_or_null)
+@FUNCTIONS.add("fromJson json", json=text_or_null)
 def _from_json(context: Context, source: str | None) -> Any:
     return None if source is None else parse_json(context, source)
 
 
-@FUNCTIONS.add("fromIon", ion=_text_or_null, allRows=optional(boolean, False))
+@FUNCTIONS.add("fromIon", ion=text_or_null, allRows=optional(boolean, False))
 def _from_ion(context: Context, source: str | None, all_rows: bool) -> Any:
     if source is None:
         return None

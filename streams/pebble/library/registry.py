@@ -34,6 +34,10 @@ def text(context: Context, value: Any) -> str:
     return value
 
 
+def text_or_null(context: Context, value: Any) -> str | None:
+    return None if value is None else text(context, value)
+
+
 def as_text(context: Context, value: Any) -> str:
     if value is None:
         raise _wrong("a value", value)

@@ -16,6 +16,7 @@ from streams.pebble.library.registry import (
     optional,
     slowly,
     text,
+    text_or_null,
     truncated,
     whole,
 )
@@ -72,24 +73,25 @@ def _abbreviate(_: Context, value: str, width: int) -> str:
     return strings.substring(value, 0, width - len(_ELLIPSIS)) + _ELLIPSIS
 
 
-@FILTERS.add("substringBefore", as_text, separator=optional(text))
+@FILTERS.add("substringBefore", as_text, separator=text_or_null)
 def _before(_: Context, value: str, separator: str | None) -> str:
     return value if separator is None else separator and value.partition(separator)[0]
 
 
-@FILTERS.add("substringAfter", as_text, separator=optional(text))
+@FILTERS.add("substringAfter", as_text, separator=text_or_null)
 def _after(_: Context, value: str, separator: str | None) -> str:
     return "" if separator is None else value.partition(separator)[2] if separator else value
 
 
-@FILTERS.add("substringBeforeLast", as_text, separator=optional(text))
+@FILTERS.add("substringBeforeLast", as_text, separator=text_or_null)
 def _before_last(_: Context, value: str, separator: str | None) -> str:
     index = strings.last_index(value, separator) if separator else -1
     return value if index < 0 else value[:index]
 
 
-@FILTERS.add("substringAfterLast", as_text, separator=optional(text, ""))
-def _after_last(_: Context, value: str, separator: str) -> str:
+@FILTERS.add("substringAfterLast", as_text, separator=text_or_null)
+def _after_last(_: Context, value: str, separator: str | None) -> str:
+    separator = separator or ""
     index = strings.last_index(value, separator)
     return "" if index < 0 else value[index + len(separator) :]
 
