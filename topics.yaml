@@ -1,1 +1,109 @@
-{}
+# Every topic of an installation; its prefix goes in front of each name. A topic without
+# `partitions` has as many as the installation was created with. `records` are named in schemas/.
+
+execution-command:
+  purpose: Everything that can change an execution
+  key: execution id
+  cleanup: delete
+  retention: P7D
+  records:
+    [Start, Describe, Kill, Pause, Resume, Restart, Replay, ChangeTaskState, ChangeState, Unqueue, ForceRun,
+     SetLabels, Delete, Revive, Continue, Wake, Overdue, SlotVerdict, JobStarted, JobPage, JobEnded, JobLost, FetchPage,
+     ChildEnded, Adopt, EvaluateTrigger, Copy, Purge, Forget]
+
+execution-state-change:
+  purpose: The public event, on every change of an execution's state and once more when it is over
+  key: execution id
+  cleanup: delete
+  retention: P7D
+  records: [StateChange]
+
+execution-journal:
+  purpose: The rows that each of the executor's transactions changed, for history
+  key: the executor's partition
+  cleanup: delete
+  retention: P7D
+  encoding: avro
+  records: [Journal]
+
+flow-command:
+  purpose: Whatever is decided once for a flow - deploys, slots, schedules, preconditions
+  key: tenant:namespace:flow
+  cleanup: delete
+  retention: P7D
+  records:
+    [Deploy, DeleteFlow, SteerTrigger, DescribeFlow, RequestSlot, ReleaseSlot, AdmitQueued, Tick, Unlock, Latch,
+     SetSkip]
+
+catalog:
+  purpose: Every revision of every flow, and the skip list. Each process keeps a mirror of it
+  key: tenant:namespace:flow@revision, or skip:kind:name
+  partitions: 1
+  cleanup: compact
+  records: [Revision, Skipped]
+
+worker-job:
+  purpose: Jobs and heartbeats, partitioned by worker group. A job's tombstone also cancels it
+  key: execution.number@group, or beat:worker
+  cleanup: compact
+  records: [Job, Heartbeat, CheckWorker]
+
+worker-inbox:
+  purpose: Assignments and cancels
+  key: worker id
+  cleanup: delete
+  retention: PT1H
+  records: [Assign, Cancel, Page]
+
+reply:
+  purpose: Verdicts on requests
+  key: the address of the process that asked
+  cleanup: delete
+  retention: PT1H
+  records: [Reply]
+
+task-log:
+  purpose: Log lines. A worker's are written outside transactions, so one may come twice
+  key: execution id
+  cleanup: delete
+  retention: P7D
+  records: [LogLine]
+
+dead-letter:
+  purpose: What could not be read or processed, with its origin and the reason
+  key: as it came
+  partitions: 1
+  cleanup: delete
+  retention: P30D
+  records: [DeadLetter]
+
+layout:
+  purpose: The partition count that each topic was created with
+  key: topic
+  partitions: 1
+  cleanup: compact
+  records: [Layout]
+
+executor-changelog:
+  purpose: Live executions and their timers
+  key: row key
+  cleanup: compact
+  rows: [Execution, Marker, TaskRun, Values, Booking, Text, Link, Ticket, Agenda, Timer, Position]
+
+state-change-changelog:
+  purpose: How far the state-change agent has read
+  key: row key
+  cleanup: compact
+  rows: [Position]
+
+flow-changelog:
+  purpose: Latest revisions, slot holders and queues, schedules, precondition windows
+  key: row key
+  cleanup: compact
+  rows: [Deployed, Slots, Claim, Ticket, Schedule, Window, Timer, Position]
+
+dispatcher-changelog:
+  purpose: Waiting jobs, and each worker's slots and leases
+  key: row key
+  cleanup: compact
+  rows: [Pool, Seat, Lane, Waiting, Ticket, Timer, Position]

@@ -24,6 +24,7 @@ class Topic(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     retention: timedelta | None = None
     encoding: Literal["json", "avro"] = "json"
     records: tuple[str, ...] = ()
+    rows: tuple[str, ...] = ()  # of the table whose changelog it is
 
 
 Topics = Mapping[str, Topic]

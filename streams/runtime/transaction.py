@@ -1,6 +1,7 @@
 """What an agent may do to one partition. None of it is seen by anyone until the loop commits."""
 
 from collections import Counter
+from typing import Any
 
 from streams.runtime.codec import JSON_HEADERS, Codec, encode_json
 from streams.runtime.log import Headers, Record
@@ -21,10 +22,16 @@ class Transaction:
         self.next_due = next_due  # no timer is due before this
         self.records: list[Record] = []
         self.counts: Counter[str] = Counter()
+        self.notes: dict[str, Any] = {}  # the agent's own, until the transaction ends
         self._codec = codec
 
     def send(self, message: Message, headers: Headers) -> None:
         self.records.append(self._codec.encode(message, headers))
+
+    def send_alongside(self, message: Message) -> None:
+        """To the partition of its topic that has this one's number."""
+        self.send(message, [])
+        self.records[-1].partition = self.partition
 
     def send_tombstone(self, topic: str, key: str, route: str) -> None:
         self.records.append(self._codec.tombstone(topic, key, route))

@@ -34,12 +34,10 @@ def run_task(plugin: str, properties: Mapping[str, Any], context: Context) -> Ou
 
 
 def _run(plugin: Plugin, properties: Mapping[str, Any], context: Context) -> Outcome:
+    # A deploy refuses unknown properties; those seen here came from `pluginDefaults` for a whole family.
     for name in properties:
         if name in plugin.spec.ignored:
             context.log("WARN", f"`{name}` has no effect: {plugin.spec.ignored[name]}")
-        elif name not in plugin.spec.properties:
-            known = ", ".join(plugin.spec.properties) or "none"
-            raise TaskError(f"{plugin.spec.type} has no property `{name}`; it has: {known}")
     extra = plugin.variables(context) if plugin.variables else None
     try:
         outputs = plugin.function(context, **_arguments(plugin.parameters, properties, context, extra))

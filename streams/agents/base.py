@@ -1,0 +1,55 @@
+"""What the four stateful agents have in common: they give the rules their surroundings, and write effects."""
+
+from collections.abc import Iterable
+
+from streams.agents.installation import Installation
+from streams.agents.mirror import stamp
+from streams.engine.effects import CancelTimer, Count, Effect, Journaled, SetTimer, Tombstone
+from streams.engine.records.base import Message
+from streams.engine.surroundings import Surroundings
+from streams.runtime.agent import Agent
+from streams.runtime.codec import encode_json
+from streams.runtime.log import Headers, Record
+from streams.runtime.transaction import Transaction
+
+
+class EngineAgent(Agent):
+    def __init__(self, installation: Installation) -> None:
+        self._installation = installation
+        self._mirror = installation.mirror
+
+    def timer_headers(self) -> Headers:
+        return stamp(self._mirror.refresh())
+
+    def finish(self, transaction: Transaction) -> None:
+        self._mirror.refresh()  # for the skip list, which no stamp brings along
+
+    def _around(self, record: Record, transaction: Transaction, as_of: int | None = None) -> Surroundings:
+        if as_of is None:
+            as_of = self._mirror.reach_stamp(record)
+        installation = self._installation
+        as_of = installation.catalog.offset if as_of is None else as_of
+        return Surroundings(
+            transaction.table, record.time, installation.catalog, as_of, installation.settings
+        )
+
+    def _write(self, effects: Iterable[Effect], around: Surroundings, transaction: Transaction) -> None:
+        headers = stamp(around.as_of)
+        for effect in effects:
+            match effect:
+                case Message():
+                    transaction.send(effect, headers)
+                case Count():
+                    transaction.counts[effect.name] += effect.amount
+                case Journaled():
+                    journal = transaction.notes.setdefault("journal", {})
+                    for key, row in effect.rows.items():
+                        journal.pop(key, None)  # so that a head follows its task runs
+                        journal[key] = None if row is None else encode_json(row)
+                case SetTimer():
+                    transaction.set_timer(*effect)
+                case CancelTimer():
+                    transaction.cancel_timer(*effect)
+                case Tombstone():
+                    transaction.send_tombstone("worker-job", effect.key, effect.group)
+                    transaction.counts["tombstones"] += 1

@@ -1,0 +1,113 @@
+"""Sends requests to the agents and hands back their verdicts."""
+
+import secrets
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from streams.agents.installation import Installation
+from streams.agents.mirror import stamp
+from streams.engine.ids import derived_id
+from streams.engine.records.base import Message
+from streams.engine.records.commands import Action
+from streams.engine.records.events import Reply
+from streams.engine.records.flows import FlowRequest, SetSkip
+from streams.flow.model import Input
+from streams.pebble import to_text
+from streams.runtime.errors import Unavailable, Unreadable
+
+REPLY = "reply"
+PATIENCE_SECONDS = 60.0
+
+Request = Action | FlowRequest | SetSkip
+
+
+def new_execution_id() -> str:
+    return derived_id(secrets.token_hex(16))
+
+
+class Client:
+    """Any thread may send; one at a time may `poll`."""
+
+    def __init__(self, installation: Installation) -> None:
+        self.installation = installation
+        self.pump: Callable[[float], object] = self.poll  # what `ask` does while it waits
+        self._address = f"c{secrets.token_hex(8)}"
+        self._numbers = count()
+        self._waiting: dict[str, Future[Reply]] = {}
+        partition = installation.codec.partition(REPLY, self._address)
+        self._replies = installation.log.reader(REPLY, installation.log.ends(REPLY, [partition]))
+
+    def send(self, messages: Sequence[Message]) -> None:
+        """Returns once the log has them. They see every deploy that has returned."""
+        installation = self.installation
+        headers = stamp(installation.mirror.end())
+        installation.log.write([installation.codec.encode(message, headers) for message in messages])
+
+    def submit(self, requests: Sequence[Request]) -> list[Future[Reply]]:
+        """Cancel a future to stop waiting for it."""
+        futures = []
+        for request in requests:
+            request.request = name = f"{self._address}/{next(self._numbers)}"
+            self._waiting[name] = future = Future[Reply]()
+            future.add_done_callback(lambda _, name=name: self._waiting.pop(name, None))  # type: ignore[misc]
+            futures.append(future)
+        try:
+            self.send(requests)
+        except BaseException:
+            for future in futures:
+                future.cancel()
+            raise
+        return futures
+
+    def ask(self, request: Request, seconds: float = PATIENCE_SECONDS) -> Reply:
+        return self.ask_all([request], seconds)[0]
+
+    def ask_all(self, requests: Sequence[Request], seconds: float = PATIENCE_SECONDS) -> list[Reply]:
+        futures, deadline = self.submit(requests), time.monotonic() + seconds
+        for future in futures:
+            while not future.done():
+                if time.monotonic() > deadline:
+                    for each in futures:
+                        each.cancel()
+                    raise Unavailable(f"No agent answered within {seconds:g} s. Is `headrace serve` running?")
+                self.pump(0.05)
+        return [future.result() for future in futures]
+
+    def poll(self, timeout: float) -> None:
+        own = self._address.encode()
+        for record in self._replies.poll(timeout):
+            if record.key == own:
+                with suppress(Unreadable):
+                    reply = self.installation.codec.decode(record)
+                    if (future := self._waiting.get(reply.request)) and future.set_running_or_notify_cancel():
+                        future.set_result(reply)
+
+    def pack_inputs(
+        self,
+        tenant: str,
+        execution: tuple[str, str, str],
+        declared: Sequence[Input],
+        given: Mapping[str, Any],
+    ) -> Any:
+        """Inputs as they may go on a topic: secrets encrypted, and large values in storage.
+
+        `execution` is its namespace, flow id and id. Raises TemplateError if there is no key or no storage.
+        """
+        vault = self.installation.vault(tenant, execution)
+        secret_ids = {each.id for each in declared if each.type == "SECRET"}
+
+        def protect(name: str, value: Any) -> Any:
+            if name in secret_ids:
+                return None if value is None else vault.encrypt_input(to_text(value))
+            if isinstance(value, Mapping) and any(each.startswith(f"{name}.") for each in secret_ids):
+                return {key: protect(f"{name}.{key}", each) for key, each in value.items()}
+            return value
+
+        return vault.fit({name: protect(name, value) for name, value in given.items()})
+
+    def close(self) -> None:
+        self._replies.close()

@@ -1,0 +1,23 @@
+"""The dispatcher: leases jobs to workers that have room for them."""
+
+from streams.agents.base import EngineAgent
+from streams.engine import dispatch
+from streams.engine.records.jobs import CheckWorker, Heartbeat, Job
+from streams.runtime.log import Record
+from streams.runtime.transaction import Transaction
+
+
+class Dispatcher(EngineAgent):
+    name = "dispatcher"
+    topic = "worker-job"
+
+    def handle(
+        self, command: Job | Heartbeat | CheckWorker, record: Record, transaction: Transaction
+    ) -> None:
+        around = self._around(record, transaction)
+        self._write(dispatch.apply(around, command), around, transaction)
+
+    def handle_tombstone(self, record: Record, transaction: Transaction) -> None:
+        around = self._around(record, transaction, 0)
+        key = (record.key or b"").decode(errors="replace")
+        self._write(dispatch.apply_tombstone(around, key), around, transaction)

@@ -1,0 +1,55 @@
+"""The executor: holds each live execution, and applies its commands one after another."""
+
+from streams.agents.base import EngineAgent
+from streams.agents.mirror import stamp
+from streams.engine.execution import commands as rules
+from streams.engine.ids import derived_id
+from streams.engine.records.commands import Command
+from streams.engine.records.events import Journal
+from streams.runtime.log import Record
+from streams.runtime.transaction import Transaction
+
+JOURNAL_BYTES = 400_000
+
+
+class Executor(EngineAgent):
+    name = "executor"
+    topic = "execution-command"
+
+    def handle(self, command: Command, record: Record, transaction: Transaction) -> None:
+        as_of = self._mirror.reach_stamp(record)
+        if as_of is None or not command.execution_id:
+            self._complete(command, record, transaction)
+        else:
+            around = self._around(record, transaction, as_of)
+            self._write(rules.apply(around, command), around, transaction)
+
+    def handle_fault(self, command: Command, record: Record, transaction: Transaction, reason: str) -> None:
+        transaction.dead_letter(record, reason)
+        if command.execution_id:
+            around = self._around(record, transaction)
+            self._write(rules.apply_fault(around, command, reason), around, transaction)
+
+    def finish(self, transaction: Transaction) -> None:
+        super().finish(transaction)
+        rows: dict[str, bytes | None] = {}
+        size = 0
+        for key, row in transaction.notes.get("journal", {}).items():
+            size += len(key) + len(row or b"")
+            if rows and size > JOURNAL_BYTES:
+                transaction.send_alongside(Journal(partition=transaction.partition, rows=rows))
+                rows, size = {}, len(key) + len(row or b"")
+            rows[key] = row
+        if rows:
+            transaction.send_alongside(Journal(partition=transaction.partition, rows=rows))
+
+    def _complete(self, command: Command, record: Record, transaction: Transaction) -> None:
+        """A command from kcat lacks a stamp, and perhaps an id. It goes round once more with both.
+
+        Deciding them here and acting at once would leave nothing in the log for a replay to go by.
+        """
+        if not command.execution_id:
+            command.execution_id = derived_id(record.time, record.partition, record.offset)
+        if "stamp" not in transaction.notes:
+            transaction.notes["stamp"] = stamp(self._mirror.end())
+        transaction.send(command, transaction.notes["stamp"])

@@ -1,0 +1,28 @@
+"""The flow agent: revisions, slots, schedules and precondition windows."""
+
+from streams.agents.base import EngineAgent
+from streams.engine.effects import Refused
+from streams.engine.flows import commands as rules
+from streams.engine.records.base import Message
+from streams.engine.records.commands import Start
+from streams.runtime.log import Record
+from streams.runtime.transaction import Transaction
+
+
+class FlowAgent(EngineAgent):
+    name = "flow"
+    topic = "flow-command"
+
+    def handle(self, command: Message, record: Record, transaction: Transaction) -> None:
+        around = self._around(record, transaction)
+        effects = rules.apply(around, command)
+        self._write((each for each in effects if not isinstance(each, Start)), around, transaction)
+        for start in (each for each in effects if isinstance(each, Start)):
+            # Its revision may be in this transaction, at an offset not known yet. The executor stamps it.
+            transaction.send(start, [])
+
+    def handle_fault(self, command: Message, record: Record, transaction: Transaction, reason: str) -> None:
+        transaction.dead_letter(record, reason)
+        self._write(
+            rules.refuse(command, Refused("invalid", reason)), self._around(record, transaction), transaction
+        )

@@ -1,0 +1,56 @@
+"""A vault with storage behind it."""
+
+import hashlib
+import re
+from typing import Any
+
+import msgspec
+
+from streams.engine.effects import Cipher
+from streams.engine.values import STORED, Vault
+from streams.pebble import TemplateError
+from streams.storage import Files, StorageError, child_uri, execution_uri
+
+# Named by its content, so text that only looks like a reference cannot reach any other file.
+_STORED_FILE = re.compile(r"kestra:///.*/values/[0-9a-f]{64}\.json")
+
+
+class StorageVault(Vault):
+    def __init__(
+        self,
+        cipher: Cipher,
+        tenant: str,
+        files: Files,
+        execution: tuple[str, str, str] | None,
+        secrets: set[str] | None,
+    ) -> None:
+        super().__init__(cipher, tenant, secrets)
+        self._files = files
+        self._execution = execution
+        self._loaded: dict[str, Any] = {}
+
+    def store(self, value: Any) -> str:
+        if self._execution is None:
+            return super().store(value)
+        content = msgspec.json.encode(value)
+        try:
+            uri = child_uri(
+                execution_uri(*self._execution), f"values/{hashlib.sha256(content).hexdigest()}.json"
+            )
+            with self._files.create(self._tenant, uri) as file:
+                file.write(content)
+        except (StorageError, OSError) as error:
+            raise TemplateError(f"A large value cannot be stored: {error}") from None
+        return STORED + uri
+
+    def load(self, reference: str) -> Any:
+        uri = reference.removeprefix(STORED)
+        if uri not in self._loaded:
+            if not _STORED_FILE.fullmatch(uri):
+                raise TemplateError(f"{reference[:200]} does not name a stored value")
+            try:
+                with self._files.open(self._tenant, uri) as file:
+                    self._loaded[uri] = msgspec.json.decode(file.read())
+            except (StorageError, OSError, msgspec.DecodeError) as error:
+                raise TemplateError(f"A stored value cannot be read: {error}") from None
+        return self._loaded[uri]

@@ -1,0 +1,234 @@
+"""The worker: runs many jobs at once, each on a thread, and heartbeats once for all of them.
+
+All of its state belongs to the thread that calls `turn`; the others only post to its mailbox.
+A result is in the log before any heartbeat leaves its job out, so a job is always either leased or
+answered.
+"""
+
+import logging
+import secrets
+import time
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from threading import BoundedSemaphore, Semaphore, Thread
+
+from streams.agents.installation import Installation
+from streams.agents.job import RunningJob
+from streams.agents.mirror import stamp
+from streams.engine.records.base import Message
+from streams.engine.records.commands import JobLost, JobStarted
+from streams.engine.records.events import LogLine
+from streams.engine.records.jobs import DEFAULT_GROUP, Assign, Cancel, Heartbeat, Page
+from streams.runtime.errors import TooLarge, Unavailable, Unreadable
+from streams.runtime.log import Record
+from streams.runtime.transaction import dead_letter
+
+logger = logging.getLogger(__name__)
+
+INBOX = "worker-inbox"
+SLOTS_DEFAULT = 64
+BEAT_SECONDS = 1.0
+ANNOUNCE_SECONDS = 0.05  # a job that ends sooner says nothing until it has
+CANCEL_SECONDS = 5.0  # a task that ignores its cancel for this long is left behind
+UNSENT_LINES_MAX = 2000  # past this, a task that logs waits for the broker
+
+Mail = Message | Record | tuple[RunningJob, list[Message]]
+
+
+class Worker:
+    def __init__(
+        self,
+        installation: Installation,
+        group: str = DEFAULT_GROUP,
+        slots: int = SLOTS_DEFAULT,
+        wake: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.id = f"w{secrets.token_hex(8)}"
+        self.running: dict[str, RunningJob] = {}
+        self.ready = False
+        self._installation = installation
+        self._group = group
+        self._slots = slots
+        self._wake = wake
+        self._mailbox: SimpleQueue[Mail] = SimpleQueue()
+        self._threads = _Threads()
+        self._line_room = BoundedSemaphore(UNSENT_LINES_MAX)
+        self._outbox: list[Record] = []
+        self._unsent_lines = 0
+        self._unannounced: set[str] = set()
+        self._cancelled: dict[str, tuple[float, bool]] = {}  # when, and whether a result is still wanted
+        self._received = 0
+        self._beat: Heartbeat | None = None
+        self._beat_at = 0.0
+        partition = installation.codec.partition(INBOX, self.id)
+        self._inbox = installation.log.reader(INBOX, installation.log.ends(INBOX, [partition]))
+
+    @property
+    def patience(self) -> float:
+        """How long it can go without a turn."""
+        return ANNOUNCE_SECONDS if self.running else BEAT_SECONDS / 2
+
+    def read(self, timeout: float) -> None:
+        own = self.id.encode()
+        for record in self._inbox.poll(timeout):
+            if record.key in (own, None):
+                self._mailbox.put(record)
+
+    def turn(self, timeout: float) -> bool:
+        """Deals with the mail, and reports. False if there was none."""
+        mail = self._take_mail(timeout)
+        for each in mail:
+            if isinstance(each, Record):
+                self._open(each)
+            elif isinstance(each, Message):
+                self._unsent_lines += isinstance(each, LogLine)
+                self._send(each)
+            else:
+                self._end(*each)
+        self._watch_clocks()
+        self._report()
+        return bool(mail)
+
+    def drain(self, seconds: float) -> None:
+        """Takes no more jobs, gives those that run a while to end, and hands back the rest."""
+        self._slots = 0
+        deadline = time.monotonic() + seconds
+        while self.running and time.monotonic() < deadline:
+            self.turn(ANNOUNCE_SECONDS)
+        for job_id in list(self.running):
+            self._cancel(job_id, answer=False)
+        while self.running:
+            self.turn(ANNOUNCE_SECONDS)
+        self._report(leaving=True)
+
+    def close(self) -> None:
+        self._inbox.close()
+
+    def _post(self, mail: Mail) -> None:
+        if isinstance(mail, LogLine):
+            self._line_room.acquire()
+        self._mailbox.put(mail)
+        self._wake()
+
+    def _take_mail(self, timeout: float) -> list[Mail]:
+        try:
+            mail = [self._mailbox.get(timeout=timeout) if timeout else self._mailbox.get_nowait()]
+        except Empty:
+            return []
+        return mail + [self._mailbox.get() for _ in range(self._mailbox.qsize())]
+
+    def _open(self, record: Record) -> None:
+        try:
+            message = self._installation.codec.decode(record)
+        except Unreadable as error:
+            self._outbox.append(self._installation.codec.encode(dead_letter(record, str(error)), []))
+            return
+        if message.worker != self.id:
+            return
+        if isinstance(message, Assign):
+            self._received = max(self._received, message.serial)
+            self._begin(message)
+        elif isinstance(message, Cancel) and message.job_id in self.running:
+            self._cancel(message.job_id, answer=False)
+        elif isinstance(message, Page) and message.job_id in self.running:
+            self.running[message.job_id].pages.put(message)
+
+    def _begin(self, assign: Assign) -> None:
+        job = assign.job
+        if not self._slots:
+            self._send(
+                JobLost(execution_id=job.execution_id, job=job.number, worker=self.id, handed_back=True)
+            )
+            return
+        self.running[job.key] = running = RunningJob(self._installation, self.id, job, self._post)
+        if job.plugin:
+            self._unannounced.add(job.key)
+        self._threads.start(lambda: self._post((running, running.run())))
+
+    def _end(self, running: RunningJob, result: list[Message]) -> None:
+        job = running.job
+        if self.running.get(job.key) is not running:
+            return  # it was left behind
+        del self.running[job.key]
+        self._unannounced.discard(job.key)
+        _, answer = self._cancelled.pop(job.key, (0, True))
+        if answer:
+            try:
+                for message in result:
+                    self._send(message, job.catalog)
+            except (TooLarge, TypeError, ValueError) as error:
+                self._send(running.failed(f"The result cannot be sent: {error}"), job.catalog)
+        elif not self._slots:
+            self._send(
+                JobLost(execution_id=job.execution_id, job=job.number, worker=self.id, handed_back=True)
+            )
+
+    def _cancel(self, job_id: str, *, answer: bool) -> None:
+        since, _ = self._cancelled.get(job_id, (time.monotonic(), answer))
+        self._cancelled[job_id] = since, answer
+        self.running[job_id].cancel()
+
+    def _watch_clocks(self) -> None:
+        now = time.monotonic()
+        for job_id, running in list(self.running.items()):
+            job = running.job
+            if job_id in self._unannounced and now > running.began + ANNOUNCE_SECONDS:
+                self._unannounced.remove(job_id)
+                self._send(JobStarted(execution_id=job.execution_id, job=job.number, worker=self.id))
+            if job_id in self._cancelled:
+                if now > self._cancelled[job_id][0] + CANCEL_SECONDS:
+                    logger.warning(
+                        "The job %s ignores its cancel; its thread is left to end by itself", job_id
+                    )
+                    self._end(running, [running.timed_out()])
+            elif running.deadline and now > running.deadline:
+                self._cancel(job_id, answer=True)
+
+    def _send(self, message: Message, catalog: int = 0) -> None:
+        installation = self._installation
+        self._outbox.append(
+            installation.codec.encode(message, stamp(max(catalog, installation.catalog.offset)))
+        )
+
+    def _report(self, *, leaving: bool = False) -> None:
+        installation, now = self._installation, time.monotonic()
+        beat = Heartbeat(
+            worker=self.id,
+            group=self._group,
+            slots=self._slots,
+            received=self._received,
+            running=list(self.running),
+            leaving=leaving,
+        )
+        is_due = bool(installation.settings.lease) and now > self._beat_at + BEAT_SECONDS
+        try:
+            if self._outbox:
+                installation.log.write(self._outbox)
+                self._outbox = []
+            if self._unsent_lines:
+                self._line_room.release(self._unsent_lines)
+                self._unsent_lines = 0
+            if beat != self._beat or is_due:
+                installation.log.write([installation.codec.encode(beat, [])])
+                self._beat, self._beat_at, self.ready = beat, now, True
+                installation.mirror.refresh()
+        except Unavailable as error:
+            logger.warning("The worker will try again: %s", error)
+
+
+class _Threads:
+    """Grows as needed. Unlike the standard pool's, its threads do not keep the process from ending."""
+
+    def __init__(self) -> None:
+        self._work: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._idle = Semaphore(0)
+
+    def start(self, work: Callable[[], None]) -> None:
+        self._work.put(work)
+        if not self._idle.acquire(blocking=False):
+            Thread(target=self._serve, name="job", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            self._work.get()()
+            self._idle.release()

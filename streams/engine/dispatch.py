@@ -1,0 +1,195 @@
+"""The dispatcher's rules: a job goes only to a worker with a free slot, and flows take turns.
+
+A running job is a lease. The dispatcher never hears that one has ended; it sees that a heartbeat
+no longer lists it. Nor does it keep a leased job: if the worker goes, the executor books it again.
+
+    GROUP                  Pool
+    GROUP/seat/WORKER      Seat
+    GROUP/turn/PLACE       Ticket with the name of a lane that has jobs
+    GROUP/lane/NAME        Lane: a flow's waiting jobs, or with "@" in front, those pinned to a worker
+    GROUP/jobs/NAME/PLACE  Waiting
+    GROUP/job/ID           Ticket with the job's lane and place, for cancelling it
+"""
+
+import re
+
+from streams.engine import queues
+from streams.engine.effects import CancelTimer, Effect, SetTimer, Tombstone
+from streams.engine.records.base import flow_key
+from streams.engine.records.commands import JobLost
+from streams.engine.records.jobs import (
+    NAME_PATTERN,
+    Assign,
+    Cancel,
+    CheckWorker,
+    Heartbeat,
+    Job,
+    Lane,
+    Pool,
+    Seat,
+    Ticket,
+    Waiting,
+    parse_job_id,
+)
+from streams.engine.surroundings import Surroundings
+
+
+def apply(around: Surroundings, command: Job | Heartbeat | CheckWorker) -> list[Effect]:
+    group = _Group(around, command.group)
+    if isinstance(command, Job):
+        group.offer(command)
+    elif isinstance(command, Heartbeat):
+        group.hear(command)
+    else:
+        group.check(command)
+    return group.effects
+
+
+def apply_tombstone(around: Surroundings, key: str) -> list[Effect]:
+    """Most are of jobs long done. One of a job that waits or runs cancels it."""
+    name = key.partition("@")[2]
+    if not re.match(NAME_PATTERN, name):
+        return []
+    group = _Group(around, name)
+    group.cancel(key)
+    return group.effects
+
+
+class _Group:
+    def __init__(self, around: Surroundings, name: str) -> None:
+        self.effects: list[Effect] = []
+        self._around = around
+        self._rows = around.rows
+        self._name = name
+        self._pool = around.rows.get(name, Pool) or Pool()
+
+    def offer(self, job: Job) -> None:
+        free = self._pool.free
+        if job.worker and job.worker not in free:
+            self._lose(job.key, job.worker, handed_back=False)
+            return
+        worker = job.worker or max(free, key=free.__getitem__, default=None)
+        if worker and free[worker] > 0:  # so nothing waits that it could take
+            self._assign(worker, job)
+        else:
+            self._enqueue(
+                f"@{job.worker}" if job.worker else flow_key(job.tenant, job.namespace, job.flow_id), job
+            )
+        self._rows.put(self._name, self._pool)
+
+    def hear(self, beat: Heartbeat) -> None:
+        seat = self._seat(beat.worker) or Seat(slots=0, beat_at=0)
+        running = set(beat.running)
+        # Its lease ran out while the worker was silent, so the job belongs to another by now.
+        self.effects += (
+            Cancel(worker=beat.worker, job_id=job) for job in beat.running if job not in seat.leases
+        )
+        seat.leases = {
+            job: serial for job, serial in seat.leases.items() if serial > beat.received or job in running
+        }
+        seat.slots, seat.beat_at = beat.slots, self._around.now
+        if beat.leaving:
+            self._unseat(beat.worker, seat, handed_back=True)
+            return
+        self._save(beat.worker, seat)
+        if not seat.check_at:
+            self._watch(beat.worker, seat)
+        self._fill(beat.worker)
+
+    def check(self, check: CheckWorker) -> None:
+        seat, lease = self._seat(check.worker), self._around.settings.lease
+        if seat is None or lease is None or check.due != seat.check_at:
+            return
+        if self._around.now >= seat.beat_at + lease:
+            self._unseat(check.worker, seat, handed_back=False)
+        else:
+            self._watch(check.worker, seat)
+
+    def cancel(self, job_id: str) -> None:
+        if ticket := self._rows.get(f"{self._name}/job/{job_id}", Ticket):
+            lane = self._lane(ticket.name)
+            queues.remove(self._rows, self._jobs(ticket.name), lane.jobs, ticket.place)
+            self._rows.delete(f"{self._name}/job/{job_id}")
+            self._rows.put(f"{self._name}/lane/{ticket.name}", lane)
+            return
+        for worker in self._pool.free:
+            if (seat := self._seat(worker)) and job_id in seat.leases:
+                self.effects.append(Cancel(worker=worker, job_id=job_id))
+
+    def _fill(self, worker: str) -> None:
+        """Pinned jobs first: a WorkingDirectory that has begun is finished before another is opened."""
+        pool = self._pool
+        while pool.free[worker] > 0 and (job := self._dequeue(f"@{worker}")):
+            self._assign(worker, job)
+        while pool.free[worker] > 0 and pool.turns.size:
+            name = queues.pop(self._rows, f"{self._name}/turn/", pool.turns, Ticket).name
+            if job := self._dequeue(name):
+                self._assign(worker, job)
+            if self._rows.get(f"{self._name}/lane/{name}", Lane):
+                queues.push(self._rows, f"{self._name}/turn/", pool.turns, Ticket(name=name))
+
+    def _assign(self, worker: str, job: Job) -> None:
+        if self._around.catalog.skips(flow_key(job.tenant, job.namespace, job.flow_id), job.execution_id):
+            self._lose(job.key, worker, handed_back=False)  # which makes the executor look at it
+        elif seat := self._seat(worker):
+            self._pool.serial += 1
+            seat.leases[job.key] = self._pool.serial
+            self._save(worker, seat)
+            self.effects.append(Assign(worker=worker, serial=self._pool.serial, job=job))
+
+    def _enqueue(self, name: str, job: Job) -> None:
+        """A flow's lane has a turn for as long as it has a row."""
+        if not job.worker and self._rows.get(f"{self._name}/lane/{name}", Lane) is None:
+            queues.push(self._rows, f"{self._name}/turn/", self._pool.turns, Ticket(name=name))
+        lane = self._lane(name)
+        place = queues.push(self._rows, self._jobs(name), lane.jobs, Waiting(job=job))
+        self._rows.put(f"{self._name}/job/{job.key}", Ticket(name=name, place=place))
+        self._rows.put(f"{self._name}/lane/{name}", lane)
+
+    def _dequeue(self, name: str) -> Job | None:
+        if (lane := self._rows.get(f"{self._name}/lane/{name}", Lane)) is None:
+            return None
+        job = queues.pop(self._rows, self._jobs(name), lane.jobs, Waiting).job if lane.jobs.size else None
+        if job:
+            self._rows.delete(f"{self._name}/job/{job.key}")
+        self._rows.put(f"{self._name}/lane/{name}", lane if lane.jobs.size else None)
+        return job
+
+    def _unseat(self, worker: str, seat: Seat, *, handed_back: bool) -> None:
+        for job_id in seat.leases:
+            self._lose(job_id, worker, handed_back=handed_back)
+        while job := self._dequeue(f"@{worker}"):
+            self._lose(job.key, worker, handed_back=handed_back)
+        self._pool.free.pop(worker, None)
+        self._rows.put(self._name, self._pool)
+        self._rows.delete(f"{self._name}/seat/{worker}")
+        self.effects += (Tombstone(f"{kind}:{worker}", self._name) for kind in ("beat", "check"))
+        if seat.check_at:
+            self.effects.append(CancelTimer(seat.check_at, f"{self._name}/{worker}"))
+
+    def _lose(self, job_id: str, worker: str, *, handed_back: bool) -> None:
+        execution_id, number, _ = parse_job_id(job_id)
+        self.effects.append(
+            JobLost(execution_id=execution_id, job=number, worker=worker, handed_back=handed_back)
+        )
+
+    def _watch(self, worker: str, seat: Seat) -> None:
+        if lease := self._around.settings.lease:
+            seat.check_at = seat.beat_at + lease
+            check = CheckWorker(worker=worker, group=self._name, due=seat.check_at)
+            self.effects.append(SetTimer(seat.check_at, f"{self._name}/{worker}", check))
+            self._save(worker, seat)
+
+    def _save(self, worker: str, seat: Seat) -> None:
+        self._pool.free[worker] = seat.slots - len(seat.leases)
+        self._rows.put(self._name, self._pool)
+        self._rows.put(f"{self._name}/seat/{worker}", seat)
+
+    def _seat(self, worker: str) -> Seat | None:
+        return self._rows.get(f"{self._name}/seat/{worker}", Seat)
+
+    def _lane(self, name: str) -> Lane:
+        return self._rows.get(f"{self._name}/lane/{name}", Lane) or Lane()
+
+    def _jobs(self, name: str) -> str:
+        return f"{self._name}/jobs/{name}/"

@@ -1,0 +1,89 @@
+"""What the rules are given and what they hand back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from streams.engine.records.base import Message, Row
+from streams.engine.records.events import Verdict
+
+R = TypeVar("R")
+
+
+class Rows(Protocol):
+    """An ordered table. `get` hands out one object per key; whoever changes it must `put` it."""
+
+    def get(self, key: str, kind: type[R]) -> R | None: ...
+
+    def put(self, key: str, row: object) -> None:
+        """None deletes."""
+
+    def delete(self, key: str) -> None: ...
+
+    def keys(self, prefix: str, start: str, limit: int) -> list[str]: ...
+
+    def scan(self, prefix: str, start: str, limit: int, kind: type[R]) -> list[tuple[str, R]]: ...
+
+
+class Cipher(Protocol):
+    """Deterministic, so that a replayed step writes the same bytes. Raises ValueError."""
+
+    def encrypt(self, text: str, context: str) -> str: ...
+
+    def decrypt(self, token: str, context: str) -> str: ...
+
+
+class SetTimer(NamedTuple):
+    due: int
+    name: str
+    command: Message
+
+
+class CancelTimer(NamedTuple):
+    due: int
+    name: str
+
+
+class Tombstone(NamedTuple):
+    """Deletes a key of `worker-job`. For a job that has not ended, this also cancels it."""
+
+    key: str
+    group: str
+
+
+class Count(NamedTuple):
+    name: str
+    amount: int = 1
+
+
+class Journaled(NamedTuple):
+    """Changed rows that history keeps. None is a removal."""
+
+    rows: dict[str, Row | None]
+
+
+Effect = Message | SetTimer | CancelTimer | Tombstone | Count | Journaled
+
+
+class Refused(Exception):
+    """A request cannot be met, and nothing has changed."""
+
+    def __init__(self, verdict: Verdict, message: str) -> None:
+        super().__init__(message)
+        self.verdict = verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The same on every replica. Durations are milliseconds."""
+
+    cipher: Cipher
+    globals: Mapping[str, Any] = field(default_factory=dict)
+    envs: Mapping[str, str] = field(default_factory=dict)
+    kestra: Mapping[str, str] = field(default_factory=dict)  # url, environment
+    keep_jobs: int = 0
+    keep_executions: int = 600_000
+    keep_markers: int = 3_600_000
+    lease: int | None = 10_000  # None where a worker cannot die alone
+    deliveries: int = 3
+    schedules: bool = True  # off where only one execution is wanted

@@ -1,0 +1,201 @@
+"""The executor's one entry: a command in, effects out."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, cast
+
+from streams.engine.effects import Effect, Journaled, Refused
+from streams.engine.execution import (
+    actions,
+    admission,
+    agenda,
+    attempts,
+    endings,
+    listening,
+    pauses,
+    purge,
+    replays,
+    restarts,
+    results,
+    runnables,
+    subflows,
+)
+from streams.engine.execution.step import Step
+from streams.engine.records import commands
+from streams.engine.records.commands import Action, Command, Start
+from streams.engine.records.events import Reply
+from streams.engine.records.rows import Execution, Marker, Stage
+from streams.engine.records.states import State
+from streams.engine.surroundings import Surroundings
+
+_HEAD = cast(type[Execution | Marker], Execution | Marker)
+
+
+def _on_wake(step: Step, wake: commands.Wake) -> None:
+    head, run = step.head, step.runs.find(wake.path)
+    if not wake.path and head.stage is Stage.SCHEDULED:
+        step.now = max(step.now, wake.due)
+        admission.seek_slot(step)
+        return
+    if run is None or run.due != wake.due or head.stage not in (Stage.ACTIVE, Stage.AFTER, Stage.OVER):
+        raise Refused("conflict", "That timer has been cancelled")
+    step.now = max(step.now, wake.due)  # the replica that fired it may be ahead of the broker
+    run.due = None
+    if run.state is State.RETRYING:
+        attempts.begin_retry(step, run)
+    elif run.state is State.PAUSED:
+        pauses.release(step, run, run.wakes_as or State.SUCCESS)
+    else:
+        runnables.end_sleep(step, run)
+
+
+def _on_repeated_start(step: Step, start: Start) -> None:
+    step.is_news = False
+    step.reply(start.request)
+
+
+_HANDLERS: Mapping[type, Callable[[Step, Any], None]] = {
+    commands.Start: _on_repeated_start,
+    commands.Describe: actions.on_describe,
+    commands.Kill: actions.on_kill,
+    commands.Pause: actions.on_pause,
+    commands.Resume: actions.on_resume,
+    commands.Restart: restarts.on_restart,
+    commands.Replay: actions.on_replay,
+    commands.ChangeTaskState: restarts.on_change_task_state,
+    commands.ChangeState: actions.on_change_state,
+    commands.Unqueue: actions.on_unqueue,
+    commands.ForceRun: actions.on_force_run,
+    commands.SetLabels: actions.on_set_labels,
+    commands.Continue: agenda.on_continue,
+    commands.Wake: _on_wake,
+    commands.Overdue: admission.on_overdue,
+    commands.SlotVerdict: admission.on_slot_verdict,
+    commands.JobStarted: results.on_job_started,
+    commands.JobPage: results.on_job_page,
+    commands.JobEnded: results.on_job_ended,
+    commands.JobLost: results.on_job_lost,
+    commands.FetchPage: results.on_fetch_page,
+    commands.ChildEnded: subflows.on_child_ended,
+    commands.Adopt: subflows.on_adopt,
+    commands.EvaluateTrigger: listening.on_evaluate_trigger,
+    commands.Copy: replays.on_copy,
+    commands.Purge: purge.on_purge,
+    commands.Delete: purge.on_delete,
+}
+# Their rules reply when they are ready to; every other action is answered as soon as it is taken.
+_REPLY_THEMSELVES = (Start, commands.Describe, commands.Resume, commands.ForceRun, commands.Replay)
+_WITHOUT_ROWS = (Stage.PURGING, Stage.REVIVING)
+_CLEAN_UP = (commands.Continue, commands.Purge)
+_READ_ONLY = (Start, commands.Describe, commands.FetchPage)
+
+
+def apply(around: Surroundings, command: Command) -> list[Effect]:
+    """A late or repeated command is ordinary: it changes nothing, and is told why if it asked."""
+    head = around.rows.get(command.execution_id, _HEAD)
+    if head is None and isinstance(command, Start):
+        step = Step(around, admission.new_execution(around, command))
+        admission.on_start(step, command)
+        return _complete(step)
+    if isinstance(command, commands.Revive):
+        return purge.revive(around, command, head)
+    if not isinstance(head, Execution) or (
+        head.stage in _WITHOUT_ROWS and not isinstance(command, _CLEAN_UP)
+    ):
+        return _without_execution(around, command, head)
+    step = _step(around, head)
+    try:
+        _check_tenant(command, head)
+        if not head.is_over and around.catalog.skips(head.flow_key, head.id):
+            endings.give_up(step, State.CANCELLED, "It is on the skip list")
+            _reply(step, command)
+            head.continuing = head.continuing and type(command) is not commands.Continue
+            return _complete(step)
+        _HANDLERS.get(type(command), _ignore)(step, command)
+    except Refused as refusal:
+        return _refusal(command, refusal, head)
+    if isinstance(command, _READ_ONLY):
+        return step.effects
+    if not isinstance(command, _REPLY_THEMSELVES):
+        _reply(step, command)
+    return _complete(step)
+
+
+def apply_fault(around: Surroundings, command: Command, reason: str) -> list[Effect]:
+    """The rules raised on this command. Its execution fails, and pays its duties."""
+    head = around.rows.get(command.execution_id, _HEAD)
+    if head is None and isinstance(command, Start):
+        command.labels, command.trigger, command.seed = {}, None, None
+        head = admission.new_execution(around, command)
+    refusal = _refusal(command, Refused("invalid", reason), None)
+    if not isinstance(head, Execution) or (isinstance(command, Action) and head.sequence):
+        return refusal  # a request that cannot be met is no reason to end a healthy execution
+    step = _step(around, head)
+    head.continuing, head.agenda, head.open_jobs = False, None, 0
+    if not head.is_over:
+        endings.give_up(step, State.FAILED, f"The engine could not go on: {reason}")
+    return [*refusal, *_complete(step, budget=0)]
+
+
+def _step(around: Surroundings, head: Execution) -> Step:
+    if head.catalog > around.as_of:
+        around.as_of = head.catalog
+        around.catalog.reach(head.catalog)
+    return Step(around, head)
+
+
+def _complete(step: Step, budget: int = agenda.STEP_BUDGET) -> list[Effect]:
+    head = step.head
+    step.is_news = step.is_news and head.stage is not Stage.PURGING
+    agenda.work_through(step, budget)
+    head.clock, head.catalog = step.now, step.around.as_of
+    if step.is_news and head.changes:
+        head.sequence += 1
+        step.changed[head.id] = head
+    if not step.is_gone:
+        step.rows.put(head.id, head)
+    if step.changed:
+        step.effects.append(Journaled(step.changed))
+    return step.effects
+
+
+def _check_tenant(command: Command, head: Execution | Marker) -> None:
+    if isinstance(command, Action) and command.tenant != head.tenant:
+        raise Refused("missing", f"There is no execution {command.execution_id}")
+
+
+def _ignore(_step: Step, command: Command) -> None:
+    raise Refused("conflict", f"{type(command).__name__} does not apply to a live execution")
+
+
+def _reply(step: Step, command: Command) -> None:
+    if isinstance(command, Action):
+        step.reply(command.request)
+
+
+def _without_execution(
+    around: Surroundings, command: Command, remains: Execution | Marker | None
+) -> list[Effect]:
+    if isinstance(command, commands.Forget) and isinstance(remains, Marker):
+        around.rows.delete(command.execution_id)
+    if isinstance(command, commands.Delete) and (remains is None or command.tenant == remains.tenant):
+        done = [Reply(request=command.request, verdict="done")] if command.request else []
+        return [Journaled({command.execution_id: None}), *done]
+    if remains is None or (isinstance(command, Action) and command.tenant != remains.tenant):
+        return _refusal(command, Refused("missing", f"There is no execution {command.execution_id}"), None)
+    return _refusal(command, Refused("purged", "The execution has ended and been purged"), remains)
+
+
+def _refusal(command: Command, refusal: Refused, head: Execution | Marker | None) -> list[Effect]:
+    if isinstance(command, commands.Restart) and (caller := command.caller):
+        if isinstance(head, Execution) and not head.is_over:
+            return []  # somebody restarted it first, and its ending will report
+        gone = commands.ChildEnded(
+            execution_id=caller.execution_id, link=caller.link, child=command.key, state=None
+        )
+        return [gone]
+    if isinstance(command, Action) and command.request:
+        sequence = head.sequence if head and refusal.verdict == "purged" else 0
+        return [
+            Reply(request=command.request, verdict=refusal.verdict, message=str(refusal), sequence=sequence)
+        ]
+    return []

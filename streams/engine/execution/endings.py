@@ -1,0 +1,178 @@
+"""Every way in which an execution ends goes through `finish`, which is what makes its duties due.
+
+the last task ends ─► conclude ─┐
+kill, Exit, SLA ────► stop ─────┴─► final state ─► listeners, afterExecution ─► finish
+a fault of the engine's ─► give_up ─► final state ─────────────────────────────► finish
+"""
+
+import msgspec
+
+from streams.engine.effects import CancelTimer
+from streams.engine.execution import blocks, task_runs
+from streams.engine.execution.jobs import ask
+from streams.engine.execution.step import WEIGHT_MAX, Step
+from streams.engine.execution.verbs import Verb
+from streams.engine.questions import about_executions
+from streams.engine.questions.asking import Failure
+from streams.engine.records.commands import Kill
+from streams.engine.records.events import Duties
+from streams.engine.records.rows import Handover, Link, Stage, TaskRun
+from streams.engine.records.states import FINAL, State
+from streams.engine.triggers import upstream_of
+from streams.flow.model import Flow, Kind, Task
+
+# Stands in for a flow that cannot be had, or cannot be trusted.
+NO_FLOW = Flow(id="", namespace="", source="", root=Task(id="", type="", kind=Kind.SEQUENTIAL))
+
+
+def conclude(step: Step, root: TaskRun) -> None:
+    """The flow's own tasks are done or, the second time, those that come after them."""
+    head = step.head
+    if head.stage is Stage.AFTER:
+        finish(step)
+        return
+    state, wanted = head.block.worst, head.caller and head.caller.outputs
+    if step.flow.outputs or wanted:
+        try:
+            answer = ask(step, root, about_executions.results, wanted)
+            head.outputs = answer.get("outputs")
+            head.handover = msgspec.convert(answer.get("handover"), Handover | None)
+        except Failure as failure:
+            state = State.FAILED
+            explain(step, str(failure))
+    _become_final(step, state)
+
+
+def stop(step: Step, state: State, *, forcibly: bool = False, others: State | None = None) -> None:
+    """Ends the execution now. Unfinished task runs get `others`; `forcibly` also stops their jobs."""
+    _interrupt(step)
+    step.next(Verb.STOP, argument={"state": state, "others": others or state, "forcibly": forcibly})
+
+
+def stop_at(step: Step, run: TaskRun, state: State) -> None:
+    """Gives the state to the run, its ancestors and the execution."""
+    for each in (run, *step.runs.ancestors(run)):
+        task_runs.close(step, each, state, stop_job=False)
+    if state is State.KILLED:
+        kill(step, cascade=True)
+    else:
+        stop(step, state, others=State.CANCELLED)
+
+
+def kill(step: Step, *, cascade: bool) -> None:
+    head = step.head
+    if cascade:
+        head.cascaded = True
+        step.later(Verb.CASCADE)
+    if head.is_over:
+        return
+    if head.stage in (Stage.COPYING, Stage.ADMITTING):
+        step.announce(None)
+    if head.state is State.PAUSED:
+        step.change(State.RESTARTED)
+    if head.state not in FINAL:
+        step.change(State.KILLING)
+    stop(step, State.KILLED, forcibly=True)
+
+
+def sweep_stopped(step: Step, root: TaskRun) -> None:
+    order = step.work.argument
+    runs, is_last = step.sweep_runs(root)
+    for run in runs:
+        task_runs.close(step, run, State(order["others"]), stop_job=order["forcibly"])
+    if not is_last or step.head.is_over:
+        return
+    if step.head.state in FINAL:
+        finish(step)
+    else:
+        _become_final(step, State(order["state"]))
+
+
+def cascade(step: Step, _root: TaskRun) -> None:
+    links, _ = step.sweep(f"{step.head.id}/c/", Link)
+    step.effects += (Kill(execution_id=link.child, tenant=step.head.tenant) for _, link in links)
+    if step.head.successor and not step.work.cursor:
+        step.effects.append(Kill(execution_id=step.head.successor, tenant=step.head.tenant))
+
+
+def choose_listeners(step: Step, root: TaskRun) -> None:
+    head = step.head
+    try:
+        upstream = upstream_of(head, head.state, step.now, head.attempt_states)
+        head.listeners = ask(step, root, about_executions.listeners, upstream)
+    except Failure:
+        head.listeners = []
+    _run_after(step)
+
+
+def give_up(step: Step, state: State, reason: str) -> None:
+    """Ends the execution without reading its flow or its task runs, since either may be the trouble."""
+    head = step.head
+    step.flow = NO_FLOW
+    if head.run_count:
+        head.weight = WEIGHT_MAX + 1
+    if head.stage in (Stage.COPYING, Stage.ADMITTING):
+        step.announce(None)
+    _interrupt(step)
+    _cancel_deadlines(step)
+    explain(step, reason)
+    if head.state not in FINAL:
+        step.change(state)
+    finish(step)
+    if head.run_count:
+        head.cascaded = True
+        step.later(Verb.STOP, argument={"state": state, "others": state, "forcibly": True})
+        step.later(Verb.CASCADE)
+
+
+def finish(step: Step) -> None:
+    head = step.head
+    head.stage = Stage.OVER
+    change = step.announce(head.state)
+    change.over = True
+    if head.asked_for_slot or head.caller or head.locks:
+        change.duties = Duties(
+            slot=head.asked_for_slot,
+            caller=head.caller,
+            handover=head.handover,
+            locks=head.locks,
+            successor=head.successor,
+        )
+    head.asked_for_slot, head.locks = False, None
+
+
+def explain(step: Step, reason: str) -> None:
+    step.head.reason = reason
+    step.log("ERROR", reason)
+
+
+def _become_final(step: Step, state: State) -> None:
+    _cancel_deadlines(step)
+    step.head.stage = Stage.AFTER
+    step.change(state)
+    if step.flow.listeners:
+        step.next(Verb.CHOOSE_LISTENERS)
+    else:
+        _run_after(step)
+
+
+def _run_after(step: Step) -> None:
+    if not blocks.run_after(step):
+        finish(step)
+
+
+def _interrupt(step: Step) -> None:
+    head = step.head
+    if head.stage is Stage.SCHEDULED and head.schedule_date is not None:
+        step.effects.append(CancelTimer(head.schedule_date, head.id))
+    head.stage = Stage.STOPPING
+    head.era += 1
+    head.paused_by_hand = False
+
+
+def _cancel_deadlines(step: Step) -> None:
+    head = step.head
+    step.effects += (
+        CancelTimer(due, f"{head.id}/sla/{place}") for place, due in enumerate(head.deadlines) if due
+    )
+    head.deadlines = []

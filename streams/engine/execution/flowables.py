@@ -1,0 +1,70 @@
+"""Opening a flowable: working out, once, what its children are."""
+
+from streams.engine.execution import blocks, pauses, task_runs
+from streams.engine.execution.jobs import ask
+from streams.engine.execution.step import Step
+from streams.engine.execution.verbs import Verb
+from streams.engine.questions import about_tasks
+from streams.engine.questions.asking import Failure
+from streams.engine.records.rows import Block, TaskRun, Values
+from streams.engine.values import MARK
+from streams.flow.model import Kind
+
+PAGE_VALUES_MAX = 100
+PAGE_CHARACTERS_MAX = 100_000
+
+
+def open_flowable(step: Step, run: TaskRun) -> None:
+    task = step.task(run)
+    outputs: object = {}
+    match task.kind:
+        case Kind.PAUSE:
+            pauses.pause(step, run)
+            return
+        case Kind.WORKING_DIRECTORY:
+            step.set_outputs(run, outputs)
+            step.next(Verb.ROUTE if task.worker_group else Verb.OPEN_DIRECTORY, run)
+            return
+        case Kind.IF | Kind.SWITCH:
+            chosen = ask(step, run, about_tasks.branch)
+            outputs = chosen["outputs"]
+            if "error" in chosen:
+                step.set_outputs(run, outputs)
+                raise Failure(chosen["error"])
+            run.block = Block(case=chosen["case"])
+        case Kind.PARALLEL | Kind.DAG:
+            run.block = Block(limit=ask(step, run, about_tasks.width) if task.properties else 0)
+        case Kind.FOR_EACH | Kind.EACH_PARALLEL:
+            run.block = _open_loop(step, run)
+        case Kind.LOOP_UNTIL:
+            run.block, outputs = Block(), {"iterationCount": 1}
+        case _:
+            run.block = Block()
+    step.set_outputs(run, outputs)
+    blocks.run_main(step, run)
+
+
+def revisit(step: Step, run: TaskRun) -> None:
+    """Takes up a run that a restart or a replay has reopened."""
+    if run.block and step.task(run).kind is not Kind.BATCH_SUBFLOWS:
+        task_runs.set_running(step, run)
+        blocks.run_main(step, run)
+    else:
+        step.next(Verb.BEGIN, run)
+
+
+def _open_loop(step: Step, run: TaskRun) -> Block:
+    """The values are fixed here, in pages, whatever happens later to what they were made from."""
+    task, answer = step.task(run), ask(step, run, about_tasks.loop)
+    values = answer["values"] if task.tasks else []
+    longest = max(map(len, values), default=1)
+    page_size = max(1, min(PAGE_VALUES_MAX, PAGE_CHARACTERS_MAX // (longest + 1)))
+    for page, start in enumerate(range(0, len(values), page_size)):
+        step.keep(step.runs.values_key(run.path, page), Values(values=values[start : start + page_size]))
+    step.spent += len(values) // page_size
+    return Block(
+        size=len(values) * (len(task.tasks) if task.kind is Kind.EACH_PARALLEL else 1),
+        limit=answer["limit"],
+        page_size=page_size,
+        hidden=any(value.startswith(MARK) for value in values),
+    )

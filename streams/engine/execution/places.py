@@ -1,0 +1,91 @@
+"""Where a task stands in its flow, and the paths of its runs.
+
+A run's path is its parent's, a slash, and its task's id. Directly inside a loop the id has a *lane*
+in front, a digest of the value: `/each/3fa9c2:download`. So any run is found without an index.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import blake2b
+
+from streams.engine.catalog import COMPILED_FLOWS_MAX
+from streams.engine.records.rows import Phase
+from streams.flow.model import Flow, Kind, Retry, Task
+
+LOOPS = (Kind.FOR_EACH, Kind.EACH_PARALLEL)
+FLOWABLES = (
+    *LOOPS,
+    Kind.SEQUENTIAL,
+    Kind.ALLOW_FAILURE,
+    Kind.PARALLEL,
+    Kind.DAG,
+    Kind.IF,
+    Kind.SWITCH,
+    Kind.LOOP_UNTIL,
+    Kind.PAUSE,
+    Kind.WORKING_DIRECTORY,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    task: Task
+    parent: Task | None  # None for the flow itself, and for an `onPause`, which nothing waits for
+    phase: Phase
+    index: int  # in its parent's list for that phase
+    above: tuple["Place", ...]  # outermost first, without the flow
+    has_lane: bool
+    in_loop: bool
+    retry: Retry | None  # its own, or the nearest above it
+
+    @property
+    def in_handler(self) -> bool:
+        return any(each.phase is not Phase.MAIN or each.parent is None for each in (*self.above, self))
+
+
+Places = Mapping[str, Place]
+
+
+@lru_cache(COMPILED_FLOWS_MAX)
+def places_of(flow: Flow) -> Places:
+    root = Place(flow.root, None, Phase.MAIN, 0, (), False, False, flow.root.retry)
+    places = {"": root}
+
+    def visit(tasks: Iterable[Task], parent: Place, phase: Phase, *, awaited: bool = True) -> None:
+        above = () if parent is root else (*parent.above, parent)
+        has_lane = phase is Phase.MAIN and parent.task.kind in LOOPS
+        for index, task in enumerate(tasks):
+            owner = parent.task if awaited else None
+            in_loop, retry = has_lane or parent.in_loop, task.retry or parent.retry
+            places[task.id] = Place(task, owner, phase, index, above, has_lane, in_loop, retry)
+            visit_children(places[task.id])
+
+    def visit_children(place: Place) -> None:
+        task = place.task
+        for tasks in (task.tasks, *task.cases.values()):
+            visit(tasks, place, Phase.MAIN)
+        visit(task.errors, place, Phase.ERRORS)
+        visit(task.finally_, place, Phase.FINALLY)
+        if task.on_pause:
+            visit([task.on_pause], root, Phase.MAIN, awaited=False)
+
+    visit_children(root)
+    visit(
+        [*(task for each in flow.listeners for task in each.tasks), *flow.after_execution], root, Phase.AFTER
+    )
+    return places
+
+
+def lane_of(value: str) -> str:
+    return blake2b(value.encode(errors="replace"), digest_size=10).hexdigest() + ":"
+
+
+def parent_path(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def lane_in(path: str) -> str:
+    """The lane of the run at this path, if it has one of its own."""
+    lane, colon, _ = path.rpartition("/")[2].rpartition(":")
+    return lane + colon

@@ -1,0 +1,61 @@
+"""Reads an execution's task runs and loop values from the table."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+from streams.engine.effects import Rows
+from streams.engine.records.rows import Block, Execution, TaskRun, Values
+from streams.engine.records.states import Entry, State
+
+R = TypeVar("R")
+
+SCAN_ROWS = 500
+_ROOT_HISTORY = [Entry(state=State.RUNNING, at=0)]
+
+
+class Runs:
+    def __init__(self, rows: Rows, head: Execution) -> None:
+        self.prefix = f"{head.id}/r"
+        self.reads = 0
+        # The flow is a flowable like any other, except that its block is kept in the head.
+        self.root = TaskRun(path="", number=0, task_id="", history=_ROOT_HISTORY, block=head.block)
+        self._rows = rows
+        self._id = head.id
+
+    def find(self, path: str) -> TaskRun | None:
+        self.reads += 1
+        return self._rows.get(self.prefix + path, TaskRun) if path else self.root
+
+    def at(self, path: str) -> TaskRun:
+        if (run := self.find(path)) is None:
+            raise LookupError(f"the row of the task run {path} is missing")
+        return run
+
+    def ancestors(self, run: TaskRun) -> Iterator[TaskRun]:
+        """Nearest first, without the flow."""
+        path = run.path
+        while path := path.rpartition("/")[0]:
+            yield self.at(path)
+
+    def under(self, path: str) -> Iterator[TaskRun]:
+        """Every descendant. Unbounded, so for templates and people's actions; rules use a sweep."""
+        return self.every(f"{self.prefix}{path}/", TaskRun)
+
+    def every(self, prefix: str, kind: type[R]) -> Iterator[R]:
+        start = ""
+        while True:
+            found = self._rows.scan(prefix, start, SCAN_ROWS, kind)
+            self.reads += len(found)
+            yield from (row for _, row in found)
+            if len(found) < SCAN_ROWS:
+                return
+            start = found[-1][0] + "\0"
+
+    def values_key(self, path: str, page: int) -> str:
+        return f"{self._id}/v{path}#{page}"
+
+    def value(self, path: str, block: Block, iteration: int) -> str:
+        page, place = divmod(iteration, block.page_size)
+        if (found := self._rows.get(self.values_key(path, page), Values)) is None:
+            raise LookupError(f"the values of the loop {path} are missing")
+        return found.values[place]

@@ -1,0 +1,57 @@
+"""The kinds of work. They are stored in agendas and bookings, so a name never changes its meaning."""
+
+from enum import StrEnum, auto
+
+
+class Verb(StrEnum):
+    ADMIT = auto()
+    CHECK_SLA = auto()
+    CONCLUDE = auto()
+    CHOOSE_LISTENERS = auto()
+
+    BEGIN = auto()  # an attempt: `runIf` first
+    OPEN = auto()  # a flowable
+    PERFORM = auto()  # a task that runs in the executor
+    DISPATCH = auto()  # a task that runs on a worker
+    CALL = auto()  # a subflow, or one batch's
+    CALL_BATCHES = auto()
+    ROUTE = auto()  # choose a worker group
+
+    FILL = auto()
+    ENDED = auto()  # tell the parent
+    ABANDON = auto()
+    REVISIT = auto()
+    TEST_LOOP = auto()
+    DROP_CHILDREN = auto()
+    OPEN_DIRECTORY = auto()
+    CLOSE_DIRECTORY = auto()
+    REMOVE_DIRECTORY = auto()
+
+    RESUME = auto()
+    RELEASE = auto()
+    STOP = auto()
+    CASCADE = auto()
+    REOPEN_FAILED = auto()
+    DROP_HANDLERS = auto()
+    COPY_RUNS = auto()
+    COPY_VALUES = auto()
+    MATCH_TRIGGER = auto()
+    PURGE_JOBS = auto()
+    PURGE_ROWS = auto()
+
+
+# No kill or restart makes these lapse: something outside the execution counts on them.
+LASTING = frozenset(
+    {
+        Verb.REMOVE_DIRECTORY,
+        Verb.RESUME,
+        Verb.CASCADE,
+        Verb.COPY_RUNS,
+        Verb.COPY_VALUES,
+        Verb.MATCH_TRIGGER,
+    }
+)
+# All other work lapses when its task run is final.
+FOR_FINAL_RUNS = frozenset({Verb.ENDED, Verb.ABANDON})
+# These create task runs, which a paused execution does not.
+HELD_BY_PAUSE = frozenset({Verb.FILL, Verb.ENDED})

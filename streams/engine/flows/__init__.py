@@ -1,0 +1,10 @@
+"""The flow agent's rules: whatever must be decided once for a flow, across all of its executions.
+
+KEY                  Deployed: the latest revision
+KEY/slots            Slots
+KEY/claim/EXECUTION  Claim
+KEY/holder/EXECUTION Ticket, so that the holders can be listed without the queue
+KEY/queue/PLACE      Ticket with the execution's id
+KEY/schedule/TRIGGER Schedule
+KEY/window/ID        Window of some preconditions
+"""

@@ -1,0 +1,86 @@
+"""A schedule's dates, with its conditions applied as far as they can be without a worker."""
+
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from streams.engine.execution.variables import describe_flow, server_variables
+from streams.engine.questions.asking import USER_ERRORS
+from streams.engine.surroundings import Surroundings
+from streams.engine.times import to_datetime, to_millis
+from streams.flow.calendar import next_date, previous_date
+from streams.flow.conditions import Facts, holds
+from streams.flow.model import Flow, Trigger
+from streams.pebble import Host, NeedsWorker, render_value
+
+# How many rejected dates one step passes over. After that a rejected date is ticked, and passed then.
+SEARCH_DATES_MAX = 1000
+
+
+class Dates:
+    def __init__(
+        self, around: Surroundings, tenant: str, flow: Flow, revision: int, trigger: Trigger
+    ) -> None:
+        self._trigger = trigger
+        self._host = Host(to_datetime(around.now), f"{flow.id}/{trigger.id}/{around.now}")
+        self._variables = server_variables(around.settings) | {
+            "flow": describe_flow(tenant, flow, revision),
+            "vars": flow.variables,
+        }
+
+    def after(self, at: int) -> int | None:
+        return _millis(self._search(next_date, to_datetime(at)))
+
+    def before(self, at: int) -> int | None:
+        return _millis(self._search(previous_date, to_datetime(at)))
+
+    def variables(self, at: int) -> dict[str, str] | None:
+        """`trigger.*` for the date; None if it is not one of the schedule's, or its conditions say no."""
+        date = self._step(next_date, to_datetime(at - 1))
+        if date is None or to_millis(date) != at or self.verdict(date) is False:
+            return None
+        dates = {
+            "date": date,
+            "next": self._search(next_date, date),
+            "previous": self._search(previous_date, date),
+        }
+        return {name: _written(each) for name, each in dates.items() if each}
+
+    def verdict(self, date: datetime) -> bool | None:
+        """None if only the execution can tell: a condition needs a worker, or cannot be evaluated."""
+        if not self._trigger.conditions:
+            return True
+        dates = {
+            "date": date,
+            "next": self._step(next_date, date),
+            "previous": self._step(previous_date, date),
+        }
+        seen = {name: _written(each) for name, each in dates.items() if each}
+        render = partial(self._render, self._variables | {"trigger": seen, "schedule": seen})
+        try:
+            return all(holds(each, Facts(render, self._host, date)) for each in self._trigger.conditions)
+        except (NeedsWorker, *USER_ERRORS):
+            return None
+
+    def _search(self, direction: Callable[..., datetime | None], start: datetime) -> datetime | None:
+        date = self._step(direction, start)
+        for _ in range(SEARCH_DATES_MAX):
+            if date is None or self.verdict(date) is not False:
+                break
+            date = self._step(direction, date)
+        return date
+
+    def _step(self, direction: Callable[..., datetime | None], start: datetime) -> datetime | None:
+        return direction(self._trigger, start, partial(self._render, self._variables))
+
+    def _render(self, variables: dict[str, Any], template: Any) -> Any:
+        return render_value(template, variables, self._host)
+
+
+def _millis(date: datetime | None) -> int | None:
+    return None if date is None else to_millis(date)
+
+
+def _written(date: datetime) -> str:
+    return date.isoformat(timespec="seconds").replace("+00:00", "Z")

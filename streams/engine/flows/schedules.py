@@ -1,0 +1,170 @@
+"""Schedules. Only a Tick starts an execution, and a schedule has one timer at most.
+
+The timer is a row beside the schedule's, so through any failover one date gives one Tick. While an
+execution holds the lock there is no timer; its Unlock sets the next.
+"""
+
+from datetime import datetime, timedelta
+
+from streams.engine.effects import CancelTimer, Count, Effect, Refused, SetTimer
+from streams.engine.flows.dates import Dates
+from streams.engine.ids import derived_id
+from streams.engine.records.commands import Start
+from streams.engine.records.flows import Backfill, Revision, Schedule, SteerTrigger, Tick, Unlock
+from streams.engine.records.rows import Origin
+from streams.engine.surroundings import Surroundings
+from streams.engine.times import to_millis
+from streams.flow.model import Flow, Trigger
+from streams.flow.properties import convert
+
+# A date is missed, and follows `recoverMissedSchedules`, once it is this late.
+MISSED_AFTER_MS = 10_000
+
+
+class Scheduler:
+    """The rules for one schedule of a flow's latest revision."""
+
+    def __init__(self, around: Surroundings, revision: Revision, flow: Flow, trigger: Trigger) -> None:
+        self._around = around
+        self._revision = revision
+        self._flow = flow
+        self._trigger = trigger
+        self._tenant = revision.flow.partition(":")[0]
+        self._key = schedule_key(revision.flow, trigger.id)
+        self.dates = Dates(around, self._tenant, flow, revision.revision, trigger)
+        self.row = around.rows.get(self._key, Schedule) or Schedule(definition="")
+
+    def deploy(self) -> list[Effect]:
+        """A schedule that is new, changed or switched on again starts at its next date."""
+        trigger, row = self._trigger, self.row
+        timing = [trigger.properties.get(name) for name in ("cron", "withSeconds", "timezone", "dates")]
+        definition = derived_id(timing, trigger.conditions, self._flow.variables, self._is_off)
+        if definition != row.definition:
+            row.definition, row.next = definition, self.dates.after(self._around.now)
+        return self._arm()
+
+    def tick(self, tick: Tick) -> list[Effect]:
+        row = self.row
+        if tick.due != row.due:
+            return []
+        row.due = None
+        now = max(self._around.now, tick.due)
+        backfill = row.backfill
+        date = self._take_backfill_date(backfill) if backfill else self._take_date(now)
+        variables = None if date is None else self.dates.variables(date)
+        if variables is None or self._around.catalog.skips(self._revision.flow):
+            return self._arm()
+        return [self._start(variables, backfill), Count("triggers_fired"), *self._arm()]
+
+    def unlock(self, unlock: Unlock) -> list[Effect]:
+        row = self.row
+        if row.holder == unlock.execution_id:
+            row.holder = unlock.successor
+            if not row.backfill:
+                self._pass_missed(self._around.now, grace=0)
+        if unlock.state in self._trigger.stop_after:
+            row.disabled = True
+        return self._arm()
+
+    def steer(self, wish: SteerTrigger) -> list[Effect]:
+        row, now = self.row, self._around.now
+        if wish.unlock and row.holder is None:
+            raise Refused("conflict", "The trigger is not locked")
+        if wish.pause_backfill is not None and row.backfill is None:
+            raise Refused("conflict", "The trigger has no backfill")
+        if wish.backfill and wish.backfill.start > (wish.backfill.end or now):
+            raise Refused("invalid", "A backfill cannot start after its end")
+        if wish.unlock:
+            row.holder = None
+        if wish.disabled is not None and wish.disabled != row.disabled:
+            row.disabled, row.next = wish.disabled, self.dates.after(now)
+        if backfill := wish.backfill:
+            backfill.end, backfill.next = min(backfill.end or now, now), self.dates.after(backfill.start - 1)
+            row.backfill = backfill
+        if row.backfill and wish.pause_backfill is not None:
+            row.backfill.paused = wish.pause_backfill
+        if wish.drop_backfill:
+            row.backfill = None
+        return self._arm()
+
+    @property
+    def _is_off(self) -> bool:
+        return self._flow.disabled or self._trigger.disabled or not self._around.settings.schedules
+
+    def _take_date(self, now: int) -> int | None:
+        row = self.row
+        self._pass_missed(now, MISSED_AFTER_MS)
+        if (date := row.next) is None or date > now:
+            return None
+        row.last, row.next = date, self.dates.after(date)
+        return date
+
+    def _take_backfill_date(self, backfill: Backfill) -> int | None:
+        date = backfill.next
+        if date is None or date > (backfill.end or 0):
+            self.row.backfill = None
+            return None
+        backfill.next = self.dates.after(date)
+        return date
+
+    def _pass_missed(self, now: int, grace: int) -> None:
+        """Moves `next` past the dates that are too late to run."""
+        row, properties = self.row, self._trigger.properties
+        if row.next is not None and "lateMaximumDelay" in properties:
+            earliest = now - to_millis(convert(properties["lateMaximumDelay"], timedelta))
+            if row.next < earliest:
+                row.next = self.dates.after(earliest - 1)
+        if row.next is None or row.next >= now - grace:
+            return
+        recover = properties.get("recoverMissedSchedules", "ALL")
+        if recover == "LAST":
+            row.next = max(row.next, self.dates.before(now + 1) or row.next)
+        elif recover == "NONE":
+            row.next = self.dates.after(now - grace - 1)
+
+    def _start(self, variables: dict[str, str], backfill: Backfill | None) -> Start:
+        row, trigger, revision = self.row, self._trigger, self._revision
+        row.fired += 1
+        execution_id = derived_id(self._key, revision.revision, row.fired, variables["date"])
+        row.holder = None if trigger.allow_concurrent else execution_id
+        return Start(
+            execution_id=execution_id,
+            tenant=self._tenant,
+            actor=revision.actor,
+            namespace=self._flow.namespace,
+            flow_id=self._flow.id,
+            revision=revision.revision,
+            inputs=backfill and backfill.inputs,
+            input_templates=dict(trigger.inputs),
+            label_templates=dict(trigger.labels),
+            labels={"system.from": "trigger"} | (backfill.labels if backfill else {}),
+            trigger=Origin(id=trigger.id, type=trigger.type, variables=variables),
+            gated=self.dates.verdict(datetime.fromisoformat(variables["date"])) is None,
+            locks=trigger.id if row.holder or trigger.stop_after else None,
+        )
+
+    def _arm(self) -> list[Effect]:
+        row = self.row
+        due = row.next
+        if self._is_off or row.disabled or row.holder or (row.backfill and row.backfill.paused):
+            due = None
+        elif row.backfill:
+            due = row.due if row.due is not None and row.due <= self._around.now else self._around.now
+        self._around.rows.put(self._key, row)
+        if due == row.due:
+            return []
+        effects = cancel_timer(self._key, row)
+        row.due = due
+        if due is not None:
+            effects.append(
+                SetTimer(due, self._key, Tick(flow=self._revision.flow, trigger_id=self._trigger.id, due=due))
+            )
+        return effects
+
+
+def schedule_key(flow: str, trigger_id: str) -> str:
+    return f"{flow}/schedule/{trigger_id}"
+
+
+def cancel_timer(key: str, row: Schedule) -> list[Effect]:
+    return [] if row.due is None else [CancelTimer(row.due, key)]

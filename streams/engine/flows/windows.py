@@ -1,0 +1,49 @@
+"""Preconditions: latches that executions set, and that fire a trigger once all are set within a window."""
+
+from streams.engine.effects import Effect, Rows
+from streams.engine.ids import derived_id
+from streams.engine.questions.about_tasks import deep_merge
+from streams.engine.records.flows import Latch, Window
+from streams.engine.times import to_datetime, to_millis
+from streams.engine.triggers import started
+from streams.flow.model import Preconditions, Trigger
+from streams.flow.windows import window_at
+
+
+def latch(rows: Rows, trigger: Trigger, match: Latch) -> list[Effect]:
+    windows = [(each, _set(rows, each, match)) for each in trigger.preconditions]
+    if match.start is None or not all(
+        window and set(window.latches) >= set(each.latches) for each, window in windows
+    ):
+        return []
+    outputs = None
+    for each, window in windows:
+        outputs = deep_merge(outputs, window.outputs) if window and window.outputs else outputs
+        if each.reset_on_success:
+            rows.delete(_key(match, each))
+    if outputs and match.start.trigger:
+        match.start.trigger.variables["outputs"] = (
+            deep_merge(outputs, match.outputs) if match.outputs else outputs
+        )
+    return started(match.start, match.upstream)
+
+
+def _set(rows: Rows, preconditions: Preconditions, match: Latch) -> Window | None:
+    """The window that is open at the match, with its latches set."""
+    key, met = _key(match, preconditions), match.latches.get(preconditions.id, [])
+    definition = derived_id(preconditions)
+    window = rows.get(key, Window)
+    if window is None or window.definition != definition or match.at >= window.end:
+        start, end = map(to_millis, window_at(preconditions.window, to_datetime(match.at)))
+        if not met or not start <= match.at < end:
+            return None
+        window = Window(definition=definition, start=start, end=end, outputs=match.outputs)
+    elif match.at < window.start and preconditions.window.type != "SLIDING_WINDOW":
+        return None  # it happened in the window before, and its news is late
+    window.latches = sorted({*window.latches, *met})
+    rows.put(key, window)
+    return window
+
+
+def _key(match: Latch, preconditions: Preconditions) -> str:
+    return f"{match.flow}/window/{preconditions.id}"

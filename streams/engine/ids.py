@@ -1,0 +1,21 @@
+"""Ids derive from what is already known, so a replayed step makes the same ones."""
+
+from base64 import b64encode
+from hashlib import blake2b
+
+_RUN = "r"
+
+
+def derived_id(*origin: object) -> str:
+    """22 letters and digits, like Kestra's."""
+    digest = blake2b("/".join(map(str, origin)).encode(), digest_size=18).digest()
+    return b64encode(digest, b"xy")[:22].decode()
+
+
+def task_run_id(execution_id: str, number: int) -> str:
+    return f"{execution_id}{_RUN}{number}"
+
+
+def task_run_number(execution_id: str, run_id: str) -> int | None:
+    number = run_id.removeprefix(execution_id + _RUN)
+    return int(number) if number != run_id and number.isdecimal() and len(number) < 18 else None

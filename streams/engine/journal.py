@@ -1,0 +1,42 @@
+"""Reading the journal: which execution a row belongs to, and what it is."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from streams.engine.records.commands import Revive
+from streams.engine.records.rows import Execution, Link, TaskRun, Values
+
+REVIVE_BYTES = 800_000
+
+JournalRow = Execution | TaskRun | Values | Link
+
+decode_row: Callable[[bytes], Any] = msgspec.json.Decoder(JournalRow).decode
+
+
+def execution_of(key: str) -> str:
+    return key.partition("/")[0]
+
+
+def is_head(key: str) -> bool:
+    return "/" not in key
+
+
+def is_task_run(key: str) -> bool:
+    return key.partition("/")[2].startswith("r/")
+
+
+def revival(tenant: str, execution_id: str, rows: Mapping[str, bytes]) -> list[Revive]:
+    """The commands that bring back a purged execution, from all of its rows as the journal had them."""
+    sequence = decode_row(rows[execution_id]).sequence
+    pieces: list[Revive] = []
+    room = 0
+    for key in sorted(rows):  # which puts the head first
+        if (size := len(key) + 2 * len(rows[key])) > room:
+            pieces.append(Revive(execution_id=execution_id, tenant=tenant, sequence=sequence, rows={}))
+            room = REVIVE_BYTES
+        pieces[-1].rows[key] = rows[key].decode()
+        room -= size
+    pieces[-1].last = True
+    return pieces

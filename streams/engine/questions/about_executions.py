@@ -1,0 +1,115 @@
+"""Questions about an execution as a whole."""
+
+from datetime import datetime
+from typing import Any
+
+from streams.engine.questions.about_triggers import all_hold, facts_of
+from streams.engine.questions.asking import (
+    USER_ERRORS,
+    Asked,
+    condition_templates,
+    input_templates,
+    question,
+)
+from streams.engine.questions.inputs import checked_inputs
+from streams.flow.conditions import Facts, holds
+from streams.flow.inputs import type_output
+from streams.flow.model import Check, Output
+from streams.flow.properties import PropertyError
+from streams.pebble import to_text
+
+Answer = dict[str, Any]
+
+
+def _admission_templates(asked: Asked) -> list[Any]:
+    flow, start = asked.flow, asked.argument
+    conditions = [condition_templates(each.conditions) for each in flow.triggers if each.id == start["gate"]]
+    checks = [each.condition for each in flow.checks]
+    return [
+        input_templates(flow.inputs),
+        start["templates"],
+        start["labels"],
+        checks,
+        conditions,
+        "{{ trigger }}",
+    ]
+
+
+@question(_admission_templates)
+def admit(asked: Asked) -> Answer | None:
+    """The inputs and labels of a new execution, or None if its trigger's conditions say no."""
+    start, flow = asked.argument, asked.flow
+    if start["gate"]:
+        planned = asked.vault.open(asked.variables["trigger"]).get("date")
+        facts = Facts(
+            asked.render, asked.host, datetime.fromisoformat(planned) if planned else asked.host.now()
+        )
+        [trigger] = (each for each in flow.triggers if each.id == start["gate"])
+        if not all(holds(condition, facts) for condition in trigger.conditions):
+            return None
+    inputs = start["inputs"]
+    if start["templates"]:
+        inputs = {**asked.kept(start["templates"]), **(asked.vault.top(inputs) or {})}
+    if start["inputsAre"] != "checked":
+        inputs = checked_inputs(asked, flow.inputs, inputs, typed=start["inputsAre"] == "raw")
+    answer = {"inputs": inputs, "labels": asked.labels(start["labels"]) if start["labels"] else {}}
+    if start["checks"]:
+        broken = [each for each in flow.checks if not _passes(asked.seeing(inputs=inputs or {}), each)]
+        if blocking := [each.message for each in broken if each.behavior == "BLOCK_EXECUTION"]:
+            raise PropertyError(f"Blocked by the flow's checks: {'; '.join(blocking)}")
+        if failing := [each.message for each in broken if each.behavior == "FAIL_EXECUTION"]:
+            answer["error"] = f"Failed by the flow's checks: {'; '.join(failing)}"
+    return answer
+
+
+def _passes(asked: Asked, check: Check) -> bool:
+    return to_text(asked.render(check.condition)).strip() == "true"
+
+
+@question(lambda asked: input_templates(asked.flow.task(asked.argument["task"]).on_resume))
+def resume_inputs(asked: Asked) -> Any:
+    return checked_inputs(asked, asked.flow.task(asked.argument["task"]).on_resume, asked.argument["inputs"])
+
+
+@question(lambda asked: [[each.value for each in asked.flow.outputs], asked.argument])
+def results(asked: Asked) -> Answer:
+    """The flow's outputs or, if it declares none, those that its caller asks for in the argument."""
+    if not asked.flow.outputs:
+        try:
+            return {"handover": {"outputs": asked.vault.fit(asked.kept(asked.argument))}}
+        except USER_ERRORS as error:
+            return {"handover": {"error": asked.line(f"Cannot render the subflow's `outputs`: {error}")}}
+    outputs = {}
+    for output in asked.flow.outputs:
+        try:
+            with asked.apart():
+                if (value := _output(asked, output)) is not None:
+                    outputs[output.id] = value
+        except USER_ERRORS as error:
+            if output.required:
+                raise PropertyError(f"Cannot make the flow's output `{output.id}`: {error}") from None
+    return {"outputs": asked.vault.fit(outputs) or None}
+
+
+def _output(asked: Asked, output: Output) -> Any:
+    value = type_output(output, asked.render(output.value))
+    if value is None:
+        return None
+    return asked.vault.encrypt_input(value) if output.type == "SECRET" else asked.vault.seal(value)
+
+
+@question(lambda asked: [condition_templates(each.conditions) for each in asked.flow.listeners])
+def listeners(asked: Asked) -> list[int]:
+    facts = facts_of(asked, asked.argument)
+    return [place for place, each in enumerate(asked.flow.listeners) if all_hold(each.conditions, facts)]
+
+
+@question(lambda asked: [each.assertion for each in asked.flow.sla])
+def violated_sla(asked: Asked) -> int | None:
+    for place, sla in enumerate(asked.flow.sla):
+        try:
+            if sla.assertion is not None and not asked.test(sla.assertion):
+                return place
+        except USER_ERRORS:
+            continue  # it may name an output that does not exist yet
+    return None

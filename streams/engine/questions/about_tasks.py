@@ -1,0 +1,205 @@
+"""Questions about one task run."""
+
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import Any, Literal
+
+from streams.engine.questions.asking import Asked, question
+from streams.engine.times import iso_duration, to_millis
+from streams.engine.values import VALUE_BYTES_MAX, size_of
+from streams.flow.model import Kind
+from streams.flow.properties import PropertyError, convert, loop_values, parse_duration
+from streams.pebble import to_text
+
+LINES_MAX = 1000
+Level = Literal["TRACE", "DEBUG", "INFO", "WARN", "ERROR"]
+Answer = dict[str, Any]
+
+
+@question(lambda asked: asked.task.run_if)
+def should_run(asked: Asked) -> bool:
+    return asked.test(asked.task.run_if)
+
+
+@question(lambda asked: asked.task.worker_group)
+def worker_group(asked: Asked) -> str:
+    return to_text(asked.render(asked.task.worker_group)).strip()
+
+
+@question()
+def branch(asked: Asked) -> Answer:
+    """`case` is None for the task's own `tasks`."""
+    task = asked.task
+    if task.kind is Kind.IF:
+        holds = asked.test(task.properties["condition"])
+        return {"case": None if holds else "else", "outputs": {"evaluationResult": holds}}
+    value = to_text(asked.render(task.properties["value"]))
+    outputs = {"value": asked.vault.seal(value), "defaults": value not in task.cases}
+    if value not in task.cases and not task.tasks:
+        error = asked.line(f"No case matches `{value}`, and there are no `defaults`")
+        return {"error": error, "outputs": asked.vault.fit(outputs)}
+    return {"case": value if value in task.cases else None, "outputs": asked.vault.fit(outputs)}
+
+
+@question()
+def width(asked: Asked) -> int:
+    """How many children may run at once."""
+    return max(0, int(asked.get("concurrent", int, 0)))
+
+
+@question()
+def loop(asked: Asked) -> Answer:
+    vault = asked.vault
+    limit = asked.get("concurrencyLimit", int, 1 if asked.task.kind is Kind.FOR_EACH else 0)
+    with asked.apart():
+        values = [vault.seal(each) for each in loop_values(asked.render(asked.task.properties["values"]))]
+    is_large = (len(each) > VALUE_BYTES_MAX // 6 and size_of(each) > VALUE_BYTES_MAX for each in values)
+    values = [vault.store(each) if large else each for each, large in zip(values, is_large, strict=True)]
+    return {"values": values, "limit": max(0, limit)}
+
+
+@question()
+def loop_until(asked: Asked) -> Answer:
+    longest = asked.get("maxDuration", timedelta)
+    return {
+        "holds": asked.test(asked.task.properties["condition"]),
+        "interval": to_millis(asked.get("interval", timedelta, timedelta(minutes=1))),
+        "maxIterations": asked.get("maxIterations", int),
+        "maxDuration": None if longest is None else to_millis(longest),
+        "fails": asked.get("failOnMaxReached", bool, False),
+    }
+
+
+@question(lambda asked: [asked.task.properties, asked.task.timeout])
+def pause(asked: Asked) -> Answer:
+    """How long it lasts, and the state that it has if nobody resumes it."""
+    if (duration := asked.get("pauseDuration", timedelta)) is not None:
+        behavior = asked.get("behavior", Literal["RESUME", "WARN", "FAIL", "CANCEL"], "RESUME")
+        state = {"RESUME": "SUCCESS", "WARN": "WARNING", "FAIL": "FAILED", "CANCEL": "CANCELLED"}[behavior]
+        return {"duration": to_millis(duration), "state": state}
+    return {"duration": _timeout(asked), "state": "FAILED"}
+
+
+@question(lambda asked: [asked.task.properties, asked.task.timeout])
+def perform(asked: Asked) -> Answer:
+    """Does a task that has no effect outside its execution.
+
+    The answer may have `lines`, `outputs`, an `error`, a time to `sleep`, or for the execution new
+    `labels`, `variables` or a `state`.
+    """
+    return _PERFORMERS[asked.task.kind](asked)
+
+
+def _timeout(asked: Asked) -> int | None:
+    return None if asked.task.timeout is None else to_millis(parse_duration(asked.render(asked.task.timeout)))
+
+
+def _log(asked: Asked) -> Answer:
+    level = asked.get("level", Level, "INFO")
+    message = asked.render(asked.task.properties.get("message", ""))
+    texts = message[:LINES_MAX] if isinstance(message, list) else [message]
+    return {"lines": [[level, asked.line(to_text(text))] for text in texts]}
+
+
+def _return(asked: Asked) -> Answer:
+    if (template := asked.task.properties.get("format")) is None:
+        return {}
+    text = to_text(asked.render(template))
+    return {
+        "lines": [["DEBUG", asked.line(text)]],
+        "outputs": asked.vault.fit({"value": asked.vault.seal(text)}),
+    }
+
+
+def _output_values(asked: Asked) -> Answer:
+    return {"outputs": {"values": asked.vault.fit(asked.kept_map(asked.task.properties.get("values")))}}
+
+
+def _fail(asked: Asked) -> Answer:
+    if "condition" in asked.task.properties and not asked.test(asked.task.properties["condition"]):
+        return {}
+    return {"error": asked.line(asked.get("errorMessage", str, "Task failure"))}
+
+
+def _assert(asked: Asked) -> Answer:
+    conditions = asked.task.properties["conditions"]
+    if not isinstance(conditions, list):
+        conditions = convert(asked.render(conditions), list[str])
+    if not (failed := [each for each in conditions if not asked.test(each)]):
+        return {}
+    summary = f"{len(failed)} assertion{'s' * (len(failed) > 1)} failed!"
+    return {
+        "lines": [["ERROR", asked.line(f"Assertion `{each}` failed!")] for each in failed[:LINES_MAX]],
+        "error": asked.line(f"{summary}\n{asked.get('errorMessage', str, '')}".strip()),
+    }
+
+
+def _sleep(asked: Asked) -> Answer:
+    if (duration := asked.get("duration", timedelta)) is None:
+        raise PropertyError("`duration` is empty")
+    sleep, timeout = to_millis(duration), _timeout(asked)
+    answer = {"lines": [["INFO", f"Waiting for {iso_duration(sleep)}"]], "sleep": sleep}
+    if timeout is not None and timeout < sleep:
+        return answer | {"sleep": timeout, "error": f"Timeout after {iso_duration(timeout)}"}
+    return answer
+
+
+def _labels(asked: Asked) -> Answer:
+    labels = asked.labels(asked.task.properties["labels"])
+    for key, value in labels.items():
+        if key.startswith("system."):
+            raise PropertyError(f"`{key}` is a system label, which only the engine can set")
+        if not value:
+            raise PropertyError(f"the label `{key}` has an empty value")
+    return {"labels": labels}
+
+
+def _set_variables(asked: Asked) -> Answer:
+    current, new = asked.vault.top(asked.argument), asked.kept_map(asked.task.properties["variables"])
+    if not asked.get("overwrite", bool, True) and (taken := [key for key in new if key in current]):
+        raise PropertyError(f"`overwrite` is false, and these variables exist: {', '.join(taken)}")
+    return {"variables": asked.vault.fit(deep_merge(current, new))}
+
+
+def _unset_variables(asked: Asked) -> Answer:
+    variables, forgiving = asked.vault.top(asked.argument), asked.get("ignoreMissing", bool, False)
+    for name in asked.get("variables", list[str], []):
+        try:
+            variables = _without(variables, name.split("."))
+        except KeyError:
+            if not forgiving:
+                raise PropertyError(f"there is no variable `{name}`, and `ignoreMissing` is false") from None
+    return {"variables": asked.vault.fit(variables)}
+
+
+def _exit(asked: Asked) -> Answer:
+    states = Literal["SUCCESS", "WARNING", "KILLED", "FAILED", "CANCELLED", "CANCELED"]
+    return {"state": asked.get("state", states, "SUCCESS").replace("CANCELED", "CANCELLED")}
+
+
+def deep_merge(old: Any, new: Any) -> Any:
+    if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
+        return new
+    return {**old, **{key: deep_merge(old.get(key), each) for key, each in new.items()}}
+
+
+def _without(values: Any, path: list[str]) -> dict[str, Any]:
+    if not isinstance(values, Mapping) or path[0] not in values:
+        raise KeyError(path[0])
+    if path[1:]:
+        return {**values, path[0]: _without(values[path[0]], path[1:])}
+    return {key: each for key, each in values.items() if key != path[0]}
+
+
+_PERFORMERS: Mapping[Kind, Callable[[Asked], Answer]] = {
+    Kind.LOG: _log,
+    Kind.RETURN: _return,
+    Kind.OUTPUT_VALUES: _output_values,
+    Kind.FAIL: _fail,
+    Kind.ASSERT: _assert,
+    Kind.SLEEP: _sleep,
+    Kind.LABELS: _labels,
+    Kind.SET_VARIABLES: _set_variables,
+    Kind.UNSET_VARIABLES: _unset_variables,
+    Kind.EXIT: _exit,
+}

@@ -1,0 +1,88 @@
+"""Whether a state change fires a flow trigger, and with what."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from streams.engine.execution.variables import describe_flow
+from streams.engine.questions.asking import USER_ERRORS, Asked, condition_templates, question
+from streams.engine.times import to_datetime
+from streams.flow.conditions import ExecutionFacts, Facts, holds
+from streams.flow.model import Condition, Flow, Trigger
+from streams.pebble import NeedsWorker, references
+
+
+def facts_of(asked: Asked, upstream: Mapping[str, Any]) -> Facts:
+    """`upstream` is what `engine.triggers.upstream_of` makes."""
+
+    def retried_states() -> Collection[str]:
+        if upstream["retried"] is None:
+            raise NeedsWorker("task runs")
+        return list(upstream["retried"])
+
+    variables = upstream["trigger"]
+    execution = ExecutionFacts(
+        namespace=variables["namespace"],
+        flow_id=variables["flowId"],
+        state=variables["state"],
+        labels=upstream["labels"],
+        has_outputs=lambda: "outputs" in variables,
+        retried_states=retried_states,
+    )
+    return Facts(asked.render, asked.host, to_datetime(upstream["at"]), execution)
+
+
+def all_hold(conditions: tuple[Condition, ...], facts: Facts) -> bool:
+    try:
+        return all(holds(condition, facts) for condition in conditions)
+    except USER_ERRORS:
+        return False
+
+
+def _listener(asked: Asked) -> tuple[Flow, Trigger]:
+    audience = asked.argument["audience"]
+    revision = asked.catalog.revision(audience["flowKey"], audience["revision"], asked.as_of)
+    if revision is None:
+        raise LookupError(f"the catalog has no {audience['flowKey']} at revision {audience['revision']}")
+    flow = asked.catalog.compile(revision.source)
+    return flow, next(each for each in flow.triggers if each.id == audience["triggerId"])
+
+
+def _templates(asked: Asked) -> list[Any]:
+    _, trigger = _listener(asked)
+    latches = [latch for each in trigger.preconditions for latch in each.latches.values()]
+    conditions = [condition_templates(each) for each in (trigger.conditions, *latches)]
+    return [conditions, trigger.inputs, trigger.labels, "{{ execution }}"]
+
+
+@question(_templates)
+def match(asked: Asked) -> dict[str, Any] | None:
+    """None if the trigger passes this change over."""
+    upstream = asked.argument["upstream"]
+    flow, trigger = _listener(asked)
+    asked = asked.seeing(
+        flow=describe_flow(asked.tenant, flow, asked.argument["audience"]["revision"]),
+        execution={**asked.variables["execution"], "state": upstream["trigger"]["state"]},
+        trigger=upstream["trigger"],
+        **({"vars": flow.variables} if flow.variables else {}),
+    )
+    facts = facts_of(asked, upstream)
+    if not all_hold(trigger.conditions, facts):
+        return None
+    latches = {
+        each.id: [name for name, conditions in each.latches.items() if all_hold(conditions, facts)]
+        for each in trigger.preconditions
+    }
+    # With preconditions, `trigger.outputs` is complete only once the window is.
+    later = {
+        name: each for name, each in trigger.inputs.items() if latches and _reads_only_trigger(asked, each)
+    }
+    answer = {"latches": latches, "templates": later}
+    try:
+        now = {name: each for name, each in trigger.inputs.items() if name not in later}
+        return answer | {"inputs": asked.vault.fit(asked.kept(now)), "labels": asked.labels(trigger.labels)}
+    except USER_ERRORS as error:
+        return answer | {"error": asked.line(f"The trigger `{trigger.id}` of {flow.id} cannot fire: {error}")}
+
+
+def _reads_only_trigger(asked: Asked, template: Any) -> bool:
+    return {path[:1] for path in references(template, {}, asked.host)} == {("trigger",)}

@@ -1,0 +1,144 @@
+"""What a question is, and what it is answered with."""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from streams.engine.catalog import Catalog
+from streams.engine.values import MASK, Opened, Vault, size_of
+from streams.flow.inputs import InputError
+from streams.flow.model import Condition, Flow, Input, Task
+from streams.flow.properties import PropertyError, as_labels, convert
+from streams.pebble import Host, TemplateError, is_true, render_value, to_text
+
+LINE_CHARACTERS_MAX = 20_000
+LABEL_BYTES_MAX = 32_000
+
+USER_ERRORS = (TemplateError, PropertyError, InputError)
+
+
+class Failure(Exception):
+    """A flow's own fault, such as a template that cannot be rendered. The message is ready to travel."""
+
+
+@dataclass(slots=True)
+class Asked:
+    tenant: str
+    flow: Flow
+    task: Task
+    argument: Any
+    variables: Mapping[str, Any]  # closed
+    vault: Vault
+    host: Host
+    catalog: Catalog
+    as_of: int
+
+    def render(self, template: Any) -> Any:
+        return render_value(template, Opened(self.variables, self.vault), self.host)
+
+    def seeing(self, **variables: Any) -> "Asked":
+        return replace(self, variables=ChainMap(variables, self.variables))  # type: ignore[arg-type]
+
+    def get(self, name: str, annotation: Any, default: Any = None) -> Any:
+        """One of the task's properties, rendered and typed."""
+        if (template := self.task.properties.get(name)) is None:
+            return default
+        try:
+            value = convert(self.render(template), annotation | None)
+        except PropertyError as error:
+            raise PropertyError(f"`{name}`: {error}") from None
+        return default if value is None else value
+
+    def test(self, template: Any) -> bool:
+        return is_true(to_text(self.render(template)))
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """Within this, only the secrets that are met within it count."""
+        before = set(self.vault.secrets)
+        self.vault.secrets.clear()
+        try:
+            yield
+        finally:
+            self.vault.secrets |= before
+
+    def kept(self, template: Any) -> Any:
+        """Rendered, with each value of a map sealed by itself if it needs to be."""
+        if isinstance(template, Mapping):
+            entries = (
+                (self.render(key), self.kept(each)) for key, each in template.items() if each is not None
+            )
+            return dict(entries)
+        if not self.vault.secrets:
+            return self.vault.seal(self.render(template))
+        with self.apart():
+            return self.vault.seal(self.render(template))
+
+    def kept_map(self, template: Any) -> dict[str, Any]:
+        """The same, for a property that is a map or renders to the JSON of one."""
+        if isinstance(template, Mapping):
+            kept: dict[str, Any] = self.kept(template)
+            return kept
+        with self.apart():
+            entries = convert(self.render(template or {}), dict[str, Any])
+            return {key: self.vault.seal(each) for key, each in entries.items()}
+
+    def line(self, text: str) -> str:
+        """Ready for the log."""
+        return log_line(self.vault, text)
+
+    def labels(self, template: Any) -> dict[str, str]:
+        """Labels are searched as plain text, so one made from a secret is blanked."""
+        if isinstance(template, Mapping | list) and len(template) > 1:
+            parts = (
+                [dict([each]) for each in template.items()]
+                if isinstance(template, Mapping)
+                else [[each] for each in template]
+            )
+            return check_labels({key: value for part in parts for key, value in self.labels(part).items()})
+        with self.apart():
+            labels = as_labels(self.render(template))
+            return check_labels(dict.fromkeys(labels, MASK) if self.vault.secrets else labels)
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    name: str
+    answer: Callable[[Asked], Any]
+    templates: Callable[[Asked], Any]  # all that `answer` might render, so that a job carries what they name
+
+    def __call__(self, asked: Asked) -> Any:
+        try:
+            return self.answer(asked)
+        except USER_ERRORS as error:
+            raise Failure(asked.line(str(error))) from None
+
+
+def question(
+    templates: Callable[[Asked], Any] = lambda asked: asked.task.properties,
+) -> Callable[[Callable[[Asked], Any]], Question]:
+    return lambda answer: Question(answer.__name__, answer, templates)
+
+
+def log_line(vault: Vault, text: str) -> str:
+    if vault.secrets:
+        text = vault.blot(text)
+    if len(text) > LINE_CHARACTERS_MAX:
+        text = f"{text[:LINE_CHARACTERS_MAX]}… ({len(text) - LINE_CHARACTERS_MAX:,} more characters)"
+    return vault.seal_text(text)
+
+
+def check_labels(labels: dict[str, str]) -> dict[str, str]:
+    if size_of(labels) > LABEL_BYTES_MAX:
+        raise PropertyError(f"an execution's labels may take {LABEL_BYTES_MAX:,} bytes in all")
+    return labels
+
+
+def input_templates(inputs: tuple[Input, ...]) -> list[Any]:
+    return [[each.defaults, each.properties] for each in inputs]
+
+
+def condition_templates(conditions: tuple[Condition, ...]) -> list[Any]:
+    return [[each.properties, condition_templates(each.conditions)] for each in conditions]

@@ -1,0 +1,40 @@
+"""A first-in, first-out line of rows, in which every operation costs the same however long it is."""
+
+from typing import TypeVar
+
+from streams.engine.effects import Rows
+from streams.engine.records.jobs import Queue
+
+R = TypeVar("R")
+
+
+def push(rows: Rows, prefix: str, queue: Queue, row: object) -> int:
+    """Returns the row's place. The caller saves `queue`, here and below."""
+    place = queue.next
+    rows.put(_key(prefix, place), row)
+    queue.next += 1
+    queue.size += 1
+    return place
+
+
+def peek(rows: Rows, prefix: str, queue: Queue, limit: int, kind: type[R]) -> list[tuple[int, R]]:
+    found = rows.scan(prefix, _key(prefix, queue.first), min(limit, queue.size), kind)
+    return [(int(key.removeprefix(prefix)), row) for key, row in found]
+
+
+def pop(rows: Rows, prefix: str, queue: Queue, kind: type[R]) -> R:
+    row = rows.get(_key(prefix, queue.first), kind)
+    if row is None:  # the first has left the line early
+        [(queue.first, row)] = peek(rows, prefix, queue, 1, kind)
+    remove(rows, prefix, queue, queue.first)
+    queue.first += 1
+    return row
+
+
+def remove(rows: Rows, prefix: str, queue: Queue, place: int) -> None:
+    rows.delete(_key(prefix, place))
+    queue.size -= 1
+
+
+def _key(prefix: str, place: int) -> str:
+    return f"{prefix}{place:012d}"

@@ -1,0 +1,239 @@
+"""The records of `execution-command`: everything that can change an execution."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from streams.engine.records.base import MAIN_TENANT, Message, Part
+from streams.engine.records.rows import Caller, Handover, Origin, TaskRun, Values
+from streams.engine.records.states import Entry, State
+
+# No separator of the table's keys can be in it.
+ExecutionId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}\Z")]
+
+
+class Command(Message, kw_only=True):
+    execution_id: ExecutionId
+
+    @property
+    def key(self) -> str:
+        return self.execution_id
+
+
+class Action(Command, kw_only=True):
+    """What a person or a program asks for. With a `request`, the verdict goes to `reply`."""
+
+    tenant: str = MAIN_TENANT
+    request: str | None = None
+    actor: str | None = None
+
+
+class Seed(Part, kw_only=True):
+    """The past that a replay takes over from its source."""
+
+    history: list[Entry]
+    run_count: int
+    variables: Any = None
+    path: str | None = None  # the task run to start from; without one, those that failed
+
+
+class Start(Action, kw_only=True):
+    execution_id: ExecutionId | None = None  # type: ignore[assignment]  # the executor then picks one
+    namespace: str
+    flow_id: str
+    revision: int | None = None
+    inputs: Any = None
+    # "checked" inputs are taken as they are; "untyped" ones only gain the defaults.
+    inputs_are: Literal["raw", "untyped", "checked"] = "raw"
+    input_templates: dict[str, Any] = {}  # rendered in the new execution
+    label_templates: dict[str, str] = {}
+    labels: dict[str, str] = {}
+    schedule_date: int | None = None
+    trigger: Origin | None = None
+    gated: bool = False  # it runs only if its trigger's conditions hold
+    locks: str | None = None
+    caller: Caller | None = None
+    depth: int = 0
+    parent_id: str | None = None
+    original_id: str | None = None
+    original_created: int | None = None
+    attempt_number: int = 1
+    seed: Seed | None = None
+
+    @property
+    def key(self) -> str:
+        return self.execution_id or self.flow_id
+
+
+class Describe(Action, kw_only=True):
+    why: bool = False  # also say what it waits for
+
+
+class Kill(Action, kw_only=True):
+    cascade: bool = True
+
+
+class Pause(Action, kw_only=True):
+    pass
+
+
+class Resume(Action, kw_only=True):
+    inputs: Any = None
+
+
+class Restart(Action, kw_only=True):
+    """Runs the failed task runs again, under the same id."""
+
+    caller: Caller | None = None  # who is told if this cannot be done
+
+
+class Replay(Action, kw_only=True):
+    """Makes a new execution from this one: from the start, from a task run, or from those that failed."""
+
+    new_id: ExecutionId
+    task_run_id: str | None = None
+    from_failures: bool = False
+    revision: int | None = None
+    inputs: Any = None
+
+
+class ChangeTaskState(Action, kw_only=True):
+    task_run_id: str
+    state: State
+
+
+class ChangeState(Action, kw_only=True):
+    state: State
+
+
+class Unqueue(Action, kw_only=True):
+    state: State = State.RUNNING
+
+
+class ForceRun(Action, kw_only=True):
+    pass
+
+
+class SetLabels(Action, kw_only=True):
+    labels: dict[str, str]
+
+
+class Delete(Action, kw_only=True):
+    """Purges an ended execution now, and has history forget it. Its sender has checked that it existed."""
+
+
+class Revive(Action, kw_only=True):
+    """Brings a purged execution back from history, so that an action can follow. The head comes first."""
+
+    sequence: int
+    rows: dict[str, str]  # as the journal had them
+    last: bool = False
+
+
+class Continue(Command, kw_only=True):
+    """Takes up the agenda that an earlier step left."""
+
+
+class Wake(Command, kw_only=True):
+    """A timer has fired: a task run's, or with an empty path the execution's `scheduleDate`."""
+
+    path: str
+    due: int
+
+
+class Overdue(Command, kw_only=True):
+    epoch: int
+    sla: int
+
+
+class SlotVerdict(Command, kw_only=True):
+    epoch: int
+    state: State  # RUNNING grants the slot
+
+
+class JobStarted(Command, kw_only=True):
+    job: int
+    worker: str
+
+
+class JobPage(Command, kw_only=True):
+    """A piece of a result that is too large for one record."""
+
+    job: int
+    page: int
+    text: str
+
+
+class JobEnded(Command, kw_only=True):
+    job: int
+    worker: str
+    state: State
+    value: Any = None
+    pages: int = 0  # if the value came as JobPages
+    error: str | None = None
+    took: int = 0
+    log_file: str | None = None
+
+
+class JobLost(Command, kw_only=True):
+    """The job's lease has run out or, if `handed_back`, its worker has stopped."""
+
+    job: int
+    worker: str
+    handed_back: bool = False
+
+
+class FetchPage(Command, kw_only=True):
+    """Asks for a piece of the variables that were too large for a job's record."""
+
+    job: int
+    page: int
+    worker: str
+
+
+class ChildEnded(Command, kw_only=True):
+    link: str
+    child: str
+    state: State | None  # None: it could not be restarted
+    outputs: Any = None
+    handover: Handover | None = None
+    successor: str | None = None
+
+
+class Adopt(Command, kw_only=True):
+    """A flow trigger has started `child` on account of this execution, so a kill spreads to it."""
+
+    child: str
+
+
+class Audience(Part, kw_only=True):
+    """A flow trigger that a state change may fire."""
+
+    flow_key: str
+    revision: int
+    trigger_id: str
+
+
+class EvaluateTrigger(Command, kw_only=True):
+    """The trigger needs more than the state change carries."""
+
+    audience: Audience
+    state: State
+    change: int
+    at: int
+
+
+class Copy(Command, kw_only=True):
+    """Rows for a replay, from its source."""
+
+    runs: list[TaskRun] = []
+    values: dict[str, Values] = {}
+    last: bool = False
+
+
+class Purge(Command, kw_only=True):
+    epoch: int
+
+
+class Forget(Command, kw_only=True):
+    """The marker's time is up."""

@@ -1,0 +1,179 @@
+"""What the engine tells the world. An execution here has the form of Kestra's API."""
+
+from typing import Any, Literal
+
+from streams.engine.records.base import Message, Part
+from streams.engine.records.flows import Schedule
+from streams.engine.records.rows import Caller, Handover, Origin
+from streams.engine.records.states import State
+
+
+class HistoryView(Part, kw_only=True):
+    state: State
+    date: str
+
+
+class StateView(Part, kw_only=True):
+    current: State
+    histories: list[HistoryView]
+    start_date: str
+    end_date: str | None = None
+    duration: str | None = None
+
+
+class AttemptView(Part, kw_only=True):
+    state: StateView
+    worker_id: str | None = None
+    log_file: str | None = None
+
+
+class TaskRunView(Part, kw_only=True):
+    id: str
+    execution_id: str
+    namespace: str
+    flow_id: str
+    task_id: str
+    state: StateView
+    outputs: Any
+    parent_task_run_id: str | None = None
+    value: str | None = None
+    iteration: int | None = None
+    attempts: list[AttemptView] = []
+    error: str | None = None
+
+
+class Label(Part, kw_only=True):
+    key: str
+    value: str
+
+
+class Metadata(Part, kw_only=True):
+    attempt_number: int
+    original_created_date: str
+
+
+class ExecutionView(Part, kw_only=True):
+    id: str
+    tenant_id: str
+    namespace: str
+    flow_id: str
+    flow_revision: int
+    state: StateView
+    labels: list[Label]
+    original_id: str
+    metadata: Metadata
+    deleted: bool
+    task_run_list: list[TaskRunView] = []
+    inputs: Any = None
+    outputs: Any = None
+    variables: Any = None
+    trigger: Origin | None = None
+    parent_id: str | None = None
+    schedule_date: str | None = None
+    reason: str | None = None
+    actor: str | None = None
+
+
+class Duties(Part, kw_only=True):
+    """What an ending owes, besides its purge."""
+
+    slot: bool = False
+    caller: Caller | None = None
+    handover: Handover | None = None
+    locks: str | None = None
+    successor: str | None = None
+
+
+class StateChange(Message, kw_only=True):
+    """`over` marks the one extra record that follows `afterExecution`. `number` counts an execution's."""
+
+    execution: ExecutionView
+    old_state: State | None
+    new_state: State
+    over: bool
+    number: int
+    epoch: int
+    at: int
+    truncated: bool = False  # the task runs are left out
+    depth: int = 0
+    duties: Duties | None = None
+
+    @property
+    def key(self) -> str:
+        return self.execution.id
+
+
+class Journal(Message, kw_only=True):
+    """Rows that one transaction changed, as the table stores them. Null removes one; a head's, them all."""
+
+    partition: int
+    rows: dict[str, bytes | None]
+
+    @property
+    def key(self) -> str:
+        return str(self.partition)
+
+
+class LogLine(Message, kw_only=True):
+    """`source` (a job, or the execution itself) and `line` tell it from every other."""
+
+    tenant: str
+    namespace: str
+    flow_id: str
+    execution_id: str
+    source: str
+    line: int
+    at: int
+    level: str
+    message: str
+    task_id: str | None = None
+    task_run_id: str | None = None
+    attempt: int = 0
+
+    @property
+    def key(self) -> str:
+        return self.execution_id
+
+
+WaitKind = Literal["slot", "timer", "worker", "child", "person", "executor"]
+
+
+class Wait(Part, kw_only=True):
+    """Something that an unfinished execution waits for."""
+
+    kind: WaitKind
+    task_id: str | None = None
+    task_run_id: str | None = None
+    until: int | None = None
+    name: str | None = None  # of the worker group, or the child's id
+
+
+class FlowStatus(Part, kw_only=True):
+    limit: int = 0
+    holders: list[str] = []
+    queued: int = 0
+    next_in_line: list[str] = []
+    place: int | None = None  # of the execution asked about, from 1
+    schedules: dict[str, Schedule] = {}
+
+
+Verdict = Literal["done", "missing", "purged", "conflict", "invalid"]
+
+
+class Reply(Message, kw_only=True):
+    """A request is `ADDRESS/NUMBER`; its reply goes to the address."""
+
+    request: str
+    verdict: Verdict
+    message: str = ""
+    execution: ExecutionView | None = None
+    truncated: bool = False
+    over: bool = False
+    sequence: int = 0
+    waits: list[Wait] = []
+    revision: int = 0
+    flow: FlowStatus | None = None
+
+    @property
+    def key(self) -> str:
+        return self.request.partition("/")[0]

@@ -1,0 +1,190 @@
+"""The records of `flow-command` and `catalog`, and the flow agent's rows."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, field
+
+from streams.engine.records.base import MAIN_TENANT, Message, Part, Row, flow_key
+from streams.engine.records.commands import ExecutionId, Start
+from streams.engine.records.jobs import Name, Queue
+from streams.engine.records.states import State
+
+FlowKey = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][^/:]*:[^/:]+:[^/:]+\Z", max_length=500)]
+
+
+class FlowCommand(Message, kw_only=True):
+    flow: FlowKey
+
+    @property
+    def key(self) -> str:
+        return self.flow
+
+
+class FlowRequest(Message, kw_only=True):
+    """What a person or a program asks for. With a `request`, the verdict goes to `reply`."""
+
+    tenant: Name = MAIN_TENANT
+    namespace: Name
+    flow_id: Name
+    request: str | None = None
+    actor: str | None = None
+
+    @property
+    def key(self) -> str:
+        return flow_key(self.tenant, self.namespace, self.flow_id)
+
+
+class Deploy(FlowRequest, kw_only=True):
+    source: str
+    must: Literal["create", "update"] | None = None
+
+
+class DeleteFlow(FlowRequest, kw_only=True):
+    pass
+
+
+class Backfill(Part, kw_only=True):
+    start: int
+    end: int | None = None
+    inputs: dict[str, Any] = {}
+    labels: dict[str, str] = {}
+    paused: bool = False
+    next: int | None = None  # the engine's: the date that it has got to
+
+
+class SteerTrigger(FlowRequest, kw_only=True):
+    """Changes what is set, and replies with the trigger's state."""
+
+    trigger_id: str
+    disabled: bool | None = None
+    unlock: bool = False
+    backfill: Backfill | None = None
+    pause_backfill: bool | None = None
+    drop_backfill: bool = False
+
+
+class DescribeFlow(FlowRequest, kw_only=True):
+    """Asks for the flow's slot holders and schedules, and for an execution's place in its queue."""
+
+    execution_id: str | None = None
+
+
+class RequestSlot(FlowCommand, kw_only=True):
+    execution_id: ExecutionId
+    epoch: int
+    force: bool = False
+
+
+class ReleaseSlot(FlowCommand, kw_only=True):
+    execution_id: ExecutionId
+    epoch: int
+
+
+class AdmitQueued(FlowCommand, kw_only=True):
+    """Goes on emptying a queue that one step could not."""
+
+
+class Tick(FlowCommand, kw_only=True):
+    trigger_id: str
+    due: int
+
+
+class Unlock(FlowCommand, kw_only=True):
+    trigger_id: str
+    execution_id: str
+    state: State | None = None  # None: it never ran
+    successor: str | None = None
+
+
+class Latch(FlowCommand, kw_only=True):
+    """An execution has met some of a trigger's preconditions. `start` is sent if that was the last."""
+
+    revision: int
+    trigger_id: str
+    latches: dict[str, list[str]]  # by preconditions id
+    at: int
+    outputs: Any = None
+    start: Start | None = None  # None if its inputs could not be rendered
+    upstream: str | None = None  # the execution that a kill would spread from
+
+
+class SkipEntry(Part, kw_only=True):
+    """`name` is an execution's id, a flow's key, or `tenant:namespace`."""
+
+    kind: Literal["execution", "flow", "namespace"]
+    name: str
+
+
+class SetSkip(Message, kw_only=True):
+    entry: SkipEntry
+    skipped: bool
+    request: str | None = None
+
+    @property
+    def key(self) -> str:
+        return f"skip:{self.entry.kind}:{self.entry.name}"
+
+
+class Skipped(Message, kw_only=True):
+    entry: SkipEntry
+    skipped: bool
+
+    @property
+    def key(self) -> str:
+        return f"skip:{self.entry.kind}:{self.entry.name}"
+
+
+class Revision(Message, kw_only=True):
+    """One immutable version of a flow. Deleting a flow makes one too."""
+
+    flow: FlowKey
+    revision: int
+    source: str
+    at: int
+    deleted: bool = False
+    actor: str | None = None
+    interests: list[
+        Annotated[str, Meta(pattern=r"^[^:]+:[a-z]+:")]
+    ] = []  # what its flow triggers listen to, so that a mirror need not compile it
+
+    @property
+    def key(self) -> str:
+        return f"{self.flow}@{self.revision}"
+
+
+class Deployed(Row, kw_only=True):
+    latest: Revision
+
+
+class Slots(Row, kw_only=True):
+    limit: int = 0  # 0: none
+    behavior: str = "QUEUE"
+    held: int = 0  # how many claims have no place
+    queue: Queue = field(default_factory=Queue)
+
+
+class Claim(Row, kw_only=True):
+    """An execution's hold on a slot or, with a place, its wait for one."""
+
+    execution_id: str
+    epoch: int
+    place: int | None = None
+
+
+class Schedule(Row, kw_only=True):
+    definition: str  # a digest of what decides its dates
+    next: int | None = None
+    due: int | None = None  # of its timer
+    last: int | None = None
+    holder: str | None = None  # the execution that locks it
+    disabled: bool = False
+    backfill: Backfill | None = None
+    fired: int = 0
+
+
+class Window(Row, kw_only=True):
+    definition: str  # a digest of its preconditions
+    start: int
+    end: int
+    latches: list[str] = []
+    outputs: Any = None

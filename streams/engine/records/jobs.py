@@ -1,0 +1,154 @@
+"""The records between the executor, the dispatcher and the workers, and the dispatcher's rows."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, field
+
+from streams.engine.records.base import Message, Part, Row
+from streams.engine.records.commands import ExecutionId
+
+DEFAULT_GROUP = "default"
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,149}\Z"
+
+Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
+
+
+def job_id(execution_id: str, number: int, group: str) -> str:
+    """A tombstone has nothing but its key, so the id names the group as well."""
+    return f"{execution_id}.{number}@{group}"
+
+
+def parse_job_id(text: str) -> tuple[str, int, str]:
+    name, _, group = text.partition("@")
+    execution_id, _, number = name.partition(".")
+    return execution_id, int(number), group
+
+
+class Job(Message, kw_only=True):
+    """A task to run (`plugin`), or a question that the executor cannot answer by itself (`question`)."""
+
+    execution_id: ExecutionId
+    number: int
+    group: Name
+    tenant: str
+    namespace: str
+    flow_id: str
+    revision: int
+    catalog: int
+    task_id: str = ""
+    task_run_id: str = ""
+    attempt: int = 0
+    plugin: str | None = None
+    properties: dict[str, Any] = {}
+    question: str | None = None
+    argument: Any = None  # the question's; for a task, properties that are values and not templates
+    variables: Any = None
+    pages: int = 0  # if properties, argument and variables must be fetched from the executor
+    timeout: str | None = None
+    log_level: str = "TRACE"
+    log_to_file: bool = False
+    worker: Name | None = None  # the only one that may run it
+    directory: str | None = None
+
+    @property
+    def key(self) -> str:
+        return job_id(self.execution_id, self.number, self.group)
+
+    @property
+    def route(self) -> str:
+        return self.group
+
+
+class WorkerNews(Message, kw_only=True):
+    worker: Name
+    group: Name
+
+    @property
+    def route(self) -> str:
+        return self.group
+
+
+class Heartbeat(WorkerNews, kw_only=True):
+    """A worker's whole condition, so that compaction may drop every earlier beat."""
+
+    slots: int
+    received: int  # the serial of the last assignment that it has read
+    running: list[str] = []
+    leaving: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"beat:{self.worker}"
+
+
+class CheckWorker(WorkerNews, kw_only=True):
+    due: int
+
+    @property
+    def key(self) -> str:
+        return f"check:{self.worker}"
+
+
+class ToWorker(Message, kw_only=True):
+    worker: str
+
+    @property
+    def key(self) -> str:
+        return self.worker
+
+
+class Assign(ToWorker, kw_only=True):
+    serial: int
+    job: Job
+
+
+class Cancel(ToWorker, kw_only=True):
+    job_id: str
+
+
+class Page(ToWorker, kw_only=True):
+    job_id: str
+    page: int
+    text: str
+
+
+class Queue(Part, kw_only=True):
+    """The ends of a line of rows. Places only rise, so the oldest is found without passing the departed."""
+
+    first: int = 0
+    next: int = 0
+    size: int = 0
+
+
+class Pool(Row, kw_only=True):
+    """A worker group."""
+
+    free: dict[str, int] = {}  # slots, by worker
+    serial: int = 0
+    turns: Queue = field(default_factory=Queue)  # of the flows that have jobs waiting
+
+
+class Seat(Row, kw_only=True):
+    """A live worker."""
+
+    slots: int
+    beat_at: int
+    check_at: int = 0
+    leases: dict[str, int] = {}  # the serial of each job's assignment
+
+
+class Lane(Row, kw_only=True):
+    """The waiting jobs of one flow, or those that only one worker may run."""
+
+    jobs: Queue = field(default_factory=Queue)
+
+
+class Waiting(Row, kw_only=True):
+    job: Job
+
+
+class Ticket(Row, kw_only=True):
+    """Where something stands in a queue, or whose turn it is."""
+
+    name: str
+    place: int = 0

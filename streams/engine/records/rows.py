@@ -1,0 +1,249 @@
+"""The executor's table. Every key starts with the execution's id:
+
+ID               Execution, the head; a Marker once it has been purged
+ID/r/PATH        TaskRun. PATH names the flowables around it, so a prefix is a subtree
+ID/v/PATH#PAGE   Values of the loop at PATH
+ID/j/NUMBER      Booking of a job
+ID/s/NUMBER/PAGE Text that is too large for its job's record, or for its result's
+ID/c/RUN/BATCH   Link to an execution that this one started
+ID/p/RUN         Ticket with the path of a paused task run
+ID/a/PAGE        Agenda that a step left for the next
+ID/h/NUMBER      Agenda that is held until a pause ends
+"""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import field
+
+from streams.engine.records.base import Part, Row, flow_key
+from streams.engine.records.states import FINAL, Entry, State
+
+
+class Stage(StrEnum):
+    """How far an execution is. Unlike its state, this is not Kestra's and users do not see it."""
+
+    COPYING = "COPYING"  # a replay receives its source's task runs
+    ADMITTING = "ADMITTING"  # its inputs are being checked; nobody has been told of it yet
+    SCHEDULED = "SCHEDULED"
+    AWAITING_SLOT = "AWAITING_SLOT"
+    REOPENING = "REOPENING"
+    ACTIVE = "ACTIVE"
+    STOPPING = "STOPPING"
+    AFTER = "AFTER"  # the state is final; listeners and `afterExecution` run
+    OVER = "OVER"
+    PURGING = "PURGING"
+    REVIVING = "REVIVING"  # its rows are coming back from history
+
+
+_OVER = (Stage.OVER, Stage.PURGING, Stage.REVIVING)
+
+
+class Phase(StrEnum):
+    """Which of a flowable's lists of tasks is running, in the order in which they do."""
+
+    MAIN = "MAIN"
+    ERRORS = "ERRORS"
+    FINALLY = "FINALLY"
+    DONE = "DONE"
+    AFTER = "AFTER"  # the flow's alone
+
+
+class Work(Part, kw_only=True):
+    """One item of an agenda. It lapses if its era has ended or its task run has been replaced."""
+
+    verb: str
+    era: int
+    path: str = ""
+    number: int = 0
+    argument: Any = None
+    cursor: str = ""  # the key at which a sweep goes on
+
+
+class Block(Part, kw_only=True):
+    """A flowable's progress, as counters, so that no step looks at more than one child."""
+
+    phase: Phase = Phase.MAIN
+    size: int = 0  # how many main children, or loop values, there are
+    limit: int = 1  # how many may be open at once; 0 for any number
+    next: int = 0
+    open: int = 0
+    worst: State = State.SUCCESS
+    handling: bool = False  # one of `errors` or `finally` is running
+    filling: bool = False  # the first wave of children is still being created
+    case: str | None = None  # the chosen branch, unless it is `Task.tasks`
+    page_size: int = 0  # of a loop's values
+    hidden: bool = False  # some of those are sealed or stored
+    waiting: dict[str, int] = {}  # a Dag's unstarted tasks, each with its count of unmet dependencies
+
+
+class Attempt(Part, kw_only=True):
+    history: list[Entry]
+    worker: str | None = None
+    log_file: str | None = None
+
+
+class TaskRun(Row, kw_only=True):
+    path: str
+    number: int  # in order of creation, from 1
+    task_id: str
+    history: list[Entry]
+    parent_number: int = 0
+    attempts: list[Attempt] = []
+    attempt_count: int = 0  # `attempts` loses its middle as a history does
+    value: str | None = None
+    iteration: int | None = None
+    outputs: Any = None
+    error: str | None = None
+    wakes_as: State | None = None  # what a Pause becomes when its time is up
+    block: Block | None = None
+    job: int | None = None
+    due: int | None = None  # of its timer
+    worker: str | None = None  # the one that has a WorkingDirectory's folder
+    worker_group: str | None = None
+    losses: int = 0  # how often that worker has died
+    aside_for: str | None = None  # the path of the task run whose retry waits for this handler
+
+    @property
+    def state(self) -> State:
+        return self.history[-1].state
+
+    @property
+    def is_final(self) -> bool:
+        return self.history[-1].state in FINAL
+
+
+class Origin(Part, kw_only=True):
+    """The trigger or the Subflow that started an execution."""
+
+    id: str
+    type: str
+    variables: Any = None
+
+
+class Caller(Part, kw_only=True):
+    """The execution that waits for this one."""
+
+    execution_id: str
+    link: str  # its row for this one
+    outputs: dict[str, Any] = {}  # a Subflow's old `outputs` templates
+
+
+class Handover(Part, kw_only=True):
+    """Those templates, rendered."""
+
+    outputs: Any = None
+    error: str | None = None
+
+
+class Pages(Part, kw_only=True):
+    first: int = 0
+    next: int = 0
+
+
+class Execution(Row, kw_only=True):
+    id: str
+    tenant: str
+    namespace: str
+    flow_id: str
+    revision: int
+    history: list[Entry]
+    stage: Stage
+    clock: int
+    catalog: int  # the highest catalog offset that it has seen
+    sequence: int = 0  # of the last step that changed it
+    changes: int = 0  # how many state changes it has announced
+    epoch: int = 0
+    era: int = 0  # rises whenever all pending work must lapse
+
+    inputs: Any = None
+    outputs: Any = None
+    variables: Any = None  # once a task has changed the flow's
+    labels: dict[str, str] = {}
+    trigger: Origin | None = None
+    caller: Caller | None = None
+    handover: Handover | None = None
+    locks: str | None = None  # the id of the schedule that waits for it
+    actor: str | None = None
+    depth: int = 0  # of subflows and flow triggers above it
+    parent_id: str | None = None  # the source of a replay
+    original_id: str | None = None
+    original_created: int | None = None
+    attempt_number: int = 1
+    schedule_date: int | None = None
+    reason: str | None = None  # why the engine, and no task, ended it
+    successor: str | None = None  # the execution that retries it
+
+    pending: Any = None  # what a replay will be admitted with, once it has been copied
+    block: Block = field(default_factory=Block)
+    listeners: list[int] = []  # those whose conditions held
+    looped: list[str] = []  # the tasks inside loops that have outputs
+    run_count: int = 0
+    job_count: int = 0
+    log_count: int = 0
+    weight: int = 0  # roughly the bytes that its task runs take
+    open_jobs: int = 0
+    failed_runs: int = 0
+    paused_runs: int = 0
+    retrying_runs: int = 0
+    attempt_states: list[State] = []  # of task runs that have been retried
+    paused_by_hand: bool = False
+    cascaded: bool = False
+    asked_for_slot: bool = False
+    deadlines: list[int] = []  # of its SLA timers
+    agenda: Pages | None = None
+    held: int = 0  # the number of the last work held; 0 once all is released
+    continuing: bool = False
+    purge_waits: bool = False
+
+    @property
+    def state(self) -> State:
+        return self.history[-1].state
+
+    @property
+    def is_over(self) -> bool:
+        return self.stage in _OVER
+
+    @property
+    def flow_key(self) -> str:
+        return flow_key(self.tenant, self.namespace, self.flow_id)
+
+
+class Marker(Row, kw_only=True):
+    """All that stays of a purged execution, so that a repeated start does not run again."""
+
+    tenant: str
+    epoch: int
+    sequence: int
+    expires: int
+
+
+class Values(Row, kw_only=True):
+    values: list[str]
+
+
+class Booking(Row, kw_only=True):
+    """A job that has been sent. `work` is done again with the result, and is None from then on."""
+
+    group: str
+    work: Work | None = None
+    delivery: int = 1
+    pinned: bool = False  # to the worker of a WorkingDirectory
+
+
+class Text(Row, kw_only=True):
+    text: str
+
+
+class Link(Row, kw_only=True):
+    child: str
+    call: Work | None = None  # what started it, if a task run waits for it
+    attempt: int = 0  # of that task run
+    transmits: bool = True
+    state: State | None = None  # once the child is over
+    outputs: Any = None
+    error: str | None = None
+
+
+class Agenda(Row, kw_only=True):
+    work: list[Work]

@@ -1,0 +1,133 @@
+"""Flow triggers: who listens to a state change, and what a match starts."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from streams.engine.catalog import interest_key
+from streams.engine.effects import Count, Effect
+from streams.engine.execution.variables import nest
+from streams.engine.ids import derived_id
+from streams.engine.records.commands import Adopt, Audience, EvaluateTrigger, Start
+from streams.engine.records.events import LogLine, StateChange
+from streams.engine.records.flows import Latch
+from streams.engine.records.rows import Execution, Origin
+from streams.engine.records.states import State
+from streams.engine.surroundings import Surroundings
+from streams.flow.interests import interests
+from streams.flow.model import Flow
+
+# How many flows may call or trigger each other in a chain. The next one fails, and triggers nothing.
+DEPTH_MAX = 100
+
+
+def interests_of(tenant: str, flow: Flow) -> list[str]:
+    live = [each for each in flow.triggers if each.kind == "flow" and not each.disabled and not flow.disabled]
+    return sorted({interest_key(tenant, kind, text) for each in live for kind, text in interests(each)})
+
+
+def audiences(around: Surroundings, change: StateChange, own_key: str) -> Iterator[Audience]:
+    execution, catalog = change.execution, around.catalog
+    for revision in catalog.listeners(
+        execution.tenant_id, execution.namespace, execution.flow_id, around.as_of
+    ):
+        if revision.flow != own_key and not catalog.skips(revision.flow):
+            for trigger in catalog.compile(revision.source).triggers:
+                if trigger.kind == "flow" and not trigger.disabled and change.new_state in trigger.states:
+                    yield Audience(flow_key=revision.flow, revision=revision.revision, trigger_id=trigger.id)
+
+
+def upstream_of(head: Execution, state: State, at: int, retried: Sequence[State] | None) -> dict[str, Any]:
+    """What conditions may know of an execution. `retried` is None where its task runs are out of sight."""
+    variables = {
+        "executionId": head.id,
+        "executionLabels": nest(head.labels),
+        "namespace": head.namespace,
+        "flowId": head.flow_id,
+        "flowRevision": head.revision,
+        "state": state.value,
+    }
+    if head.outputs:
+        variables["outputs"] = head.outputs
+    return {"trigger": variables, "labels": head.labels, "at": at, "retried": retried}
+
+
+def match_argument(
+    head: Execution, change: EvaluateTrigger, retried: Sequence[State] | None
+) -> dict[str, Any]:
+    upstream = upstream_of(head, change.state, change.at, retried)
+    return {"audience": msgspec.to_builtins(change.audience), "upstream": upstream}
+
+
+def fire(around: Surroundings, head: Execution, change: EvaluateTrigger, match: Any) -> list[Effect]:
+    """The effects of the answer to the question `match`."""
+    audience = change.audience
+    revision = around.catalog.revision(audience.flow_key, audience.revision, around.as_of)
+    if match is None or revision is None:
+        return []
+    flow = around.catalog.compile(revision.source)
+    child = derived_id(head.id, change.change, audience.flow_key, audience.trigger_id)
+    effects: list[Effect] = []
+    start = None
+    if "error" in match:
+        effects.append(_warning(head, child, change.at, match["error"]))
+    else:
+        [trigger] = (each for each in flow.triggers if each.id == audience.trigger_id)
+        variables = upstream_of(head, change.state, change.at, None)["trigger"]
+        start = Start(
+            execution_id=child,
+            tenant=head.tenant,
+            actor=revision.actor,
+            namespace=flow.namespace,
+            flow_id=flow.id,
+            revision=revision.revision,
+            inputs=match["inputs"],
+            inputs_are="untyped",
+            input_templates=match["templates"],
+            labels=match["labels"]
+            | {"system.correlationId": head.labels.get("system.correlationId", head.id)},
+            trigger=Origin(id=trigger.id, type=trigger.type, variables=variables),
+            depth=head.depth + 1,
+        )
+    # What a kill itself triggers, such as an alert, must not be killed by it.
+    upstream = (
+        None if change.state in (State.KILLING, State.KILLED) or _follows_kill(head, change) else head.id
+    )
+    if match["latches"]:
+        latch = Latch(
+            flow=audience.flow_key,
+            revision=audience.revision,
+            trigger_id=audience.trigger_id,
+            latches=match["latches"],
+            at=change.at,
+            outputs=head.outputs,
+            start=start,
+            upstream=upstream,
+        )
+        return [*effects, latch]
+    return [*effects, *started(start, upstream)] if start else effects
+
+
+def started(start: Start, upstream: str | None) -> list[Effect]:
+    adoption = [Adopt(execution_id=upstream, child=start.key)] if upstream else []
+    return [start, *adoption, Count("triggers_fired")]
+
+
+def _follows_kill(head: Execution, change: EvaluateTrigger) -> bool:
+    """An SLA spreads a kill to the subflows before it fails the execution."""
+    return head.reason is not None and change.state is head.state
+
+
+def _warning(head: Execution, source: str, at: int, message: str) -> LogLine:
+    return LogLine(
+        tenant=head.tenant,
+        namespace=head.namespace,
+        flow_id=head.flow_id,
+        execution_id=head.id,
+        source=source,
+        line=1,
+        at=at,
+        level="WARN",
+        message=message,
+    )

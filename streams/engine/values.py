@@ -1,0 +1,154 @@
+"""Values that may not travel as they are.
+
+One made from a secret is sealed: encrypted, along with the secrets in it, so that they can still be
+masked wherever it is used next. One that is too large is stored, and leaves a reference. Either
+becomes text with a mark in front, and a template sees straight through both.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from streams.engine.effects import Cipher
+from streams.pebble import ERROR_LOGS, NeedsWorker, TemplateError
+
+MARK = "⟦"
+SEALED = f"{MARK}sealed⟧"
+STORED = f"{MARK}stored⟧"
+ENCRYPTED = "io.kestra.datatype:aes_encrypted"  # Kestra's form for a SECRET input, which is never shown
+MASK = "******"
+
+VALUE_BYTES_MAX = 128_000
+SMALL_BYTES = 1000  # not worth storing by itself
+
+# A list is hidden whole or not at all, so only the lists that the engine makes need looking into.
+_LISTS_OF_OURS = frozenset({"parents", ERROR_LOGS})
+
+
+def size_of(value: object) -> int:
+    return len(msgspec.json.encode(value))
+
+
+def is_hidden(value: object) -> bool:
+    if isinstance(value, str):
+        return value.startswith((SEALED, STORED))
+    return type(value) is dict and value.get("type") == ENCRYPTED
+
+
+class Vault:
+    """Opens and hides one tenant's values. `secrets` gathers every secret that has been in sight.
+
+    This one has no storage, which is a worker's business.
+    """
+
+    def __init__(self, cipher: Cipher, tenant: str, secrets: set[str] | None = None) -> None:
+        self.secrets = set() if secrets is None else secrets
+        self._cipher = cipher
+        self._tenant = tenant
+
+    def store(self, value: Any) -> str:
+        """Returns a reference that starts with STORED."""
+        raise NeedsWorker("a large value")
+
+    def load(self, reference: str) -> Any:
+        raise NeedsWorker("a stored value")
+
+    def open(self, value: Any) -> Any:
+        """What a template should see. Maps are opened as they are read."""
+        if isinstance(value, str):
+            return self.open(self._unwrap(value)) if value[:1] == MARK and is_hidden(value) else value
+        if type(value) is dict and value.get("type") == ENCRYPTED:
+            secret = self._crypt(self._cipher.decrypt, str(value.get("value")))
+            self.secrets.add(secret)
+            return secret
+        return Opened(value, self) if isinstance(value, Mapping) else value
+
+    def reveal(self, value: Any, *, inputs_too: bool = False) -> Any:
+        """The whole value, as plain JSON. SECRET inputs stay encrypted unless asked for."""
+        if isinstance(value, str):
+            return self.reveal(self._unwrap(value), inputs_too=inputs_too) if is_hidden(value) else value
+        if isinstance(value, list):
+            return [self.reveal(each, inputs_too=inputs_too) for each in value]
+        if is_hidden(value):
+            return self.open(value) if inputs_too else value
+        if isinstance(value, Mapping):
+            return {key: self.reveal(each, inputs_too=inputs_too) for key, each in value.items()}
+        return value
+
+    def top(self, value: Any) -> Any:
+        """The value with its outermost wrapping removed, so that a map can be merged or edited."""
+        return self.top(self._unwrap(value)) if isinstance(value, str) and is_hidden(value) else value
+
+    def seal(self, value: Any) -> Any:
+        """The value as it may travel: sealed if any secret has been in sight."""
+        if not self.secrets:
+            return value
+        text = msgspec.json.encode([value, sorted(self.secrets)]).decode()
+        return SEALED + self._crypt(self._cipher.encrypt, text)
+
+    def encrypt_input(self, secret: str) -> dict[str, str]:
+        return {"type": ENCRYPTED, "value": self._crypt(self._cipher.encrypt, secret)}
+
+    def blot(self, text: str) -> str:
+        """The text without the secrets, whether they stand as they are or inside JSON."""
+        forms = {
+            form for each in tuple(self.secrets) for form in (each, msgspec.json.encode(each).decode()[1:-1])
+        }
+        longest_first = sorted(filter(None, forms), key=lambda form: (-len(form), form))
+        return re.sub("|".join(map(re.escape, longest_first)), MASK, text) if longest_first else text
+
+    def seal_text(self, text: str) -> str:
+        """A blotted log line or error is still sealed, since `secret | upper` cannot be blotted."""
+        if not self.secrets:
+            return text
+        try:
+            return SEALED + self._cipher.encrypt(msgspec.json.encode([text, []]).decode(), self._tenant)
+        except ValueError as error:
+            return f"{MASK} ({error})"
+
+    def fit(self, values: Any) -> Any:
+        """A map that a row can hold: its large values are stored, and then, if need be, all of it."""
+        if not isinstance(values, dict) or size_of(values) <= VALUE_BYTES_MAX:
+            return values
+        values = {
+            key: self.store(each) if size_of(each) > SMALL_BYTES else each for key, each in values.items()
+        }
+        return values if size_of(values) <= VALUE_BYTES_MAX else self.store(values)
+
+    def _unwrap(self, text: str) -> Any:
+        if text.startswith(STORED):
+            return self.load(text)
+        value, secrets = msgspec.json.decode(self._crypt(self._cipher.decrypt, text.removeprefix(SEALED)))
+        self.secrets.update(secrets)
+        return value
+
+    def _crypt(self, operation: Callable[[str, str], str], text: str) -> str:
+        try:
+            return operation(text, self._tenant)
+        except ValueError as error:
+            raise TemplateError(str(error)) from None
+
+
+class Opened(Mapping[str, Any]):
+    __slots__ = ("_values", "_vault")
+
+    def __init__(self, values: Mapping[str, Any], vault: Vault) -> None:
+        self._values = values
+        self._vault = vault
+
+    def __getitem__(self, key: str) -> Any:
+        value = self._values[key]
+        if key in _LISTS_OF_OURS and type(value) is list:
+            return [self._vault.open(each) for each in value]
+        return self._vault.open(value)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
