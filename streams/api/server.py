@@ -1,0 +1,106 @@
+"""The port that every role has: health, metrics and, where it is given, the API."""
+
+import asyncio
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from threading import Event
+from typing import Protocol
+
+import uvicorn
+import uvloop
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
+
+from streams.runtime.errors import SetupError
+from streams.runtime.loop import Loop
+
+STOP_POLL_SECONDS = 0.05
+GRACE_SECONDS = 5  # for the requests that are under way
+KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's, which would else reuse a closed connection
+
+
+class Application(Protocol):
+    """`streams.api.app.Api`, which a role without the API never imports."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None: ...
+
+    def running(self, stop: Event) -> AbstractAsyncContextManager[object]: ...
+
+
+def serve_http(
+    host: str,
+    port: int,
+    stop: Event,
+    *,
+    ready: Callable[[], bool],
+    loops: Sequence[Loop],
+    api: Application | None = None,
+) -> None:
+    """Serves until `stop` is set, from any thread. Raises SetupError if the port cannot be had."""
+
+    def metrics(_: Request) -> Response:
+        text = generate_latest(REGISTRY) + generate_latest(_Counts(loops))
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
+
+    async def liveness(_: Request) -> Response:
+        return _health(True)
+
+    async def readiness(_: Request) -> Response:
+        return _health(ready() and not stop.is_set())
+
+    routes = [Route("/health/live", liveness), Route("/health/ready", readiness), Route("/metrics", metrics)]
+    config = uvicorn.Config(
+        Router(routes, redirect_slashes=False, default=api),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        log_level="warning",
+        access_log=False,  # a webhook's key is in its path
+        server_header=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=GRACE_SECONDS,
+    )
+    with _listen(host, port) as listener:
+        uvloop.run(_serve(uvicorn.Server(config), listener, stop, api))
+
+
+async def _serve(
+    server: uvicorn.Server, listener: socket.socket, stop: Event, api: Application | None
+) -> None:
+    async with api.running(stop) if api else nullcontext():
+        serving = asyncio.create_task(server.serve([listener]))
+        while not stop.is_set() and not serving.done():
+            await asyncio.sleep(STOP_POLL_SECONDS)
+        server.should_exit = True
+        await serving
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise SetupError(f"Cannot listen on {host}:{port}: {error}. Choose another --port.") from None
+
+
+def _health(is_up: bool) -> Response:
+    return JSONResponse({"status": "UP" if is_up else "DOWN"}, 200 if is_up else 503)
+
+
+class _Counts(Collector):
+    def __init__(self, loops: Sequence[Loop]) -> None:
+        self._loops = loops
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        counts = {loop.agent.name: dict(loop.counts) for loop in self._loops}
+        for name in sorted({name for each in counts.values() for name in each}):
+            family = CounterMetricFamily(f"headrace_{name}", name.replace("_", " "), labels=["agent"])
+            for agent, each in counts.items():
+                if name in each:
+                    family.add_metric([agent], each[name])
+            yield family
