@@ -1,0 +1,157 @@
+"""Connections, transactions and bulk writes: all that differs between SQLite and PostgreSQL."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Lock
+from typing import Any
+
+import msgspec
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Engine,
+    Table,
+    Text,
+    any_,
+    bindparam,
+    cast,
+    create_engine,
+    event,
+    exc,
+    func,
+    make_url,
+    select,
+)
+from sqlalchemy.dialects import postgresql
+
+from streams.history.errors import BadDatabase, HistoryUnavailable
+
+WAIT_SECONDS = 2  # for a connection
+CONNECTIONS = 8
+
+_SQLITE_SETTINGS = (
+    "journal_mode = WAL",
+    "synchronous = NORMAL",  # a commit lost with the power loses its position too, and is read again
+    "cache_size = -32000",
+    "mmap_size = 2000000000",
+    "wal_autocheckpoint = 10000",
+    "case_sensitive_like = ON",
+)
+_POSTGRES_DEFAULTS = {
+    "connect_timeout": str(WAIT_SECONDS),
+    "tcp_user_timeout": "5000",
+    "keepalives_idle": "5",
+    "application_name": "headrace",
+    # A replica that stalls inside a transaction must not keep its partitions from their next owner.
+    "options": "-c idle_in_transaction_session_timeout=15s -c statement_timeout=60s -c jit=off",
+}
+
+
+class Database:
+    """`sqlite://`, with no path, is a database that lasts until it is closed."""
+
+    def __init__(self, url: str) -> None:
+        self._closing = ExitStack()
+        self._engine = self._open(url)
+        self._closing.callback(self._engine.dispose)
+        self._is_sqlite = self._engine.dialect.name == "sqlite"
+        self._one_writer = Lock()  # SQLite's own waits by sleeping
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        with _translated(), self._engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """One transaction. On SQLite it excludes every other; on PostgreSQL, lock what you read."""
+        if self._is_sqlite:
+            with self._one_writer, _translated(), self._engine.begin() as connection:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection
+        else:
+            with _translated(), self._engine.begin() as connection:
+                yield connection
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _open(self, text: str) -> Engine:
+        try:
+            url = make_url(text)
+        except (exc.ArgumentError, ValueError):
+            url = URL.create("")
+        if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+            url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
+            # A prepared statement would settle on one plan for a rare value and a common one.
+            return _pooled(url, pool_pre_ping=True, connect_args={"prepare_threshold": None})
+        if url.drivername != "sqlite":
+            raise BadDatabase("History's URL must be sqlite:///PATH or postgresql://USER@HOST/DATABASE.")
+        if url.database in (None, "", ":memory:"):
+            url = url.set(database=f"{self._closing.enter_context(TemporaryDirectory())}/history.db")
+        engine = _pooled(url, connect_args={"isolation_level": None})
+        event.listen(engine, "do_connect", lambda *_: _make_folder(Path(str(url.database)).parent))
+        event.listen(engine, "connect", _set_up_sqlite)
+        return engine
+
+
+def insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]], on_conflict: str) -> None:
+    """Whole rows, handed to the driver as they are: building a statement's parameters costs more."""
+    if not rows:
+        return
+    conflict = f"ON CONFLICT ({', '.join(table.primary_key.columns.keys())}) {on_conflict}"
+    if connection.dialect.name == "sqlite":
+        marks = ", ".join("?" * len(table.columns))
+        connection.exec_driver_sql(f"INSERT INTO {table.name} VALUES ({marks}) {conflict}", list(rows))
+    else:
+        statement = f"INSERT INTO {table.name} SELECT * FROM unnest({_arrays(table)}) {conflict}"
+        connection.exec_driver_sql(statement, tuple(map(list, zip(*rows, strict=True))))
+
+
+@cache
+def overwrite(table: Table) -> str:
+    others = (column.name for column in table.columns if not column.primary_key)
+    return "DO UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in others)
+
+
+def among(connection: Connection, column: ColumnElement[str], values: Sequence[str]) -> ColumnElement[bool]:
+    """`IN`, with one parameter however many values there are."""
+    if connection.dialect.name == "sqlite":
+        each = func.json_each(msgspec.json.encode(values).decode()).table_valued("value")
+        return column.in_(select(each.c.value))
+    return column == any_(cast(bindparam(None, list(values)), postgresql.ARRAY(Text)))
+
+
+@cache
+def _arrays(table: Table) -> str:
+    dialect = postgresql.dialect()  # type: ignore[no-untyped-call]
+    return ", ".join(f"%b::{column.type.compile(dialect).split()[0]}[]" for column in table.columns)
+
+
+def _pooled(url: URL, **options: Any) -> Engine:
+    return create_engine(
+        url, pool_size=CONNECTIONS, max_overflow=CONNECTIONS, pool_timeout=WAIT_SECONDS, **options
+    )
+
+
+def _make_folder(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def _set_up_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    for setting in _SQLITE_SETTINGS:
+        connection.execute(f"PRAGMA {setting}")
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except (exc.DBAPIError, exc.TimeoutError, OSError) as error:
+        cause = str(getattr(error, "orig", error)).partition("\n")[0]
+        raise HistoryUnavailable(f"History's database is unavailable: {cause}") from error

@@ -1,0 +1,13 @@
+"""What can go wrong with history, by who can mend it."""
+
+
+class HistoryUnavailable(Exception):
+    """The database did not answer. Nothing is lost; try again."""
+
+
+class BadDatabase(ValueError):
+    """The URL, or the schema found there, is not one that this release can use."""
+
+
+class BadQuery(ValueError):
+    """A filter, a sort or a page is not valid. The message names it."""

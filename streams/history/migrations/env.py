@@ -1,0 +1,6 @@
+"""Alembic runs this file for each upgrade."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], version_table="history_version")
+context.run_migrations()

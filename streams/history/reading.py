@@ -1,0 +1,181 @@
+"""Asking history: one execution, a page of them, or their logs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from sqlalchemy import ColumnElement, Connection, Row, and_, func, or_, select
+
+from streams.engine.journal import decode_row
+from streams.engine.records.events import LogLine
+from streams.engine.records.rows import Execution, TaskRun
+from streams.history.database import Database, among
+from streams.history.errors import BadQuery
+from streams.history.filters import TALLIED_FIELDS, Filter, Search
+from streams.history.sorts import EXECUTION_SORTS, LOG_SORTS, Sort
+from streams.history.tables import execution_rows, executions, logs, tallies
+from streams.history.text import escape, unescape
+
+T = TypeVar("T")
+
+PAGE_SIZE_MAX = 10_000
+NUMBER_MAX = 2**63 - 1
+
+_IS_HEAD = execution_rows.c.key == ""
+_IS_HEAD_OR_RUN = or_(_IS_HEAD, and_(execution_rows.c.key >= "/r/", execution_rows.c.key < "/r0"))
+
+
+class Stored(NamedTuple):
+    head: Execution
+    runs: list[TaskRun]  # in order of creation
+
+
+class Logged(NamedTuple):
+    cursor: int  # pass the last one as `after` to follow an execution's log
+    line: LogLine
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    results: list[T]
+    total: int
+
+
+class History:
+    """Safe from any thread. Making one does not connect; any call may raise `HistoryUnavailable`."""
+
+    def __init__(self, url: str) -> None:
+        self.database = Database(url)
+
+    def migrate(self) -> None:
+        """Creates the tables, or brings them up to this release. Replicas may do so at the same time."""
+        from streams.history.migrations import upgrade  # Alembic takes a while to import
+
+        with self.database.writing() as connection:
+            upgrade(connection)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def execution(self, tenant: str, execution_id: str) -> Stored | None:
+        rows = self._rows(tenant, execution_id, _IS_HEAD_OR_RUN)
+        return _stored(rows) if rows else None
+
+    def head(self, tenant: str, execution_id: str) -> Execution | None:
+        rows = self._rows(tenant, execution_id, _IS_HEAD)
+        return _stored(rows).head if rows else None
+
+    def rows(self, tenant: str, execution_id: str) -> dict[str, bytes]:
+        """All of them, as the journal had them; none if history does not know the execution."""
+        return {execution_id + unescape(key): row for key, row in self._rows(tenant, execution_id).items()}
+
+    def search(
+        self,
+        tenant: str,
+        filters: Sequence[Filter] = (),
+        sort: Sort = None,
+        page: int = 1,
+        size: int = 10,
+        *,
+        with_runs: bool = True,
+    ) -> Page[Stored]:
+        """Newest first unless sorted. Pages count from 1."""
+        order, skipped = EXECUTION_SORTS.order(sort), _skipped(page, size)
+        with self.database.reading() as connection:
+            where = Search(connection, executions, tenant).where(filters)
+            if all(each.field in TALLIED_FIELDS for each in filters):
+                tallied = Search(connection, tallies, tenant).where(filters)
+                total = int(connection.scalar(select(func.sum(tallies.c.total)).where(tallied)) or 0)
+            else:
+                total = connection.scalar(select(func.count()).where(where)) or 0
+            if total <= skipped:
+                return Page([], total)
+            ids = select(executions.c.id).where(where).order_by(*order).offset(skipped).limit(size)
+            wanted = _IS_HEAD_OR_RUN if with_runs else _IS_HEAD
+            return Page(_load(connection, connection.scalars(ids).all(), wanted), total)
+
+    def ids(self, tenant: str, filters: Sequence[Filter], limit: int) -> list[str]:
+        """Newest first."""
+        with self.database.reading() as connection:
+            ids = select(executions.c.id).where(Search(connection, executions, tenant).where(filters))
+            ids = ids.order_by(*EXECUTION_SORTS.order(None)).limit(_number("limit", limit))
+            return list(connection.scalars(ids))
+
+    def logs(
+        self,
+        tenant: str,
+        execution_id: str,
+        *,
+        min_level: str | None = None,
+        task_id: str | None = None,
+        task_run_id: str | None = None,
+        attempt: int | None = None,
+        after: int | None = None,
+        limit: int | None = None,
+    ) -> list[Logged]:
+        """In the order in which they were written. A sealed message is still sealed."""
+        given = {"executionId": execution_id, "level": min_level, "taskId": task_id, "taskRunId": task_run_id}
+        filters = [Filter(field, "EQUALS", value) for field, value in given.items() if value is not None]
+        lines = select(logs).where(logs.c.stamp > _number("after", after or 0)).order_by(logs.c.stamp)
+        if attempt is not None:
+            lines = lines.where(logs.c.attempt == _number("attempt", attempt))
+        if limit is not None:
+            lines = lines.limit(_number("limit", limit))
+        with self.database.reading() as connection:
+            found = connection.execute(lines.where(Search(connection, logs, tenant).where(filters)))
+            return [Logged(row.stamp, _line(row)) for row in found]
+
+    def search_logs(
+        self, tenant: str, filters: Sequence[Filter] = (), sort: Sort = None, page: int = 1, size: int = 10
+    ) -> Page[LogLine]:
+        order, skipped = LOG_SORTS.order(sort), _skipped(page, size)
+        with self.database.reading() as connection:
+            where = Search(connection, logs, tenant).where(filters)
+            total = connection.scalar(select(func.count()).where(where)) or 0
+            if total <= skipped:
+                return Page([], total)
+            lines = select(logs).where(where).order_by(*order).offset(skipped).limit(size)
+            return Page([_line(row) for row in connection.execute(lines)], total)
+
+    def _rows(self, tenant: str, execution_id: str, *wanted: ColumnElement[bool]) -> dict[str, bytes]:
+        rows = (
+            select(execution_rows.c.key, execution_rows.c.value)
+            .join(executions, executions.c.id == execution_rows.c.execution_id)
+            .where(executions.c.id == escape(execution_id), executions.c.tenant == escape(tenant), *wanted)
+        )
+        with self.database.reading() as connection:
+            return {key: value for key, value in connection.execute(rows)}
+
+
+def _load(connection: Connection, ids: Sequence[str], wanted: ColumnElement[bool]) -> list[Stored]:
+    found: dict[str, dict[str, bytes]] = {each: {} for each in ids}
+    rows = select(execution_rows).where(among(connection, execution_rows.c.execution_id, ids), wanted)
+    for execution_id, key, value, _ in connection.execute(rows):
+        found[execution_id][key] = value
+    return [_stored(each) for each in found.values() if "" in each]  # one may just have been deleted
+
+
+def _stored(rows: dict[str, bytes]) -> Stored:
+    head = decode_row(rows.pop(""))
+    return Stored(head, sorted(map(decode_row, rows.values()), key=attrgetter("number")))
+
+
+def _line(row: Row[Any]) -> LogLine:
+    fields = {name: unescape(each) if isinstance(each, str) else each for name, each in row._mapping.items()}
+    del fields["stamp"]
+    return LogLine(**fields)
+
+
+def _skipped(page: int, size: int) -> int:
+    if page < 1:
+        raise BadQuery(f"page counts from 1, and cannot be {page}.")
+    if not 0 <= size <= PAGE_SIZE_MAX:
+        raise BadQuery(f"size must be from 0 to {PAGE_SIZE_MAX:,}, not {size}.")
+    return (page - 1) * size
+
+
+def _number(name: str, value: int) -> int:
+    if not 0 <= value <= NUMBER_MAX:
+        raise BadQuery(f"{name} must be from 0 to {NUMBER_MAX}, not {value}.")
+    return value
