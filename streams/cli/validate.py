@@ -8,8 +8,9 @@ from typing import Any, Protocol
 
 import click
 import msgspec
-from streams.cli.options import config_option
 
+from streams.cli.errors import BadUse
+from streams.cli.options import config_option, option, plugins_option
 from streams.flow.limits import MAX_SOURCE_SIZE
 from streams.flow.loader import load
 from streams.flow.model import Flow
@@ -21,10 +22,6 @@ from streams.tasks import specs
 class HasPluginDefaults(Protocol):
     @property
     def plugin_defaults(self) -> Sequence[Mapping[str, Any]]: ...
-
-
-class BadFlows(click.ClickException):
-    exit_code = 2
 
 
 @dataclass
@@ -39,13 +36,14 @@ class _Survey:
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--summary", is_flag=True, help="Rank the missing types by the flows that they block.")
+@option("--summary", is_flag=True, help="Rank the missing types by the flows that they block.")
 @config_option
+@plugins_option
 def validate(paths: tuple[Path, ...], summary: bool, config: HasPluginDefaults) -> None:
     """Check flows. Folders are searched for .yaml and .yml files."""
     survey = _survey(paths, config)
     if not survey.valid and not survey.problems:
-        raise BadFlows(f"there is no .yaml or .yml file in {', '.join(map(str, paths))}")
+        raise BadUse(f"there is no .yaml or .yml file in {', '.join(map(str, paths))}")
     for line in survey.lines("error", "warning"):
         click.echo(line)
     if summary:
@@ -55,10 +53,11 @@ def validate(paths: tuple[Path, ...], summary: bool, config: HasPluginDefaults) 
         f"{_count(survey.valid, 'valid flow')}, {_count(errors, 'error')}, {_count(warnings, 'warning')}"
     )
     if errors:
-        raise SystemExit(BadFlows.exit_code)
+        raise SystemExit(BadUse.exit_code)
 
 
 @click.command()
+@plugins_option
 def schema() -> None:
     """Print the JSON Schema of a flow, for editors."""
     from streams.flow.json_schema import flow_schema
@@ -66,22 +65,27 @@ def schema() -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(flow_schema(specs()))))
 
 
-def load_paths(paths: Iterable[Path | str], config: HasPluginDefaults) -> list[Flow]:
-    """The flows in these files and folders. Prints their warnings, and raises if any has an error."""
-    survey = _survey(map(Path, paths), config)
+def load_paths(
+    paths: Iterable[Path | str], config: HasPluginDefaults, *, first_wins: bool = False
+) -> list[Flow]:
+    """The flows in these files and folders. Prints their warnings, and raises if any has an error.
+
+    Of two flows with one name the last counts, unless `first_wins`.
+    """
+    survey = _survey(map(Path, paths), config, first_wins=first_wins)
     for line in survey.lines("warning"):
         click.echo(line, err=True)
     if errors := survey.lines("error"):
-        raise BadFlows("\n".join([f"found {_count(len(errors), 'error')}", *errors]))
+        raise BadUse("\n".join([f"found {_count(len(errors), 'error')}", *errors]))
     return list(survey.flows.values())
 
 
-def _survey(paths: Iterable[Path], config: HasPluginDefaults) -> _Survey:
+def _survey(paths: Iterable[Path], config: HasPluginDefaults, *, first_wins: bool = False) -> _Survey:
     survey, installed = _Survey(), specs()
     origins: dict[tuple[str, str], Path] = {}
     files: dict[Path, Path] = {}
     for file in _files(paths):
-        files.setdefault(file.absolute(), file)
+        files.setdefault(file.resolve(), file)
     for file in files.values():
         try:
             with file.open("rb") as stream:
@@ -91,15 +95,17 @@ def _survey(paths: Iterable[Path], config: HasPluginDefaults) -> _Survey:
             survey.problems.append((file, _about_file("error", f"cannot be read: {error.strerror}")))
             continue
         except PropertyError as error:
-            raise BadFlows(f"the configuration's pluginDefaults are wrong: {error}") from None
+            raise BadUse(f"the configuration's pluginDefaults are wrong: {error}") from None
         survey.problems += ((file, problem) for problem in loaded.problems)
         survey.valid += len(loaded.flows)
         for flow in loaded.flows:
             key = (flow.namespace, flow.id)
             if key in origins:
-                message = f"the flow `{'.'.join(key)}` replaces the one in {origins[key]}"
+                verb = "gives way to" if first_wins else "replaces"
+                message = f"the flow `{'.'.join(key)}` {verb} the one in {origins[key]}"
                 survey.problems.append((file, _about_file("warning", message)))
-            origins[key], survey.flows[key] = file, flow
+            if key not in origins or not first_wins:
+                origins[key], survey.flows[key] = file, flow
     return survey
 
 

@@ -1,0 +1,147 @@
+"""The options of a process that runs the engine, and the installation that they describe."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from re import fullmatch
+
+import click
+
+from streams.agents.installation import Installation
+from streams.agents.worker import SLOTS_DEFAULT
+from streams.cli.errors import BadUse
+from streams.cli.options import (
+    COUNT,
+    FOLDER,
+    NEW_FOLDER,
+    Config,
+    Decorator,
+    Duration,
+    bundle,
+    config_option,
+    option,
+    plugins_option,
+)
+from streams.engine.effects import Settings
+from streams.engine.records.jobs import DEFAULT_GROUP, NAME_PATTERN
+from streams.engine.times import iso_duration
+from streams.runtime.log import Log
+from streams.storage import Files, Keyring, KeyValues, Secrets
+from streams.tasks import Services
+
+DRAIN_DEFAULT = "PT25S"
+LEASE_MIN = 2000  # a worker's heartbeats are a second apart
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    config: Config
+    storage: Path | None
+    secrets_dir: Path | None
+    encryption_key: str | None
+    keep_jobs: int
+    keep_executions: int
+    keep_markers: int
+    lease: int
+    deliveries: int
+    worker_group: str
+    slots: int
+    drain: int
+    allow_process_fallback: bool
+
+    def __post_init__(self) -> None:
+        if self.lease < LEASE_MIN:
+            raise BadUse(f"--lease must be at least {iso_duration(LEASE_MIN)}: workers beat once a second.")
+        if not fullmatch(NAME_PATTERN, self.worker_group):
+            raise BadUse("--worker-group takes up to 150 letters, digits, '.', '_' and '-'.")
+        self.keyring()
+
+    @property
+    def has_secrets(self) -> bool:
+        return self.secrets_dir is not None or any(name.startswith("SECRET_") for name in os.environ)
+
+    def keyring(self, spare_keys: Sequence[str] = ()) -> Keyring:
+        try:
+            return Keyring(self.encryption_key.split(",") if self.encryption_key else spare_keys)
+        except ValueError as error:
+            raise click.BadParameter(str(error), param_hint="--encryption-key") from None
+
+    def settings(
+        self, spare_keys: Sequence[str] = (), *, in_memory: bool = False, schedules: bool = True
+    ) -> Settings:
+        """`spare_keys` encrypt if the user has given no key."""
+        return Settings(
+            cipher=self.keyring(spare_keys),
+            **template_settings(self.config),
+            keep_jobs=self.keep_jobs,
+            keep_executions=self.keep_executions,
+            keep_markers=self.keep_markers,
+            lease=None if in_memory else self.lease,
+            deliveries=self.deliveries,
+            schedules=schedules,
+        )
+
+    def storage_in(self, data_dir: Path) -> Path:
+        return self.storage or data_dir / "storage"
+
+    def installation(self, log: Log, settings: Settings, storage: Path, data_dir: Path) -> Installation:
+        made = services(storage, self.secrets_dir, data_dir / "work", self.allow_process_fallback)
+        return Installation(log, settings, made, self.config.plugin_defaults)
+
+
+def template_settings(config: Config) -> dict[str, dict[str, str]]:
+    """What templates see as `globals`, `envs` and `kestra`."""
+    envs = {name[4:].lower(): value for name, value in os.environ.items() if name.startswith("ENV_")}
+    server = {"url": config.url, "environment": config.environment}
+    kestra = {name: value for name, value in server.items() if value}
+    return {"globals": config.globals, "envs": envs, "kestra": kestra}
+
+
+def services(storage: Path, secrets_dir: Path | None, work_root: Path, fallback: bool = False) -> Services:
+    files = Files(storage)
+    return Services(files, KeyValues(files), Secrets(os.environ, secrets_dir), work_root, fallback)
+
+
+storage_option = option(
+    "--storage",
+    type=NEW_FOLDER,
+    show_default="storage in the data dir",
+    help="Files and KV. Every replica must see the same folder.",
+)
+secrets_option = option("--secrets-dir", type=FOLDER, help="A file per secret, beside SECRET_* variables.")
+
+
+def _duration_option(name: str, default: int | None, purpose: str) -> Decorator:
+    return option(name, type=Duration(), default=iso_duration(default or 0), help=purpose)
+
+
+def engine_options(*, process_fallback: bool) -> Decorator:
+    return bundle(
+        "engine",
+        EngineOptions,
+        config_option,
+        plugins_option,
+        storage_option,
+        secrets_option,
+        option(
+            "--encryption-key", metavar="KEY,...", help="Base64 keys for secret values; the first encrypts."
+        ),
+        _duration_option("--keep-jobs", Settings.keep_jobs, "How long an ended execution's jobs stay."),
+        _duration_option("--keep-executions", Settings.keep_executions, "How long its rows stay."),
+        _duration_option("--keep-markers", Settings.keep_markers, "How long its id then stays taken."),
+        _duration_option("--lease", Settings.lease, "How long a silent worker keeps its jobs."),
+        option(
+            "--deliveries", type=COUNT, default=Settings.deliveries, help="Workers that a job may outlive."
+        ),
+        option(
+            "--worker-group", metavar="NAME", default=DEFAULT_GROUP, help="The group that the worker serves."
+        ),
+        option("--slots", type=COUNT, default=SLOTS_DEFAULT, help="Tasks that the worker runs at once."),
+        option("--drain", type=Duration(), default=DRAIN_DEFAULT, help="Time for running tasks on a stop."),
+        option(
+            "--allow-process-fallback/--no-process-fallback",
+            default=process_fallback,
+            help="Run scripts that ask for a container as plain processes.",
+        ),
+    )

@@ -1,0 +1,53 @@
+"""`headrace eval`: renders a template as a worker would."""
+
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import click
+
+from streams.cli.engine_options import secrets_option, services, storage_option, template_settings
+from streams.cli.errors import BadUse
+from streams.cli.options import DATA_DIR_DEFAULT, Config, config_option, option, read_yaml
+from streams.engine.records.base import MAIN_TENANT
+from streams.pebble import TemplateError, render
+from streams.tasks import Context, Identity, TaskError
+
+
+def _read_variables(_context: click.Context, _parameter: click.Parameter, file: Path | None) -> Any:
+    return read_yaml(file, dict[str, Any]) if file else {}
+
+
+@click.command("eval", context_settings={"ignore_unknown_options": True})  # a template may start with `-`
+@click.argument("template")
+@option(
+    "--vars",
+    "variables",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    callback=_read_variables,
+    help="The variables, as JSON or YAML.",
+)
+@option("--namespace", default="default", help="Whose KV and files the template reads.")
+@config_option
+@storage_option
+@secrets_option
+def evaluate(
+    template: str,
+    variables: dict[str, Any],
+    namespace: str,
+    config: Config,
+    storage: Path | None,
+    secrets_dir: Path | None,
+) -> None:
+    """Print a rendered template, with no added newline."""
+    identity = Identity(MAIN_TENANT, namespace, "eval", "eval", "eval", "eval", 0, "eval")
+    variables = template_settings(config) | variables
+    with TemporaryDirectory(prefix="headrace-") as work_root:
+        shared = services(storage or DATA_DIR_DEFAULT / "storage", secrets_dir, Path(work_root))
+        with closing(Context(shared, identity, variables, lambda _level, _message: None)) as context:
+            try:
+                text = render(template, variables, context.host)
+            except (TemplateError, TaskError) as error:
+                raise BadUse(str(error)) from None
+    click.echo(text.encode(errors="replace"), nl=False)

@@ -1,0 +1,55 @@
+"""What a command that runs until it is told to stop needs: signals, a log, and a quiet collector."""
+
+import gc
+import logging
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+POLL_SECONDS = 0.1
+YOUNG_OBJECTS_MAX = 50_000
+
+
+class Signals:
+    """Counts SIGTERM and Ctrl-C, so that a command stops at a point of its own choosing."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._interrupts = False
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._receive)
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
+            signal.signal(signal.SIGHUP, self._receive)
+
+    def wait(self, has_ended: Callable[[], bool]) -> None:
+        while not self.count and not has_ended():
+            time.sleep(POLL_SECONDS)
+
+    @contextmanager
+    def interrupting(self) -> Iterator[None]:
+        """For a long call that is safe to abandon: a signal raises KeyboardInterrupt in it."""
+        self._interrupts = True
+        try:
+            if self.count:
+                raise KeyboardInterrupt
+            yield
+        finally:
+            self._interrupts = False
+
+    def _receive(self, *_: object) -> None:
+        self.count += 1
+        if self._interrupts:
+            self._interrupts = False
+            raise KeyboardInterrupt
+
+
+def start_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("streams").setLevel(logging.INFO)
+
+
+def settle_memory() -> None:
+    """What start-up made lives for ever, and a step makes many objects and few cycles."""
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS_MAX)

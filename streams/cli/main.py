@@ -1,0 +1,47 @@
+"""The entry point. A command's module is imported only when it is called, so that each starts quickly."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+import click
+
+from streams.cli.errors import BadUse
+from streams.runtime.errors import SetupError, StoreError, TooLarge, Unavailable
+from streams.storage.errors import StorageError
+
+COMMANDS = {
+    "run": "run.command:run",
+    "validate": "validate:validate",
+    "eval": "evaluate:evaluate",
+    "schema": "validate:schema",
+    "broker": "broker:broker",
+    "serve": "serve:serve",
+    "topics": "topics:topics",
+    "skip": "skip:skip",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return resolve_name(f"streams.cli.{COMMANDS[cmd_name]}") if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly, as `| head` expects
+        except (SetupError, Unavailable, StoreError, TooLarge, StorageError, OSError) as error:
+            raise BadUse(str(error)) from None
+
+
+@click.group("headrace", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="headrace", message="%(package)s %(version)s")
+def main() -> None:
+    """Runs Kestra flows unchanged, exactly once, as a Kafka stream processor.
+
+    Every option is also a variable: --data-dir is HEADRACE_DATA_DIR. The exit status is 0 for success,
+    1 if an execution did not succeed, and 2 for bad input or use.
+    """

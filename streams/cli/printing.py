@@ -1,0 +1,58 @@
+"""How executions, their logs and their endings are shown."""
+
+import re
+import time
+from typing import Any
+
+import click
+import msgspec
+
+from streams.cli.errors import UNSUCCESSFUL
+
+SUCCESSFUL = ("SUCCESS", "WARNING")
+
+# A script's colours and titles go whole; any other control character goes alone.
+_CONTROLS = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
+)
+
+
+def harmless(text: str) -> str:
+    """Users' text, with nothing in it that a terminal would act on."""
+    return _CONTROLS.sub("", text)
+
+
+def one_line(text: str, length: int = 60) -> str:
+    text = " ".join(harmless(text[: 4 * length]).split())
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def clock(millis: float) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(millis / 1000))
+
+
+def span(millis: float) -> str:
+    if millis < 1000:
+        return f"{millis:.0f} ms"
+    if millis < 60_000:
+        return f"{millis / 1000:.1f} s"
+    hours, seconds = divmod(round(millis / 1000), 3600)
+    return f"{hours} h {seconds // 60} min" if hours else f"{seconds // 60} min {seconds % 60} s"
+
+
+def task_name(task_id: str, value: str | None) -> str:
+    return task_id if value is None else f"{task_id} [{one_line(value, 40)}]"
+
+
+def event_line(millis: float, word: str, subject: str, text: str | None = None) -> str:
+    """`word` is a state or a log level."""
+    return harmless(f"{clock(millis)} {word:<9} {subject}" + (f": {text}" if text else ""))
+
+
+def print_json(value: Any) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
+
+
+def exit_by(state: str, *, gave_up: bool = False) -> None:
+    if gave_up or state not in SUCCESSFUL:
+        raise SystemExit(UNSUCCESSFUL)

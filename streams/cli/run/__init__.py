@@ -1,0 +1,1 @@
+"""`headrace run`: one flow, to its end."""

@@ -1,0 +1,117 @@
+"""The command itself: loads the flows, starts one, and says how it ended."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import click
+
+from streams.cli.engine_options import EngineOptions, engine_options
+from streams.cli.errors import BadUse
+from streams.cli.kafka_options import KafkaOptions, kafka_options
+from streams.cli.lifetime import Signals, settle_memory
+from streams.cli.options import DATA_DIR_DEFAULT, FILE, FOLDER, inputs_option, json_option, option
+from streams.cli.printing import exit_by, harmless, print_json
+from streams.cli.run.follower import Follower
+from streams.cli.run.progress import Lines, Progress
+from streams.cli.run.session import MemorySession, Session
+from streams.cli.validate import load_paths
+from streams.engine.records.base import MAIN_TENANT
+from streams.flow.model import Flow
+from streams.pebble import to_text
+from streams.storage import StorageError
+from streams.storage.uris import ROOT, path_of
+
+FILES_NAMED_MAX = 20
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@option("--flows", type=FOLDER, multiple=True, help="Other flows, to be called or triggered. Repeatable.")
+@inputs_option
+@json_option
+@kafka_options(required=False)
+@engine_options(process_fallback=True)
+def run(
+    file: Path,
+    flows: Sequence[Path],
+    inputs: Sequence[tuple[str, str]],
+    as_json: bool,
+    kafka: KafkaOptions,
+    engine: EngineOptions,
+) -> None:
+    """Run a flow to its end, in memory unless --kafka is given.
+
+    If FILE holds several flows, the first is run and the rest are deployed beside it.
+    """
+    loaded = load_paths([file, *flows], engine.config, first_wins=True)
+    flow, storage, signals = loaded[0], engine.storage_in(DATA_DIR_DEFAULT), Signals()
+    _check_names(flow, inputs)
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="headrace-")))
+        session = stack.enter_context(closing(_session(kafka, engine, storage, scratch)))
+        session.deploy(loaded)
+        settle_memory()
+        with closing(_progress(flow, as_json)) as progress:
+            follower = Follower(session, progress, signals)
+            execution = session.watcher.json(follower.follow(session.start(flow, dict(inputs))))
+    if as_json:
+        print_json(execution)
+    else:
+        for line in _results(execution, storage):
+            click.echo(harmless(line))
+    exit_by(execution["state"]["current"], gave_up=follower.gave_up)
+
+
+def _check_names(flow: Flow, inputs: Sequence[tuple[str, str]]) -> None:
+    """The engine drops an input that is not declared, which would hide a slip of the finger."""
+    declared = [each.id for each in flow.inputs]
+    for name, _ in inputs:
+        if name not in declared:
+            raise BadUse(f"{flow.id} has no input `{name}`. Its inputs: {', '.join(declared) or 'none'}.")
+
+
+def _session(kafka: KafkaOptions, engine: EngineOptions, storage: Path, scratch: Path) -> Session:
+    if not kafka.address:
+        return MemorySession(engine, storage, scratch)
+    from streams.cli.run.kafka_session import KafkaSession
+
+    return KafkaSession(kafka, engine, storage, scratch)
+
+
+def _progress(flow: Flow, as_json: bool) -> Progress:
+    if as_json:
+        return Progress()
+    if not sys.stdout.isatty():
+        return Lines(flow.id)
+    from streams.cli.run.live import LiveTree
+
+    return LiveTree()
+
+
+def _results(execution: dict[str, Any], storage: Path) -> Iterator[str]:
+    """The flow's outputs, and where the files are that it and its tasks name."""
+    outputs = execution.get("outputs") or {}
+    if isinstance(outputs, dict):
+        yield from (f"output {name}: {to_text(value)}" for name, value in outputs.items())
+    uris = list(dict.fromkeys(_uris([outputs, [run["outputs"] for run in execution.get("taskRunList", [])]])))
+    for uri in uris[:FILES_NAMED_MAX]:
+        try:
+            path = storage.joinpath(MAIN_TENANT, *path_of(uri))
+        except StorageError:
+            continue
+        if path.exists():
+            yield f"file: {path}"
+    if len(uris) > FILES_NAMED_MAX:
+        yield f"and {len(uris) - FILES_NAMED_MAX:,} more files under {storage / MAIN_TENANT}"
+
+
+def _uris(value: Any) -> Iterator[str]:
+    if isinstance(value, str) and value.startswith(ROOT):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _uris(each)

@@ -1,0 +1,101 @@
+"""What a run shows while it goes on: nothing but notices, or plain lines."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+import click
+
+from streams.cli.printing import event_line, harmless, span, task_name
+from streams.engine.ids import task_run_id
+from streams.engine.records.events import LogLine
+from streams.engine.records.rows import Execution, Stage, TaskRun
+from streams.engine.records.states import FINAL, State
+from streams.engine.times import iso_date
+
+Rows = Sequence[tuple[str, Execution | TaskRun]]  # each with its execution's id
+
+
+class Progress:
+    shows_rows = False
+
+    def show(self, rows: Rows, lines: Sequence[LogLine]) -> None:
+        """Called on every turn, whether or not there is news."""
+
+    def notice(self, text: str) -> None:
+        click.echo(harmless(text), err=True)
+
+    def aside(self) -> AbstractContextManager[object]:
+        """Leaves the terminal to a question."""
+        return nullcontext()
+
+    def close(self) -> None:
+        pass
+
+
+class Lines(Progress):
+    """A line for each line of the log, and for each state that is seen."""
+
+    shows_rows = True
+
+    def __init__(self, flow_id: str) -> None:
+        self._flow_id = flow_id  # the tasks of any other flow are shown with its id
+        self._flows: dict[str, str] = {}  # of the executions that are not over
+        self._shown: dict[tuple[str, int], State] = {}  # of what has not ended; an execution's number is 0
+
+    def show(self, rows: Rows, lines: Sequence[LogLine]) -> None:
+        if text := "\n".join(self._merged(rows, lines)):
+            click.echo(text)
+
+    def _merged(self, rows: Rows, lines: Sequence[LogLine]) -> Iterator[str]:
+        """One step can do many tasks in one millisecond, so a line goes before its task run's state."""
+        heads = [row for _, row in rows if isinstance(row, Execution)]
+        self._flows.update((head.id, head.flow_id) for head in heads)
+        changed = {task_run_id(owner, row.number) for owner, row in rows if isinstance(row, TaskRun)}
+        logged = defaultdict[str | None, list[str]](list)
+        for line in lines:
+            subject = self._subject(line.flow_id, line.task_id)
+            text = event_line(line.at, line.level, subject, line.message)
+            logged[line.task_run_id if line.task_run_id in changed else None].append(text)
+        yield from logged.pop(None, ())
+        for owner, row in rows:
+            if isinstance(row, TaskRun):
+                yield from logged.pop(task_run_id(owner, row.number), ())
+                yield from self._task_run(owner, row)
+            else:
+                yield from self._head(row)
+        for head in heads:
+            if head.is_over:
+                self._flows.pop(head.id, None)
+
+    def _task_run(self, owner: str, run: TaskRun) -> Iterator[str]:
+        is_news = self._is_news((owner, run.number), run.state, run.is_final)
+        if is_news and run.state not in (State.CREATED, State.SUBMITTED):
+            subject = self._subject(self._flows.get(owner), task_name(run.task_id, run.value))
+            yield event_line(run.history[-1].at, run.state, subject, run.error if run.is_final else None)
+
+    def _head(self, head: Execution) -> Iterator[str]:
+        if head.state in FINAL and not head.is_over:
+            return  # its last line follows `afterExecution`
+        if self._is_news((head.id, 0), head.state, head.is_over):
+            subject = f"{head.namespace}.{head.flow_id} {head.id}"
+            if head.is_over:
+                subject += f" in {span(head.history[-1].at - head.history[0].at)}"
+            yield event_line(head.history[-1].at, head.state, subject, remark(head))
+
+    def _is_news(self, key: tuple[str, int], state: State, has_ended: bool) -> bool:
+        is_news = self._shown.pop(key, None) is not state
+        if not has_ended:
+            self._shown[key] = state
+        return is_news
+
+    def _subject(self, flow_id: str | None, task: str | None) -> str:
+        if task is None:
+            return flow_id or ""
+        return task if flow_id in (None, self._flow_id) else f"{flow_id}/{task}"
+
+
+def remark(head: Execution) -> str | None:
+    if head.stage is Stage.SCHEDULED and head.schedule_date:
+        return f"starts at {iso_date(head.schedule_date)[:19]}Z"
+    return head.reason

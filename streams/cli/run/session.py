@@ -1,0 +1,164 @@
+"""The engine that one run talks to."""
+
+import shutil
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from streams.agents.client import Client, new_execution_id
+from streams.agents.installation import Installation
+from streams.agents.watcher import Watcher
+from streams.cli.engine_options import EngineOptions
+from streams.cli.errors import BadUse
+from streams.cli.hosts import LoneEngine
+from streams.engine.records.base import MAIN_TENANT
+from streams.engine.records.commands import Start
+from streams.engine.records.events import LogLine
+from streams.engine.records.flows import Deploy
+from streams.engine.records.rows import Execution
+from streams.engine.values import MASK
+from streams.flow.model import Flow, Input
+from streams.pebble import TemplateError
+from streams.runtime.memory import MemoryLog
+from streams.runtime.topics import shipped_topics
+from streams.storage import Keyring, input_uri
+from streams.storage.uris import SCHEME
+
+LAST_LINES_SECONDS = 5
+
+
+class RunWatcher(Watcher):
+    """A client may lack the server's key or storage. What it cannot open is then shown closed."""
+
+    def lines(self, timeout: float = 0) -> list[LogLine]:
+        lines = [line for line in self._decoded(self._log, timeout) if self._wants(line.execution_id)]
+        for line in lines:
+            line.message = self.reveal(line.message)
+        return lines
+
+    def last_lines(self) -> list[LogLine]:
+        """All that the log has now. It is another topic than the journal, and may be read later."""
+        ends = self._installation.log.ends("task-log", self._log.positions)
+        lines, deadline = self.lines(), time.monotonic() + LAST_LINES_SECONDS
+        while any(self._log.positions[each] < ends[each] for each in ends) and time.monotonic() < deadline:
+            lines += self.lines(0.05)
+        return lines
+
+    def reveal(self, text: str) -> str:
+        try:
+            return str(self._installation.vault(MAIN_TENANT).reveal(text))
+        except TemplateError as error:
+            return f"{MASK} ({error})"
+
+    def json(self, execution_id: str) -> Any:
+        try:
+            return super().json(execution_id)
+        except TemplateError:
+            return msgspec.to_builtins(self.view(execution_id))
+
+
+class Session:
+    def __init__(self, installation: Installation, wants: Callable[[str], bool]) -> None:
+        self.installation = installation
+        self.client = Client(installation)
+        self.watcher = RunWatcher(installation, wants)
+        self._closing = ExitStack()
+        for each in (installation, self.client, self.watcher):
+            self._closing.callback(each.close)
+
+    def wait(self, seconds: float) -> list[tuple[str, Execution | bytes]]:
+        """Lets the engine work for up to so long, and gives what the watcher has seen."""
+        raise NotImplementedError
+
+    def has_work(self) -> bool:
+        """Whether leaving now would cut off other executions."""
+        return False
+
+    def suspects(self, execution_id: str) -> Iterable[str]:
+        """The executions from which to look for a wait that will not end by itself."""
+        return [execution_id]
+
+    def expect(self, execution_id: str) -> None:
+        """Has the watcher keep this execution, and those that retry it."""
+
+    def deploy(self, flows: Sequence[Flow]) -> None:
+        wishes = [Deploy(namespace=flow.namespace, flow_id=flow.id, source=flow.source) for flow in flows]
+        for flow, reply in zip(flows, self.client.ask_all(wishes), strict=True):
+            if reply.verdict != "done":
+                raise BadUse(f"{flow.namespace}.{flow.id} cannot be deployed: {reply.message}")
+
+    def start(self, flow: Flow, given: Mapping[str, str]) -> str:
+        execution_id = new_execution_id()
+        self.expect(execution_id)
+        inputs = self.pack((flow.namespace, flow.id, execution_id), flow.inputs, given)
+        start = Start(execution_id=execution_id, namespace=flow.namespace, flow_id=flow.id, inputs=inputs)
+        reply = self.client.ask(start)
+        if reply.verdict != "done":
+            raise BadUse(self.watcher.reveal(reply.message))
+        return execution_id
+
+    def pack(
+        self, execution: tuple[str, str, str], declared: Sequence[Input], given: Mapping[str, str]
+    ) -> Any:
+        """Inputs as they go on a topic. A FILE's path is uploaded."""
+        values = dict(given)
+        for each in declared:
+            if each.type == "FILE" and (text := given.get(each.id)) and not text.startswith(SCHEME):
+                values[each.id] = self._upload(execution, each.id, Path(text))
+        try:
+            return self.client.pack_inputs(MAIN_TENANT, execution, declared, values)
+        except TemplateError as error:
+            raise BadUse(str(error)) from None
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _upload(self, execution: tuple[str, str, str], input_id: str, path: Path) -> str:
+        try:
+            source = path.expanduser().open("rb")
+        except OSError as error:
+            raise BadUse(
+                f"The input `{input_id}` is a FILE, and {path} cannot be read: {error.strerror}"
+            ) from None
+        uri = input_uri(*execution, input_id, path.name)
+        with source, self.installation.services.files.create(MAIN_TENANT, uri) as target:
+            shutil.copyfileobj(source, target)
+        return uri
+
+
+class MemorySession(Session):
+    """Every execution here is the run's doing, and ends with the process."""
+
+    def __init__(self, engine: EngineOptions, storage: Path, scratch: Path) -> None:
+        log = MemoryLog(shipped_topics())
+        settings = engine.settings([Keyring.generate_key()], in_memory=True, schedules=False)
+        super().__init__(engine.installation(log, settings, storage, scratch), lambda _: True)
+        self._local = LoneEngine(self.installation, log, engine.slots)
+        self._closing.callback(self._local.close)
+        self._is_busy = True
+        self._open: dict[str, Execution] = {}
+        self.client.pump = self._turn
+
+    def wait(self, seconds: float) -> list[tuple[str, Execution | bytes]]:
+        self._turn(seconds if self._open else 0)
+        changes = self.watcher.poll(0)
+        for execution_id, change in changes:
+            if isinstance(change, Execution):
+                self._open[execution_id] = change
+                if change.is_over:
+                    del self._open[execution_id]
+        return changes
+
+    def has_work(self) -> bool:
+        return self._is_busy or bool(self._open) or bool(self._local.worker.running)
+
+    def suspects(self, execution_id: str) -> Iterable[str]:
+        return [head.id for head in self._open.values() if head.paused_runs]
+
+    def _turn(self, seconds: float) -> None:
+        self._is_busy = self._local.turn(seconds)
+        self.client.poll(0)

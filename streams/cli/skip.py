@@ -1,0 +1,113 @@
+"""`headrace skip`: the list of executions, flows and namespaces that every agent passes over."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from re import fullmatch
+from typing import Any
+
+import click
+import msgspec
+
+from streams.agents.client import Client
+from streams.agents.installation import Installation
+from streams.cli.engine_options import services
+from streams.cli.errors import BadUse
+from streams.cli.kafka_options import KafkaOptions, kafka_options
+from streams.cli.options import DATA_DIR_DEFAULT, bundle, json_option, option
+from streams.engine.effects import Settings
+from streams.engine.records.base import MAIN_TENANT, flow_key
+from streams.engine.records.commands import Continue, ExecutionId
+from streams.engine.records.flows import SetSkip, SkipEntry
+from streams.engine.records.jobs import NAME_PATTERN
+from streams.runtime.kafka.admin import TopicAdmin
+from streams.runtime.topics import shipped_topics
+from streams.storage import Keyring
+
+ANSWER_SECONDS = 20
+
+
+def _entry(kind: Any, name: str, tenant: str) -> SkipEntry:
+    if kind == "execution":
+        try:
+            return SkipEntry(kind=kind, name=msgspec.convert(name, ExecutionId))
+        except msgspec.ValidationError:
+            raise BadUse(f"{name!r} is not the id of an execution.") from None
+    namespace, _, flow_id = name.rpartition(".")
+    parts = [tenant, namespace, flow_id] if kind == "flow" else [tenant, name]
+    if not all(fullmatch(NAME_PATTERN, part) for part in parts):
+        form = "NAMESPACE.FLOW" if kind == "flow" else "a namespace"
+        raise BadUse(f"{name!r} in the tenant {tenant!r} is not {form}.")
+    return SkipEntry(kind=kind, name=flow_key(*parts) if kind == "flow" else ":".join(parts))
+
+
+entry_arguments = bundle(
+    "entry",
+    _entry,
+    click.argument("kind", type=click.Choice(["execution", "flow", "namespace"])),
+    click.argument("name"),
+    option("--tenant", default=MAIN_TENANT, help="Of the flow or the namespace."),
+)
+
+
+@click.group()
+def skip() -> None:
+    """Have every agent pass over an execution, flow or namespace."""
+
+
+@skip.command()
+@entry_arguments
+@kafka_options(required=True)
+def add(entry: SkipEntry, kafka: KafkaOptions) -> None:
+    """Skip an execution's ID, a NAMESPACE.FLOW or a NAMESPACE. What is skipped ends CANCELLED."""
+    with _connected(kafka) as client:
+        client.ask(SetSkip(entry=entry, skipped=True), ANSWER_SECONDS)
+        if entry.kind == "execution":  # one that only waits would not meet the list until its next command
+            client.send([Continue(execution_id=entry.name)])
+    click.echo(f"Skipping the {_describe(entry)}")
+
+
+@skip.command()
+@entry_arguments
+@kafka_options(required=True)
+def remove(entry: SkipEntry, kafka: KafkaOptions) -> None:
+    """Take an entry off the list."""
+    with _connected(kafka) as client:
+        if entry not in _entries(client):
+            raise BadUse(f"The {_describe(entry)} is not on the skip list.")
+        client.ask(SetSkip(entry=entry, skipped=False), ANSWER_SECONDS)
+    click.echo(f"No longer skipping the {_describe(entry)}")
+
+
+@skip.command("list")
+@kafka_options(required=True)
+@json_option
+def list_entries(kafka: KafkaOptions, as_json: bool) -> None:
+    """Print the list."""
+    with _connected(kafka) as client:
+        entries = _entries(client)
+    for line in [msgspec.json.encode(entries).decode()] if as_json else map(_describe, entries):
+        click.echo(line)
+
+
+def _entries(client: Client) -> list[SkipEntry]:
+    client.installation.mirror.current()
+    return client.installation.catalog.skip_list()
+
+
+def _describe(entry: SkipEntry) -> str:
+    if entry.kind == "execution":
+        return f"execution {entry.name}"
+    tenant, *names = entry.name.split(":")
+    return f"{entry.kind} {'.'.join(names)}" + ("" if tenant == MAIN_TENANT else f" of the tenant {tenant}")
+
+
+@contextmanager
+def _connected(kafka: KafkaOptions) -> Iterator[Client]:
+    log = kafka.connect()
+    TopicAdmin(log, shipped_topics()).require()
+    unused = services(DATA_DIR_DEFAULT, None, DATA_DIR_DEFAULT)
+    with (
+        closing(Installation(log, Settings(cipher=Keyring([])), unused)) as installation,
+        closing(Client(installation)) as client,
+    ):
+        yield client

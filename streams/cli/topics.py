@@ -1,0 +1,48 @@
+"""`headrace topics`: creates and compares the topics of `topics.yaml`."""
+
+from contextlib import closing
+
+import click
+
+from streams.cli.errors import UNSUCCESSFUL
+from streams.cli.kafka_options import KafkaOptions, kafka_options
+from streams.cli.options import COUNT, bundle, option
+from streams.runtime.kafka.admin import PARTITIONS_DEFAULT, Sizing, TopicAdmin
+from streams.runtime.topics import shipped_topics
+
+sizing_options = bundle(
+    "sizing",
+    Sizing,
+    option(
+        "--partitions", type=COUNT, help=f"Fixed once a topic exists; {PARTITIONS_DEFAULT} for a new one."
+    ),
+    option("--replication", type=COUNT, help="Copies of a partition; up to 3 for a new topic."),
+    option("--min-in-sync", type=COUNT, help="Copies that must take a write; one fewer for a new topic."),
+)
+
+
+@click.group()
+def topics() -> None:
+    """Create or compare the topics."""
+
+
+@topics.command()
+@kafka_options(required=True)
+@sizing_options
+def apply(kafka: KafkaOptions, sizing: Sizing) -> None:
+    """Create the missing topics, and correct the settings of the rest."""
+    with closing(kafka.connect()) as log:
+        done = TopicAdmin(log, shipped_topics()).apply(sizing)
+    click.echo("\n".join(done) or "Nothing to change")
+
+
+@topics.command()
+@kafka_options(required=True)
+@sizing_options
+def check(kafka: KafkaOptions, sizing: Sizing) -> None:
+    """Print how the topics differ from what they should be. Exits 1 if they do."""
+    with closing(kafka.connect()) as log:
+        differences = TopicAdmin(log, shipped_topics()).check(sizing)
+    click.echo("\n".join(differences) or f"All {len(shipped_topics())} topics are as they should be")
+    if differences:
+        raise SystemExit(UNSUCCESSFUL)
