@@ -11,13 +11,12 @@ import msgspec
 
 from streams.agents.installation import Installation
 from streams.engine.execution.jobs import JOB_BYTES_MAX, split_pages
-from streams.engine.execution.step import LEVELS
 from streams.engine.execution.variables import server_variables
 from streams.engine.questions import QUESTIONS
 from streams.engine.questions.asking import USER_ERRORS, Asked, Failure, log_line
 from streams.engine.records.base import Message, flow_key
 from streams.engine.records.commands import FetchPage, JobEnded, JobPage
-from streams.engine.records.events import LogLine
+from streams.engine.records.events import LEVELS, LogLine
 from streams.engine.records.jobs import Job, Page
 from streams.engine.records.states import State
 from streams.engine.times import iso_date, iso_duration, to_millis
@@ -117,9 +116,7 @@ class RunningJob:
         )
         result = self._result(State(outcome.state), outputs, outcome.error and log_line(vault, outcome.error))
         if self._log_file:
-            result.log_file = context.uri(f"attempt-{job.attempt}.log")
-            with context.create(result.log_file) as file:
-                file.write("".join(self._log_file).encode(errors="replace"))
+            result.log_file = vault.store_log("".join(self._log_file))
         return result
 
     def _answer(self, question: str, argument: Any, variables: Mapping[str, Any]) -> Any:

@@ -30,18 +30,10 @@ class StorageVault(Vault):
         self._loaded: dict[str, Any] = {}
 
     def store(self, value: Any) -> str:
-        if self._execution is None:
-            return super().store(value)
-        content = msgspec.json.encode(value)
-        try:
-            uri = child_uri(
-                execution_uri(*self._execution), f"values/{hashlib.sha256(content).hexdigest()}.json"
-            )
-            with self._files.create(self._tenant, uri) as file:
-                file.write(content)
-        except (StorageError, OSError) as error:
-            raise TemplateError(f"A large value cannot be stored: {error}") from None
-        return STORED + uri
+        return STORED + self._write("values", msgspec.json.encode(value), ".json")
+
+    def store_log(self, text: str) -> str:
+        return self._write("logs", text.encode(errors="replace"), ".log")
 
     def load(self, reference: str) -> Any:
         uri = reference.removeprefix(STORED)
@@ -54,3 +46,15 @@ class StorageVault(Vault):
             except (StorageError, OSError, msgspec.DecodeError) as error:
                 raise TemplateError(f"A stored value cannot be read: {error}") from None
         return self._loaded[uri]
+
+    def _write(self, folder: str, content: bytes, extension: str) -> str:
+        if self._execution is None:
+            raise TemplateError("A value cannot be stored without an execution to own it")
+        try:
+            name = hashlib.sha256(content).hexdigest() + extension
+            uri = child_uri(execution_uri(*self._execution), f"{folder}/{name}")
+            with self._files.create(self._tenant, uri) as file:
+                file.write(content)
+        except (StorageError, OSError) as error:
+            raise TemplateError(f"Cannot write to storage: {error}") from None
+        return uri

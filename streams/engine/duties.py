@@ -6,7 +6,7 @@ from streams.engine.effects import Effect
 from streams.engine.execution.endings import NO_FLOW
 from streams.engine.execution.variables import Variables
 from streams.engine.questions import about_triggers
-from streams.engine.questions.asking import Asked
+from streams.engine.questions.asking import Asked, core_host
 from streams.engine.records.base import flow_key
 from streams.engine.records.commands import ChildEnded, EvaluateTrigger, Purge
 from streams.engine.records.events import StateChange
@@ -14,10 +14,10 @@ from streams.engine.records.flows import ReleaseSlot, Unlock
 from streams.engine.records.rows import Execution, Stage
 from streams.engine.records.states import Entry
 from streams.engine.surroundings import Surroundings
-from streams.engine.times import to_datetime, to_millis
+from streams.engine.times import to_millis
 from streams.engine.triggers import DEPTH_MAX, audiences, fire, match_argument
 from streams.engine.values import Vault
-from streams.pebble import Host, NeedsWorker
+from streams.pebble import NeedsWorker
 
 
 def apply(around: Surroundings, change: StateChange) -> list[Effect]:
@@ -45,6 +45,7 @@ def pay(change: StateChange) -> list[Effect]:
     execution, effects = change.execution, list[Effect]()
     if duties := change.duties:
         key = flow_key(execution.tenant_id, execution.namespace, execution.flow_id)
+        successor = duties.successor.key if duties.successor else None
         if duties.slot:
             effects.append(ReleaseSlot(flow=key, execution_id=execution.id, epoch=change.epoch))
         if caller := duties.caller:
@@ -56,7 +57,7 @@ def pay(change: StateChange) -> list[Effect]:
                     state=change.new_state,
                     outputs=execution.outputs,
                     handover=duties.handover,
-                    successor=duties.successor,
+                    successor=successor,
                 )
             )
         if duties.locks:
@@ -66,9 +67,11 @@ def pay(change: StateChange) -> list[Effect]:
                     trigger_id=duties.locks,
                     execution_id=execution.id,
                     state=change.new_state,
-                    successor=duties.successor,
+                    successor=successor,
                 )
             )
+        if duties.successor:
+            effects.append(duties.successor)
     return [*effects, Purge(execution_id=execution.id, epoch=change.epoch)]
 
 
@@ -82,8 +85,8 @@ def _match(around: Surroundings, head: Execution, wish: EvaluateTrigger) -> list
         argument=match_argument(head, wish, None),
         variables=Variables(head, NO_FLOW, around.settings, vault),
         vault=vault,
-        host=Host(
-            to_datetime(wish.at),
+        host=core_host(
+            wish.at,
             f"{head.id}/{wish.change}/{wish.audience.flow_key}/{wish.audience.trigger_id}",
         ),
         catalog=around.catalog,
@@ -116,5 +119,4 @@ def _head_of(change: StateChange) -> Execution:
         labels={label.key: label.value for label in view.labels},
         original_id=view.original_id,
         depth=change.depth,
-        reason=view.reason,
     )

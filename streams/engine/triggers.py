@@ -90,10 +90,7 @@ def fire(around: Surroundings, head: Execution, change: EvaluateTrigger, match: 
             trigger=Origin(id=trigger.id, type=trigger.type, variables=variables),
             depth=head.depth + 1,
         )
-    # What a kill itself triggers, such as an alert, must not be killed by it.
-    upstream = (
-        None if change.state in (State.KILLING, State.KILLED) or _follows_kill(head, change) else head.id
-    )
+    adopt = Adopt(execution_id=head.id, child=child, change=change.change)
     if match["latches"]:
         latch = Latch(
             flow=audience.flow_key,
@@ -103,20 +100,14 @@ def fire(around: Surroundings, head: Execution, change: EvaluateTrigger, match: 
             at=change.at,
             outputs=head.outputs,
             start=start,
-            upstream=upstream,
+            adopt=adopt,
         )
         return [*effects, latch]
-    return [*effects, *started(start, upstream)] if start else effects
+    return [*effects, *started(start, adopt)] if start else effects
 
 
-def started(start: Start, upstream: str | None) -> list[Effect]:
-    adoption = [Adopt(execution_id=upstream, child=start.key)] if upstream else []
-    return [start, *adoption, Count("triggers_fired")]
-
-
-def _follows_kill(head: Execution, change: EvaluateTrigger) -> bool:
-    """An SLA spreads a kill to the subflows before it fails the execution."""
-    return head.reason is not None and change.state is head.state
+def started(start: Start, adopt: Adopt) -> list[Effect]:
+    return [start, adopt, Count("triggers_fired")]
 
 
 def _warning(head: Execution, source: str, at: int, message: str) -> LogLine:

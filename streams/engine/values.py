@@ -52,6 +52,10 @@ class Vault:
         """Returns a reference that starts with STORED."""
         raise NeedsWorker("a large value")
 
+    def store_log(self, text: str) -> str:
+        """Returns the file's URI."""
+        raise NeedsWorker("logToFile")
+
     def load(self, reference: str) -> Any:
         raise NeedsWorker("a stored value")
 

@@ -16,7 +16,7 @@ class Context(Budget):
     __slots__ = ("host", "print", "root", "scopes", "template", "variables")
 
     def __init__(self, variables: Mapping[str, Any], host: Host, template: "Template") -> None:
-        self.steps = host.steps
+        self.steps = MAX_STEPS if host.steps == MAX_STEPS else host.steps - host.spent
         self.depth = template.main.depth
         self.host = host
         self.template = template

@@ -16,9 +16,10 @@ class Host:
     """
 
     steps = MAX_STEPS
+    spent = 0  # by all of its renders
 
     def __init__(self, now: datetime, seed: str, *, steps: int = MAX_STEPS) -> None:
-        """With fewer `steps` than the limit, a render that runs out of them raises `NeedsWorker`."""
+        """With fewer `steps` than the limit, its renders share them, and then raise `NeedsWorker`."""
         self.steps = steps
         self._now = now
         self._seed = seed

@@ -47,7 +47,11 @@ def render(source: str, variables: Mapping[str, Any], host: Host) -> str:
     try:
         template = TEMPLATES[source]
         context = Context(variables, host, template)
-        text: str = template.main.evaluate(context)
+        allowed = context.steps
+        try:
+            text: str = template.main.evaluate(context)
+        finally:
+            host.spent += allowed - context.steps
     except Undefined as undefined:
         raise _not_found(undefined, source) from None
     except RecursionError:

@@ -15,7 +15,7 @@ from streams.agents.replica import ROLES, Replica
 from streams.agents.watcher import Watcher
 from streams.engine.effects import Settings
 from streams.engine.records.base import flow_key
-from streams.engine.records.commands import Start
+from streams.engine.records.commands import Delete, Start
 from streams.engine.records.flows import Deploy
 from streams.flow.loader import load_flow
 from streams.runtime.kafka.admin import Sizing, TopicAdmin
@@ -24,6 +24,7 @@ from streams.runtime.memory import Clock, MemoryLog
 from streams.runtime.topics import shipped_topics
 from streams.storage import Files, Keyring, KeyValues, Secrets, input_uri
 from streams.tasks import Services, specs
+from tests.support import plugins  # noqa: F401  (registers its task types)
 from tests.support.waiting import PATIENCE_SECONDS, read_all
 
 KEY = "dGhpcnR5LXR3byBieXRlcyBmb3IgdGVzdHMgb25seSE="
@@ -85,7 +86,7 @@ class Engine:
         self.log = log
         self.tenant = "main"
         self.directory = directory
-        self.settings = Settings(cipher=Keyring([KEY]), **settings)
+        self.settings = Settings(**{"cipher": Keyring([KEY]), **settings})
         self.installation = Installation(log, self.settings, services_in(directory, environ), plugin_defaults)
         self.client = Client(self.installation)
         self.watcher = Watcher(self.installation)
@@ -120,7 +121,7 @@ class Engine:
         if execution_id:
             fields["execution_id"] = execution_id
         reply = self.client.ask(kind(tenant=self.tenant, **fields))
-        if reply.execution:
+        if reply.execution and kind is not Delete:
             self.until(lambda: (head := self.head(reply.execution.id)) and head.sequence >= reply.sequence)
         return reply
 

@@ -64,7 +64,6 @@ def test_properties_are_rendered_and_converted(worker, echo):
         ({"from": "x", "maxCount": "many"}, "`maxCount` is wrong: expected a whole number"),
         ({"from": "x", "maxCount": 0}, "`maxCount` is wrong"),
         ({"from": "x", "mode": "QUICK"}, "one of FAST, SLOW"),
-        ({"from": "x", "form": "x"}, "no property `form`"),
     ],
 )
 def test_a_bad_property_is_named(worker, echo, properties, error):

@@ -217,5 +217,4 @@ def _violate(step: Step, place: int) -> None:
     if sla.behavior != "NONE" and head.stage is not Stage.STOPPING:
         endings.explain(step, f"The SLA `{sla.id}` has been violated")
         endings.stop(step, State.FAILED if sla.behavior == "FAIL" else State.CANCELLED, forcibly=True)
-        head.cascaded = True
-        step.later(Verb.CASCADE)
+        endings.spread_kill(step)

@@ -6,7 +6,6 @@ from typing import Any
 from streams.engine.execution import endings, task_runs
 from streams.engine.execution.jobs import ask
 from streams.engine.execution.places import FLOWABLES
-from streams.engine.execution.replays import replay_start
 from streams.engine.execution.step import Step
 from streams.engine.execution.verbs import Verb
 from streams.engine.ids import derived_id
@@ -123,12 +122,9 @@ def _retry(step: Step, run: TaskRun) -> bool:
 
 
 def _retry_execution(step: Step, run: TaskRun, delay: int) -> bool:
-    """The next execution is made now and waits out the delay, so it can be seen and killed meanwhile."""
+    """Starting the next execution is a duty of this one's ending. It waits out the delay as CREATED."""
     head = step.head
-    head.successor = derived_id(head.id, head.epoch, "retry")
-    start = replay_start(step, head.successor)
-    start.schedule_date, start.caller, start.locks = step.now + delay, head.caller, head.locks
-    step.effects.append(start)
+    head.successor, head.successor_date = derived_id(head.id, head.epoch, "retry"), step.now + delay
     step.move(run, State.FAILED)
     step.move(run, State.RETRIED)
     endings.stop_at(step, run, State.RETRIED)

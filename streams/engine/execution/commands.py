@@ -10,6 +10,7 @@ from streams.engine.execution import (
     agenda,
     attempts,
     endings,
+    jobs,
     listening,
     pauses,
     purge,
@@ -127,10 +128,15 @@ def apply_fault(around: Surroundings, command: Command, reason: str) -> list[Eff
         command.labels, command.trigger, command.seed = {}, None, None
         head = admission.new_execution(around, command)
     refusal = _refusal(command, Refused("invalid", reason), None)
-    if not isinstance(head, Execution) or (isinstance(command, Action) and head.sequence):
+    is_wish = isinstance(command, Action) and not isinstance(command, commands.Kill)
+    if not isinstance(head, Execution) or (is_wish and head.sequence):
         return refusal  # a request that cannot be met is no reason to end a healthy execution
     step = _step(around, head)
-    head.continuing, head.agenda, head.open_jobs = False, None, 0
+    head.continuing, head.agenda = False, None
+    if isinstance(command, commands.JobEnded | commands.JobLost) and (
+        booking := jobs.open_booking(step, command.job)
+    ):
+        jobs.settle(step, command.job, booking)
     if not head.is_over:
         endings.give_up(step, State.FAILED, f"The engine could not go on: {reason}")
     return [*refusal, *_complete(step, budget=0)]

@@ -10,6 +10,7 @@ import msgspec
 from streams.engine.effects import CancelTimer
 from streams.engine.execution import blocks, task_runs
 from streams.engine.execution.jobs import ask
+from streams.engine.execution.replays import replay_start
 from streams.engine.execution.step import WEIGHT_MAX, Step
 from streams.engine.execution.verbs import Verb
 from streams.engine.questions import about_executions
@@ -62,10 +63,10 @@ def stop_at(step: Step, run: TaskRun, state: State) -> None:
 def kill(step: Step, *, cascade: bool) -> None:
     head = step.head
     if cascade:
-        head.cascaded = True
-        step.later(Verb.CASCADE)
+        spread_kill(step)
     if head.is_over:
         return
+    head.successor = None
     if head.stage in (Stage.COPYING, Stage.ADMITTING):
         step.announce(None)
     if head.state is State.PAUSED:
@@ -73,6 +74,11 @@ def kill(step: Step, *, cascade: bool) -> None:
     if head.state not in FINAL:
         step.change(State.KILLING)
     stop(step, State.KILLED, forcibly=True)
+
+
+def spread_kill(step: Step) -> None:
+    step.head.cascaded = step.head.changes
+    step.later(Verb.CASCADE)
 
 
 def sweep_stopped(step: Step, root: TaskRun) -> None:
@@ -108,8 +114,9 @@ def choose_listeners(step: Step, root: TaskRun) -> None:
 def give_up(step: Step, state: State, reason: str) -> None:
     """Ends the execution without reading its flow or its task runs, since either may be the trouble."""
     head = step.head
-    step.flow = NO_FLOW
+    step.flow, head.successor = NO_FLOW, None
     if head.run_count:
+        spread_kill(step)
         head.weight = WEIGHT_MAX + 1
     if head.stage in (Stage.COPYING, Stage.ADMITTING):
         step.announce(None)
@@ -120,9 +127,7 @@ def give_up(step: Step, state: State, reason: str) -> None:
         step.change(state)
     finish(step)
     if head.run_count:
-        head.cascaded = True
         step.later(Verb.STOP, argument={"state": state, "others": state, "forcibly": True})
-        step.later(Verb.CASCADE)
 
 
 def finish(step: Step) -> None:
@@ -130,14 +135,13 @@ def finish(step: Step) -> None:
     head.stage = Stage.OVER
     change = step.announce(head.state)
     change.over = True
-    if head.asked_for_slot or head.caller or head.locks:
+    if head.asked_for_slot or head.caller or head.locks or head.successor:
         change.duties = Duties(
-            slot=head.asked_for_slot,
-            caller=head.caller,
-            handover=head.handover,
-            locks=head.locks,
-            successor=head.successor,
+            slot=head.asked_for_slot, caller=head.caller, handover=head.handover, locks=head.locks
         )
+        if head.successor:
+            change.duties.successor = start = replay_start(step, head.successor)
+            start.schedule_date, start.caller, start.locks = head.successor_date, head.caller, head.locks
     head.asked_for_slot, head.locks = False, None
 
 

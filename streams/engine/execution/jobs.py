@@ -9,14 +9,14 @@ from streams.engine.effects import Tombstone
 from streams.engine.execution.step import Step
 from streams.engine.execution.variables import Variables, project
 from streams.engine.ids import task_run_id
-from streams.engine.questions.asking import Asked, Failure, Question
+from streams.engine.questions.asking import Asked, Failure, Question, core_host
 from streams.engine.records.jobs import DEFAULT_GROUP, Job, job_id
 from streams.engine.records.rows import Booking, TaskRun, Text
 from streams.engine.records.states import State
-from streams.engine.times import to_datetime
 from streams.engine.values import Opened, Vault, size_of
-from streams.pebble import Host, NeedsWorker, TemplateError, references
+from streams.pebble import NeedsWorker, TemplateError, references
 
+RENDER_STEPS_PER_UNIT = 10  # of a step's budget
 JOB_BYTES_MAX = 500_000  # past this, the worker fetches its load page by page
 LOAD_BYTES_MAX = 64_000_000
 PAGE_CHARACTERS = 200_000  # of JSON, each of which takes at most four bytes in a record
@@ -37,7 +37,9 @@ def ask(step: Step, run: TaskRun, question: Question, argument: Any = None) -> A
         return question(asked)
     except NeedsWorker:
         pass
-    asked.vault.secrets.clear()
+    finally:
+        step.spent += asked.host.spent // RENDER_STEPS_PER_UNIT
+    asked = _asked(step, run, argument)
     job = new_job(step, run, run.worker_group)
     job.question, job.argument = question.name, argument
     job.timeout = asked.task.timeout if question.name == "perform" else None
@@ -138,7 +140,7 @@ def _asked(step: Step, run: TaskRun, argument: Any) -> Asked:
     vault = Vault(around.settings.cipher, head.tenant)
     variables = Variables(head, step.flow, around.settings, vault, step.runs, run)
     step.spent += 1
-    host = Host(to_datetime(step.now), f"{head.id}/{head.sequence}/{step.spent}")
+    host = core_host(step.now, f"{head.id}/{head.sequence}/{step.spent}")
     return Asked(
         head.tenant, step.flow, step.task(run), argument, variables, vault, host, around.catalog, around.as_of
     )

@@ -90,8 +90,7 @@ def purge_jobs(step: Step, _root: TaskRun) -> None:
 
 def purge_rows(step: Step, _root: TaskRun) -> None:
     head, work = step.head, step.work
-    # The agenda's own pages go as they are taken up.
-    keys = step.rows.keys(f"{head.id}/", work.cursor or f"{head.id}/b", SWEEP_ROWS + 1)
+    keys = step.rows.keys(f"{head.id}/", work.cursor, SWEEP_ROWS + 1)
     for key in keys[:SWEEP_ROWS]:
         step.rows.delete(key)
     step.spent += len(keys)

@@ -103,8 +103,8 @@ def _reopen_execution(step: Step) -> None:
     head.attempt_number += 1
     head.stage = Stage.REOPENING
     head.labels["system.restarted"] = "true"
-    head.outputs = head.handover = head.reason = head.successor = None
-    head.cascaded = head.purge_waits = False
+    head.outputs = head.handover = head.reason = head.successor = head.cascaded = None
+    head.purge_waits = False
     step.change(State.RESTARTED)
 
 

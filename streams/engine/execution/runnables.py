@@ -26,6 +26,8 @@ def perform(step: Step, run: TaskRun) -> None:
     answer = jobs.ask(step, run, about_tasks.perform, variables)
     for level, message in answer.get("lines", ()):
         step.log(level, message, run)
+    if "logFile" in answer:
+        run.attempts[-1].log_file = answer["logFile"]
     if "sleep" in answer:
         run.error = answer.get("error")
         step.set_timer(run, answer["sleep"])

@@ -13,7 +13,7 @@ from streams.engine.execution.verbs import Verb
 from streams.engine.ids import task_run_id
 from streams.engine.records.base import Row
 from streams.engine.records.commands import JobEnded, Wake
-from streams.engine.records.events import ExecutionView, LogLine, Reply, StateChange
+from streams.engine.records.events import LEVELS, ExecutionView, LogLine, Reply, StateChange
 from streams.engine.records.jobs import Ticket
 from streams.engine.records.rows import Execution, TaskRun, Work
 from streams.engine.records.states import State, record
@@ -29,7 +29,6 @@ SWEEP_ROWS = 200
 WEIGHT_MAX = 100_000
 RUN_WEIGHT, MOVE_WEIGHT = 500, 120
 
-LEVELS = {"TRACE": 0, "DEBUG": 1, "INFO": 2, "WARN": 3, "ERROR": 4}
 _COUNTED = frozenset({State.FAILED, State.PAUSED, State.RETRYING})
 
 

@@ -94,10 +94,10 @@ def on_child_ended(step: Step, ended: ChildEnded) -> None:
     step.keep(key, link)
     if ended.state is State.RETRIED and ended.successor:
         link.child = ended.successor
-        if head.cascaded:
+        if head.cascaded is not None:
             step.effects.append(Kill(execution_id=link.child, tenant=head.tenant))
         return
-    link.state = ended.state
+    link.state = State.KILLED if ended.state is State.RETRIED else ended.state  # killed before its retry
     link.outputs, link.error = (
         (ended.handover.outputs, ended.handover.error) if ended.handover else (ended.outputs, None)
     )
@@ -114,7 +114,8 @@ def on_child_ended(step: Step, ended: ChildEnded) -> None:
 def on_adopt(step: Step, adopt: Adopt) -> None:
     step.is_news = False
     step.keep(_link_key(step, f"0/{adopt.child}"), Link(child=adopt.child))
-    if step.head.cascaded:  # the kill came between the state change and its trigger
+    # The kill came between the state change and its trigger. What the kill itself triggered is spared.
+    if step.head.cascaded is not None and adopt.change <= step.head.cascaded:
         step.effects.append(Kill(execution_id=adopt.child, tenant=step.head.tenant))
 
 

@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 from streams.engine.execution.variables import describe_flow, server_variables
-from streams.engine.questions.asking import USER_ERRORS
+from streams.engine.questions.asking import USER_ERRORS, core_host
 from streams.engine.surroundings import Surroundings
 from streams.engine.times import to_datetime, to_millis
 from streams.flow.calendar import next_date, previous_date
 from streams.flow.conditions import Facts, holds
 from streams.flow.model import Flow, Trigger
-from streams.pebble import Host, NeedsWorker, render_value
+from streams.pebble import NeedsWorker, render_value
 
 # How many rejected dates one step passes over. After that a rejected date is ticked, and passed then.
 SEARCH_DATES_MAX = 1000
@@ -23,7 +23,7 @@ class Dates:
         self, around: Surroundings, tenant: str, flow: Flow, revision: int, trigger: Trigger
     ) -> None:
         self._trigger = trigger
-        self._host = Host(to_datetime(around.now), f"{flow.id}/{trigger.id}/{around.now}")
+        self._host = core_host(around.now, f"{flow.id}/{trigger.id}/{around.now}")
         self._variables = server_variables(around.settings) | {
             "flow": describe_flow(tenant, flow, revision),
             "vars": flow.variables,

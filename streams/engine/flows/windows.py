@@ -25,7 +25,7 @@ def latch(rows: Rows, trigger: Trigger, match: Latch) -> list[Effect]:
         match.start.trigger.variables["outputs"] = (
             deep_merge(outputs, match.outputs) if match.outputs else outputs
         )
-    return started(match.start, match.upstream)
+    return started(match.start, match.adopt)
 
 
 def _set(rows: Rows, preconditions: Preconditions, match: Latch) -> Window | None:

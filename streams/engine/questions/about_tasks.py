@@ -5,7 +5,8 @@ from datetime import timedelta
 from typing import Any, Literal
 
 from streams.engine.questions.asking import Asked, question
-from streams.engine.times import iso_duration, to_millis
+from streams.engine.records.events import LEVELS
+from streams.engine.times import iso_date, iso_duration, to_millis
 from streams.engine.values import VALUE_BYTES_MAX, size_of
 from streams.flow.model import Kind
 from streams.flow.properties import PropertyError, convert, loop_values, parse_duration
@@ -84,10 +85,17 @@ def pause(asked: Asked) -> Answer:
 def perform(asked: Asked) -> Answer:
     """Does a task that has no effect outside its execution.
 
-    The answer may have `lines`, `outputs`, an `error`, a time to `sleep`, or for the execution new
-    `labels`, `variables` or a `state`.
+    The answer may have `lines` or a `logFile`, `outputs`, an `error`, a time to `sleep`, or for the
+    execution new `labels`, `variables` or a `state`.
     """
-    return _PERFORMERS[asked.task.kind](asked)
+    answer = _PERFORMERS[asked.task.kind](asked)
+    if asked.task.log_to_file and (lines := answer.pop("lines", None)):
+        date, least = iso_date(to_millis(asked.host.now())), LEVELS[asked.task.log_level]
+        shown = (
+            f"{date} {level} {asked.vault.reveal(text)}\n" for level, text in lines if LEVELS[level] >= least
+        )
+        answer["logFile"] = asked.vault.store_log("".join(shown))
+    return answer
 
 
 def _timeout(asked: Asked) -> int | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from streams.engine.catalog import Catalog
+from streams.engine.times import to_datetime
 from streams.engine.values import MASK, Opened, Vault, size_of
 from streams.flow.inputs import InputError
 from streams.flow.model import Condition, Flow, Input, Task
@@ -15,6 +16,9 @@ from streams.pebble import Host, TemplateError, is_true, render_value, to_text
 
 LINE_CHARACTERS_MAX = 20_000
 LABEL_BYTES_MAX = 32_000
+
+# What the executor spends on one question, some 0.1 s. A longer one is a worker's business.
+RENDER_STEPS_MAX = 100_000
 
 USER_ERRORS = (TemplateError, PropertyError, InputError)
 
@@ -120,6 +124,10 @@ def question(
     templates: Callable[[Asked], Any] = lambda asked: asked.task.properties,
 ) -> Callable[[Callable[[Asked], Any]], Question]:
     return lambda answer: Question(answer.__name__, answer, templates)
+
+
+def core_host(now: int, seed: str) -> Host:
+    return Host(to_datetime(now), seed, steps=RENDER_STEPS_MAX)
 
 
 def log_line(vault: Vault, text: str) -> str:

@@ -204,6 +204,7 @@ class Adopt(Command, kw_only=True):
     """A flow trigger has started `child` on account of this execution, so a kill spreads to it."""
 
     child: str
+    change: int  # the number of the state change that fired it
 
 
 class Audience(Part, kw_only=True):

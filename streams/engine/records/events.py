@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from streams.engine.records.base import Message, Part
+from streams.engine.records.commands import Start
 from streams.engine.records.flows import Schedule
 from streams.engine.records.rows import Caller, Handover, Origin
 from streams.engine.records.states import State
@@ -81,7 +82,7 @@ class Duties(Part, kw_only=True):
     caller: Caller | None = None
     handover: Handover | None = None
     locks: str | None = None
-    successor: str | None = None
+    successor: Start | None = None  # its retry as a new execution
 
 
 class StateChange(Message, kw_only=True):
@@ -112,6 +113,9 @@ class Journal(Message, kw_only=True):
     @property
     def key(self) -> str:
         return str(self.partition)
+
+
+LEVELS = {"TRACE": 0, "DEBUG": 1, "INFO": 2, "WARN": 3, "ERROR": 4}
 
 
 class LogLine(Message, kw_only=True):

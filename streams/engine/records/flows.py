@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 
 from streams.engine.records.base import MAIN_TENANT, Message, Part, Row, flow_key
-from streams.engine.records.commands import ExecutionId, Start
+from streams.engine.records.commands import Adopt, ExecutionId, Start
 from streams.engine.records.jobs import Name, Queue
 from streams.engine.records.states import State
 
@@ -105,7 +105,7 @@ class Latch(FlowCommand, kw_only=True):
     at: int
     outputs: Any = None
     start: Start | None = None  # None if its inputs could not be rendered
-    upstream: str | None = None  # the execution that a kill would spread from
+    adopt: Adopt
 
 
 class SkipEntry(Part, kw_only=True):

@@ -173,6 +173,7 @@ class Execution(Row, kw_only=True):
     schedule_date: int | None = None
     reason: str | None = None  # why the engine, and no task, ended it
     successor: str | None = None  # the execution that retries it
+    successor_date: int | None = None
 
     pending: Any = None  # what a replay will be admitted with, once it has been copied
     block: Block = field(default_factory=Block)
@@ -188,7 +189,7 @@ class Execution(Row, kw_only=True):
     retrying_runs: int = 0
     attempt_states: list[State] = []  # of task runs that have been retried
     paused_by_hand: bool = False
-    cascaded: bool = False
+    cascaded: int | None = None  # how many state changes had been announced when a kill spread from it
     asked_for_slot: bool = False
     deadlines: list[int] = []  # of its SLA timers
     agenda: Pages | None = None

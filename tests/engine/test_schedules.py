@@ -1,0 +1,184 @@
+"""The clock starts on Monday, 2030-01-14, at 12:00 UTC."""
+
+import pytest
+
+from streams.engine.records.flows import Backfill, DeleteFlow, Deploy, SteerTrigger
+from tests.support.engine import DAY, HOUR, MINUTE, NOON, SECOND, source_of
+
+
+def scheduled(trigger, task="type: Return", rest=""):
+    kind = "ScheduleOnDates" if "dates:" in trigger else "Schedule"
+    return f"{{tasks: [{{id: a, {task}}}], triggers: [{{id: tick, type: {kind}, {trigger}}}], {rest}}}"
+
+
+def dates(engine, start=11, end=16):
+    engine.settle()
+    return [engine.get(each)["trigger"]["variables"]["date"][start:end] for each in engine.ids("flow")]
+
+
+def be_down(engine, millis):
+    engine.settle()
+    engine.log.clock.move_to(engine.log.now() + millis)
+
+
+def steer(engine, **fields):
+    return engine.do(
+        SteerTrigger, namespace="test", flow_id="flow", trigger_id="tick", **fields
+    ).flow.schedules["tick"]
+
+
+def test_a_tick_has_its_dates_inputs_and_labels(engine):
+    trigger = "cron: '@daily', timezone: Asia/Tokyo, inputs: {day: \"{{ trigger.date | date('d', timeZone='Asia/Tokyo') }}\"}, labels: {by: '{{ flow.id }}'}"
+    engine.deploy(scheduled(trigger, rest="inputs: [{id: day, type: INT}]"))
+    engine.pass_time(4 * HOUR)
+    [run] = map(engine.get, engine.ids("flow"))
+    assert run["trigger"]["variables"] == {
+        "date": "2030-01-15T00:00:00+09:00",
+        "next": "2030-01-16T00:00:00+09:00",
+        "previous": "2030-01-14T00:00:00+09:00",
+    }
+    assert (run["inputs"], run.labels["by"], run.labels["system.from"]) == ({"day": 15}, "flow", "trigger")
+    assert run["state"]["startDate"] == "2030-01-14T15:00:00.000000Z"
+
+
+def test_seconds(engine):
+    engine.deploy(scheduled("cron: '*/20 * * * * *', withSeconds: true"))
+    engine.pass_time(MINUTE)
+    assert dates(engine, 14, 19) == ["00:20", "00:40", "01:00"]
+
+
+def test_on_dates(engine):
+    engine.deploy(
+        scheduled("dates: ['2030-01-14T11:00:00Z', '2030-01-14T15:00:00Z', '2030-01-14T13:00:00Z']")
+    )
+    engine.pass_time(DAY)
+    assert dates(engine) == ["13:00", "15:00"]
+
+
+def test_conditions_pass_over_dates(engine):
+    engine.deploy(scheduled("cron: '0 6 * * *', conditions: [{type: Weekend}]"))
+    engine.pass_time(7 * DAY)
+    assert dates(engine, 5, 10) == ["01-19", "01-20"]
+    assert engine.get(engine.ids("flow")[1])["trigger"]["variables"]["next"].startswith("2030-01-26")
+
+
+def test_a_condition_can_read_the_outside_world(engine):
+    condition = "{type: Expression, expression: \"{{ kv('go', errorOnMissing=false) == 'now' }}\"}"
+    engine.deploy(scheduled(f"cron: '0 * * * *', conditions: [{condition}]"))
+    engine.pass_time(2 * HOUR)
+    engine.run("{id: other, tasks: [{id: set, type: Set, key: go, value: now}]}")
+    engine.pass_time(HOUR)
+    assert dates(engine) == ["15:00"]
+
+
+def test_a_condition_that_cannot_be_evaluated_gives_a_failed_execution(engine):
+    engine.deploy(
+        scheduled("cron: '0 * * * *', conditions: [{type: Expression, expression: '{{ absent }}'}]")
+    )
+    engine.pass_time(HOUR)
+    assert "absent" in engine.get(engine.ids("flow")[0])["reason"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ("recoverMissedSchedules: ALL", ["13:00", "14:00", "15:00"]),
+        ("recoverMissedSchedules: LAST", ["15:00"]),
+        ("recoverMissedSchedules: NONE", []),
+        ("lateMaximumDelay: PT2H", ["14:00", "15:00"]),
+    ],
+)
+def test_dates_missed_while_down(engine, setting, expected):
+    engine.deploy(scheduled(f"cron: '0 * * * *', {setting}"))
+    be_down(engine, 3 * HOUR + 30 * MINUTE)
+    engine.pass_time(30 * MINUTE)
+    assert dates(engine) == [*expected, "16:00"]
+    assert engine.get(engine.ids("flow")[-1])["state"]["startDate"][11:19] == "16:00:00"
+
+
+def test_a_tick_that_is_a_moment_late_is_not_missed(engine):
+    engine.deploy(scheduled("cron: '0 * * * *', recoverMissedSchedules: NONE"))
+    be_down(engine, HOUR + 3 * SECOND)
+    assert dates(engine) == ["13:00"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ("recoverMissedSchedules: ALL", ["13:00", "14:00"]),
+        ("recoverMissedSchedules: LAST", ["13:00", "15:00"]),
+        ("recoverMissedSchedules: NONE", ["13:00", "16:00"]),
+        ("allowConcurrent: true", ["13:00", "14:00", "15:00", "16:00"]),
+    ],
+)
+def test_dates_missed_while_locked(engine, setting, expected):
+    engine.deploy(scheduled(f"cron: '0 * * * *', {setting}", "type: Sleep, duration: PT2H30M"))
+    engine.pass_time(4 * HOUR)
+    assert dates(engine) == expected
+
+
+def test_stop_after_disables_until_someone_enables(engine):
+    engine.deploy(scheduled("cron: '0 * * * *', stopAfter: [FAILED]", "type: Fail"))
+    engine.pass_time(3 * HOUR)
+    assert steer(engine).disabled
+    steer(engine, disabled=False)
+    engine.pass_time(HOUR)
+    assert dates(engine) == ["13:00", "16:00"]
+
+
+def test_a_lock_can_be_broken(engine):
+    engine.deploy(scheduled("cron: '0 * * * *'", "type: Pause"))
+    engine.pass_time(2 * HOUR)
+    assert steer(engine).holder == engine.ids("flow")[0]
+    steer(engine, unlock=True)
+    assert dates(engine) == ["13:00", "14:00"]
+
+
+def test_a_backfill_goes_first_and_can_be_paused(engine):
+    flow = scheduled(
+        "cron: '0 * * * *', lateMaximumDelay: PT3H",
+        "type: Sleep, duration: PT25M",
+        "inputs: [{id: mode, type: STRING, defaults: live}]",
+    )
+    engine.deploy(flow)
+    steer(
+        engine,
+        backfill=Backfill(
+            start=NOON - 9 * HOUR, end=NOON - 7 * HOUR, inputs={"mode": "past"}, labels={"b": "1"}
+        ),
+    )
+    engine.pass_time(30 * MINUTE)
+    steer(engine, pause_backfill=True)
+    engine.pass_time(HOUR)
+    assert dates(engine) == ["03:00", "04:00"]
+    steer(engine, pause_backfill=False)
+    engine.pass_time(30 * MINUTE)
+    assert dates(engine) == ["03:00", "04:00", "05:00", "13:00"]
+    runs = [engine.get(each) for each in engine.ids("flow")]
+    assert [(each["inputs"]["mode"], each.labels.get("b")) for each in runs[2:]] == [
+        ("past", "1"),
+        ("live", None),
+    ]
+
+
+def test_deploys_keep_move_or_remove_the_next_date(engine):
+    engine.deploy(scheduled("cron: '0 * * * *'"))
+    engine.pass_time(HOUR - 1)
+    engine.deploy(scheduled("cron: '0 * * * *'", rest="description: edited"))
+    engine.pass_time(MINUTE)
+    engine.deploy(scheduled("cron: '30 * * * *'"))
+    engine.pass_time(HOUR)
+    engine.deploy(scheduled("cron: '30 * * * *'", rest="disabled: true"))
+    engine.pass_time(2 * HOUR)
+    engine.deploy(scheduled("cron: '30 * * * *'"))
+    engine.pass_time(HOUR)
+    engine.do(DeleteFlow, namespace="test", flow_id="flow")
+    engine.pass_time(DAY)
+    assert dates(engine) == ["13:00", "13:30", "16:30"]
+    assert list(engine.table("flow")) == ["main:test:flow"]
+
+
+def test_dates_that_need_the_outside_world_are_refused_at_deploy(engine):
+    source = source_of(scheduled("dates: \"{{ kv('dates') }}\""))
+    reply = engine.ask(Deploy, namespace="test", flow_id="flow", source=source)
+    assert (reply.verdict, engine.table("flow")) == ("invalid", {})

@@ -1,0 +1,112 @@
+"""The dispatcher and its leases."""
+
+import pytest
+
+from streams.agents.worker import Worker
+from streams.engine.records.commands import JobEnded, Kill
+from streams.engine.records.jobs import Assign
+from streams.engine.records.states import State
+from tests.support.cluster import replace_worker
+from tests.support.engine import MINUTE
+from tests.support.plugins import CALLS, CANCELLED, GATES
+
+STUCK = "tasks: [{id: job, type: test.Wait}]"
+
+
+def fan_out(name, count):
+    body = "[{id: job, type: test.Echo}]"
+    return f"{{id: {name}, tasks: [{{id: loop, type: ForEach, values: {list(range(count))}, concurrencyLimit: 0, tasks: {body}}}]}}"
+
+
+def outlive_lease(engine, dead):
+    """Time passes, in which only the living worker beats."""
+    engine.turn()
+    engine.log.clock.move_to(engine.log.now() + MINUTE)
+    engine.local.worker._beat = None
+    engine.local.worker.turn(0)
+    engine.until(lambda: not any(dead.id in key for key in engine.table("dispatcher")))
+
+
+def test_a_worker_is_never_given_more_than_its_slots_and_flows_take_turns(make_engine):
+    engine = make_engine(slots=0)
+    wide, narrow = (
+        engine.start(engine.deploy(fan_out("wide", 40))),
+        engine.start(engine.deploy(fan_out("narrow", 3))),
+    )
+    engine.settle()
+    worker = replace_worker(engine, slots=2) and engine.local.worker
+    most = 0
+    while not engine.head(wide).is_over:
+        engine.step()
+        most = max(most, len(worker.running))
+    order = [each.job.execution_id for each in engine.messages("worker-inbox", Assign)]
+    assert most == 2
+    assert order[:6] == [wide, narrow] * 3
+
+
+def test_a_job_waits_for_a_worker_of_its_group(engine):
+    run = engine.start(
+        engine.deploy("tasks: [{id: job, type: test.Echo, workerGroup: {key: '{{ flow.id }}-gpu'}}]")
+    )
+    engine.pass_time(MINUTE)
+    assert engine.get(run).runs == [("job", "SUBMITTED")]
+    engine.local.worker = Worker(engine.installation, "flow-gpu")
+    assert engine.end(run).run("job")["attempts"][0]["workerId"] == engine.local.worker.id
+
+
+def test_a_killed_job_leaves_the_queue(make_engine):
+    engine = make_engine(slots=0)
+    run = engine.start(engine.deploy(fan_out("flow", 5)))
+    engine.settle()
+    engine.do(Kill, run)
+    engine.settle()
+    replace_worker(engine)
+    engine.settle()
+    assert engine.messages("worker-inbox", Assign) == []
+    assert not [key for key in engine.table("dispatcher") if "/seat/" not in key and key != "default"]
+
+
+def test_a_dead_workers_job_runs_elsewhere_with_the_same_key_and_its_late_result_is_ignored(make_engine):
+    engine = make_engine(lease=MINUTE)
+    run = engine.start(engine.deploy(STUCK))
+    engine.reach(run, "RUNNING", "job")
+    dead = replace_worker(engine)
+    outlive_lease(engine, dead)
+    engine.until(lambda: CALLS[f"{run}r1"] == 2)
+    engine.client.send([JobEnded(execution_id=run, job=1, worker=dead.id, state=State.FAILED)])
+    dead._beat = None
+    engine.until(lambda: dead.read(0) or dead.turn(0) is None or run in CANCELLED)
+    GATES[run].set()
+    done = engine.end(run)
+    assert (done.state, done.values("job"), len(done.run("job")["attempts"])) == (
+        "SUCCESS",
+        [f"{run}r1-0"],
+        1,
+    )
+
+
+def test_a_job_that_keeps_losing_its_worker_fails_with_the_cause(make_engine):
+    engine = make_engine(lease=MINUTE, deliveries=2)
+    run = engine.start(engine.deploy(STUCK))
+    for delivery in (1, 2):
+        engine.until(lambda: CALLS[f"{run}r1"] == delivery)  # noqa: B023
+        outlive_lease(engine, replace_worker(engine))
+    assert "worker was lost 2 times" in engine.end(run).run("job")["error"]
+    GATES[run].set()
+
+
+@pytest.mark.parametrize("how", ["dies", "drains"])
+def test_a_working_directory_starts_over_when_its_worker_goes(make_engine, how):
+    engine = make_engine(lease=MINUTE, deliveries=2 if how == "dies" else 1)
+    flow = "tasks: [{id: dir, type: WorkingDirectory, tasks: [{id: fill, type: test.Echo}, {id: job, type: test.Wait}]}]"
+    run = engine.start(engine.deploy(flow))
+    engine.reach(run, "RUNNING", "job")
+    gone = replace_worker(engine)
+    if how == "dies":
+        outlive_lease(engine, gone)
+    else:
+        gone.drain(0)
+    GATES[run].set()
+    done = engine.end(run)
+    assert done.runs == [("dir", "SUCCESS"), ("fill", "SUCCESS"), ("job", "SUCCESS")]
+    assert set(done.search("taskRunList[1:].attempts[].workerId")) == {engine.local.worker.id}

@@ -1,0 +1,39 @@
+"""Worker tasks for tests: quick ones, and one that waits until it is let go."""
+
+import time
+from collections import Counter, defaultdict
+from threading import Event
+from typing import Any
+
+from streams.tasks import Context, TaskError, task
+
+GATES = defaultdict(Event)
+CALLS = Counter()
+CANCELLED = set()
+
+
+@task("test.Echo")
+def echo(context: Context, *, value: Any = None, seconds: float = 0, size: int = 0, fails: bool = False):
+    CALLS[context.identity.task_run_id] += 1
+    time.sleep(seconds)
+    if fails:
+        raise TaskError("asked to fail")
+    return {"value": "x" * size if size else value}
+
+
+@task("test.Shout")
+def shout(context: Context, *, text: str):
+    context.log("INFO", text)
+    context.log("DEBUG", text.upper())
+    return {"value": text[::-1]}
+
+
+@task("test.Wait")
+def wait(context: Context):
+    """Ends when `GATES[execution id]` is set."""
+    CALLS[context.identity.task_run_id] += 1
+    while not GATES[context.identity.execution_id].wait(0.005):
+        if context.cancelled:
+            CANCELLED.add(context.identity.execution_id)
+            context.check_cancelled()
+    return {"value": context.identity.idempotency_key}
