@@ -34,6 +34,7 @@ from streams.history.errors import BadDatabase, HistoryUnavailable
 WAIT_SECONDS = 2  # for a connection
 CONNECTIONS = 8
 
+_WRITERS_LOCK = int.from_bytes(b"headrace")
 _SQLITE_SETTINGS = (
     "journal_mode = WAL",
     "synchronous = NORMAL",  # a commit lost with the power loses its position too, and is read again
@@ -68,14 +69,16 @@ class Database:
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        """One transaction. On SQLite it excludes every other; on PostgreSQL, lock what you read."""
+    def writing(self, *, alone: bool = True) -> Iterator[Connection]:
+        """One transaction. On PostgreSQL, those that need not be `alone` run side by side."""
         if self._is_sqlite:
             with self._one_writer, _translated(), self._engine.begin() as connection:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
                 yield connection
         else:
+            lock = "pg_advisory_xact_lock" if alone else "pg_advisory_xact_lock_shared"
             with _translated(), self._engine.begin() as connection:
+                connection.exec_driver_sql(f"SELECT {lock}({_WRITERS_LOCK})")
                 yield connection
 
     def close(self) -> None:
@@ -104,7 +107,8 @@ def insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]
     """Whole rows, handed to the driver as they are: building a statement's parameters costs more."""
     if not rows:
         return
-    conflict = f"ON CONFLICT ({', '.join(table.primary_key.columns.keys())}) {on_conflict}"
+    key = "" if on_conflict == "DO NOTHING" else f"({', '.join(table.primary_key.columns.keys())})"
+    conflict = f"ON CONFLICT {key} {on_conflict}"
     if connection.dialect.name == "sqlite":
         marks = ", ".join("?" * len(table.columns))
         connection.exec_driver_sql(f"INSERT INTO {table.name} VALUES ({marks}) {conflict}", list(rows))

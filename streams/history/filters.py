@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Table, and_, false, func, not_, or_, select, true
 
-from streams.engine.execution.step import LEVELS
+from streams.engine.records.events import LEVELS
 from streams.engine.records.states import State
 from streams.engine.times import to_millis
 from streams.history import tables
@@ -17,8 +17,9 @@ from streams.history.database import among
 from streams.history.errors import BadQuery
 from streams.history.text import escape, join_labels, label_digests
 
-FILTERS_MAX = 50
+FILTERS_MAX = 20
 VALUES_MAX = 200  # of one filter
+CONDITIONS_MAX = 10  # words or labels of one filter, each of which the database must plan for
 VALUE_CHARACTERS_MAX = 4000
 REGEX_CHARACTERS_MAX = 200
 REGEX_SECONDS = 1.0
@@ -91,7 +92,7 @@ class Search:
 
     def words(self, names: Sequence[str], value: Any) -> Condition:
         """Each word is in one of the columns, in any case."""
-        words = _counted(escape(_text(value)).split())
+        words = _counted(escape(_text(value)).split(), CONDITIONS_MAX)
         columns = [func.coalesce(self._c[name], "") for name in names]
         found = (or_(*(column.icontains(word, autoescape=True) for column in columns)) for word in words)
         return and_(true(), *found)
@@ -133,7 +134,7 @@ class Search:
         if operation == "CONTAINS" and not isinstance(value, Mapping):
             return self._c.labels.contains(escape(_text(value)), autoescape=True)
         digests = label_digests(self._tenant, "".join(join_labels({k: v}) for k, v in _label_pairs(value)))
-        groups = [digests] if operation == "IN" else [[each] for each in digests]
+        groups = [digests] if operation == "IN" else [[each] for each in _counted(digests, CONDITIONS_MAX)]
         index = tables.labels.c
         having = (self._c.id.in_(select(index.execution_id).where(index.digest.in_(each))) for each in groups)
         return and_(true(), *having)
@@ -203,6 +204,7 @@ _LOG_FIELDS = _SHARED_FIELDS | {
     "executionId": (_column("execution_id"), _TEXT),
     "taskId": (_column("task_id"), _TEXT),
     "taskRunId": (_column("task_run_id"), _TEXT),
+    "triggerId": (lambda *_: false(), _TEXT),  # every line is an execution's, and none a trigger's
 }
 TALLIED_FIELDS = frozenset({"namespace", "flowId", "scope", "state", "kind"})
 
@@ -223,9 +225,9 @@ def _texts(value: Any) -> list[str]:
     return _counted([part.strip() for each in given for part in _text(each).split(",")])
 
 
-def _counted(values: list[Any]) -> list[Any]:
-    if len(values) > VALUES_MAX:
-        raise ValueError(f"it takes at most {VALUES_MAX} values")
+def _counted(values: list[Any], limit: int = VALUES_MAX) -> list[Any]:
+    if len(values) > limit:
+        raise ValueError(f"it takes at most {limit} values")
     return values
 
 

@@ -22,6 +22,7 @@ T = TypeVar("T")
 PAGE_SIZE_MAX = 10_000
 NUMBER_MAX = 2**63 - 1
 
+_WHOLE_KEY = func.coalesce(execution_rows.c.long_key, execution_rows.c.key)
 _IS_HEAD = execution_rows.c.key == ""
 _IS_HEAD_OR_RUN = or_(_IS_HEAD, and_(execution_rows.c.key >= "/r/", execution_rows.c.key < "/r0"))
 
@@ -140,18 +141,18 @@ class History:
 
     def _rows(self, tenant: str, execution_id: str, *wanted: ColumnElement[bool]) -> dict[str, bytes]:
         rows = (
-            select(execution_rows.c.key, execution_rows.c.value)
+            select(_WHOLE_KEY, execution_rows.c.value)
             .join(executions, executions.c.id == execution_rows.c.execution_id)
             .where(executions.c.id == escape(execution_id), executions.c.tenant == escape(tenant), *wanted)
         )
         with self.database.reading() as connection:
-            return {key: value for key, value in connection.execute(rows)}
+            return dict(connection.execute(rows).all())
 
 
 def _load(connection: Connection, ids: Sequence[str], wanted: ColumnElement[bool]) -> list[Stored]:
     found: dict[str, dict[str, bytes]] = {each: {} for each in ids}
     rows = select(execution_rows).where(among(connection, execution_rows.c.execution_id, ids), wanted)
-    for execution_id, key, value, _ in connection.execute(rows):
+    for execution_id, key, _, value, _ in connection.execute(rows):
         found[execution_id][key] = value
     return [_stored(each) for each in found.values() if "" in each]  # one may just have been deleted
 
@@ -162,7 +163,9 @@ def _stored(rows: dict[str, bytes]) -> Stored:
 
 
 def _line(row: Row[Any]) -> LogLine:
-    fields = {name: unescape(each) if isinstance(each, str) else each for name, each in row._mapping.items()}
+    fields: dict[str, Any] = {
+        name: unescape(each) if isinstance(each, str) else each for name, each in row._mapping.items()
+    }
     del fields["stamp"]
     return LogLine(**fields)
 

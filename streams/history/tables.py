@@ -39,12 +39,14 @@ executions = Table(
     ),
 )
 
-# The journal's rows as they came. `key` lacks the execution's id, so the head's is empty.
+# The journal's rows as they came. `key` lacks the execution's id, so the head's is empty. One that
+# is too long for an index is shortened, and kept whole in `long_key`.
 execution_rows = Table(
     "execution_rows",
     metadata,
     Column("execution_id", Name, primary_key=True),
     Column("key", Name, primary_key=True),
+    Column("long_key", Text),
     Column("value", LargeBinary, nullable=False),
     Column("stamp", BigInteger, nullable=False),
 )
@@ -70,11 +72,12 @@ tallies = Table(
     sqlite_with_rowid=False,
 )
 
+# Kept for ever. An execution that starts after `at` is another one with the same id.
 deletions = Table(
     "deletions",
     metadata,
     Column("execution_id", Name, primary_key=True),
-    Column("stamp", BigInteger, nullable=False),
+    Column("at", BigInteger, nullable=False),
     sqlite_with_rowid=False,
 )
 
@@ -84,7 +87,6 @@ logs = Table(
     Column("execution_id", Name, primary_key=True),
     Column("source", Name, primary_key=True),
     Column("line", BigInteger, primary_key=True),
-    Column("stamp", BigInteger, nullable=False),
     Column("tenant", Name, nullable=False),
     Column("namespace", Name, nullable=False),
     Column("flow_id", Name, nullable=False),
@@ -94,6 +96,7 @@ logs = Table(
     Column("at", BigInteger, nullable=False),
     Column("level", Name, nullable=False),
     Column("message", Text, nullable=False),
+    Column("stamp", BigInteger, nullable=False),
     Index("logs_in_order", "execution_id", "stamp"),
     Index("logs_by_time", "tenant", "at"),
 )

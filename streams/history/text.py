@@ -7,6 +7,8 @@ program's own use. The same escape gives two separators that no stored text cont
 from collections.abc import Mapping
 from hashlib import blake2b
 
+_INDEXED_CHARACTERS = 400
+
 _ESCAPE = "\ufdd0"
 _ESCAPED_ESCAPE = _ESCAPE + "\ufdd1"
 _ESCAPED_NUL = _ESCAPE + "\ufdd2"
@@ -25,6 +27,11 @@ def unescape(text: str) -> str:
 def digest(text: str) -> bytes:
     """Stands in an index for text of any length."""
     return blake2b(text.encode(), digest_size=12).digest()
+
+
+def shorten(text: str) -> str:
+    """Text that is as unique, starts the same, and fits in one of PostgreSQL's index entries."""
+    return text if len(text) <= _INDEXED_CHARACTERS else text[:_INDEXED_CHARACTERS] + digest(text).hex()
 
 
 def join_labels(labels: Mapping[str, str]) -> str:

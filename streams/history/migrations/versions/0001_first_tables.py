@@ -13,7 +13,7 @@ def upgrade() -> None:
     op.create_table(
         "deletions",
         sa.Column("execution_id", NAME, nullable=False),
-        sa.Column("stamp", sa.BigInteger(), nullable=False),
+        sa.Column("at", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("execution_id"),
         sqlite_with_rowid=False,
     )
@@ -21,6 +21,7 @@ def upgrade() -> None:
         "execution_rows",
         sa.Column("execution_id", NAME, nullable=False),
         sa.Column("key", NAME, nullable=False),
+        sa.Column("long_key", sa.Text(), nullable=True),
         sa.Column("value", sa.LargeBinary(), nullable=False),
         sa.Column("stamp", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("execution_id", "key"),
@@ -64,7 +65,6 @@ def upgrade() -> None:
         sa.Column("execution_id", NAME, nullable=False),
         sa.Column("source", NAME, nullable=False),
         sa.Column("line", sa.BigInteger(), nullable=False),
-        sa.Column("stamp", sa.BigInteger(), nullable=False),
         sa.Column("tenant", NAME, nullable=False),
         sa.Column("namespace", NAME, nullable=False),
         sa.Column("flow_id", NAME, nullable=False),
@@ -74,6 +74,7 @@ def upgrade() -> None:
         sa.Column("at", sa.BigInteger(), nullable=False),
         sa.Column("level", NAME, nullable=False),
         sa.Column("message", sa.Text(), nullable=False),
+        sa.Column("stamp", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("execution_id", "source", "line"),
     )
     op.create_index("logs_by_time", "logs", ["tenant", "at"])

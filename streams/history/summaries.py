@@ -1,0 +1,54 @@
+"""The searchable side of executions: `executions`, and the labels and tallies that must agree with it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from sqlalchemy import Connection, bindparam, delete, select
+
+from streams.history.batch import Summary
+from streams.history.database import among, insert, overwrite
+from streams.history.tables import execution_rows, executions, labels, logs, tallies
+from streams.history.text import label_digests
+
+_UNLABEL = delete(labels).where(
+    labels.c.digest == bindparam("digest"), labels.c.execution_id == bindparam("execution_id")
+)
+
+
+def read_summaries(connection: Connection, ids: Sequence[str]) -> dict[str, Summary]:
+    found = connection.execute(select(executions).where(among(connection, executions.c.id, ids)))
+    return {row[0]: Summary._make(row) for row in found}
+
+
+def write_summaries(connection: Connection, old: Mapping[str, Summary], new: Sequence[Summary]) -> None:
+    """`old` has what is stored, of those that are."""
+    insert(connection, executions, new, overwrite(executions))
+    _account(connection, [old[each.id] for each in new if each.id in old], new)
+
+
+def remove_executions(connection: Connection, ids: Sequence[str]) -> None:
+    """With all that is theirs."""
+    _account(connection, list(read_summaries(connection, ids).values()), [])
+    for column in (executions.c.id, execution_rows.c.execution_id, logs.c.execution_id):
+        connection.execute(delete(column.table).where(among(connection, column, ids)))
+
+
+def _account(connection: Connection, old: Sequence[Summary], new: Sequence[Summary]) -> None:
+    before, after = ({(each.id, each.tenant, each.labels) for each in side} for side in (old, new))
+    if lost := _label_rows(before - after):
+        connection.execute(_UNLABEL, [{"digest": digest, "execution_id": name} for digest, name in lost])
+    insert(connection, labels, _label_rows(after - before), "DO NOTHING")
+
+    totals = Counter(map(_tally_key, new))
+    totals.subtract(map(_tally_key, old))
+    # Sorted, because replicas share these rows and must lock them in one order.
+    changed = sorted((*key, total) for key, total in totals.items() if total)
+    insert(connection, tallies, changed, "DO UPDATE SET total = tallies.total + excluded.total")
+
+
+def _label_rows(labelled: set[tuple[str, str, str]]) -> list[tuple[bytes, str]]:
+    return [(digest, name) for name, tenant, joined in labelled for digest in label_digests(tenant, joined)]
+
+
+def _tally_key(summary: Summary) -> tuple[str, ...]:
+    return summary.tenant, summary.namespace, summary.flow_id, summary.state

@@ -1,0 +1,80 @@
+"""A real PostgreSQL on loopback, for as long as a test wants it."""
+
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from uuid import uuid4
+
+import psycopg
+
+from streams.runtime.kafka.broker import free_port
+from tests.support.waiting import until
+
+
+def _programs():
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
+    initdb = debian[-1] if debian else shutil.which("initdb")
+    assert initdb, "These tests need PostgreSQL: `apt-get install postgresql`, or put initdb on the PATH."
+    return Path(initdb).resolve().parent
+
+
+class Postgres:
+    def __init__(self, **settings):
+        self._settings = {"fsync": "off", **settings}
+        self._programs = _programs()
+        self._port = free_port()
+        self._process = None
+
+    def __enter__(self):
+        self._folder = TemporaryDirectory(prefix="headrace-postgres-")
+        self._as = {"cwd": self._folder.name}
+        if os.geteuid() == 0:  # which PostgreSQL refuses to run as
+            shutil.chown(self._folder.name, "nobody")
+            self._as["user"] = "nobody"
+        options = ["--username=test", "--auth=trust", "--encoding=UTF8", "--locale=C.UTF-8", "--no-sync"]
+        subprocess.run(
+            [self._programs / "initdb", *options, "data"], check=True, capture_output=True, **self._as
+        )
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        self._folder.cleanup()
+
+    def start(self):
+        settings = {"listen_addresses": "127.0.0.1", "port": self._port, "unix_socket_directories": ""}
+        options = [f"--{name}={value}" for name, value in (settings | self._settings).items()]
+        log = Path(self._folder.name, "log")
+        with log.open("ab") as sink:
+            command = [self._programs / "postgres", "-D", "data", *options]
+            self._process = subprocess.Popen(command, stdout=sink, stderr=sink, **self._as)
+
+        def answers():
+            assert self._process.poll() is None, log.read_text()
+            try:
+                return self._execute("SELECT 1")
+            except psycopg.OperationalError:
+                return False
+
+        until(answers)
+
+    def stop(self):
+        self._process.send_signal(signal.SIGINT)  # ends the open connections too
+        self._process.wait()
+
+    def new_database(self):
+        """Returns its URL."""
+        name = f"t{uuid4().hex}"
+        self._execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def _url(self, name):
+        return f"postgresql://test@127.0.0.1:{self._port}/{name}"
+
+    def _execute(self, statement):
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            return connection.execute(statement)
