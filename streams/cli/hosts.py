@@ -41,7 +41,8 @@ class LoneEngine(LocalEngine):
         self._jobs = log.reader("worker-job", dict.fromkeys(range(log.partitions("worker-job"))))
 
     def turn(self, timeout: float) -> bool:
-        for record in self._jobs.poll(0):
+        # The log forgets what its readers have read, and the dispatcher counts as one only once it is ready.
+        for record in self._jobs.poll(0) if self.ready else ():
             group = (record.key or b"").decode().partition("@")[2]
             if group not in ("", DEFAULT_GROUP, *self.stand_ins):
                 self.stand_ins[group] = Worker(
