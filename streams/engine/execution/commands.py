@@ -184,6 +184,9 @@ def _without_execution(
     if isinstance(command, commands.Forget) and isinstance(remains, Marker):
         around.rows.delete(command.execution_id)
     if isinstance(command, commands.Delete) and (remains is None or command.tenant == remains.tenant):
+        if remains:
+            remains.sequence = 0
+            around.rows.put(command.execution_id, remains)
         done = [Reply(request=command.request, verdict="done")] if command.request else []
         return [Journaled({command.execution_id: None}), *done]
     if remains is None or (isinstance(command, Action) and command.tenant != remains.tenant):

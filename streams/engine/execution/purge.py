@@ -29,7 +29,7 @@ def on_delete(step: Step, _delete: Delete) -> None:
         raise Refused("conflict", "An execution cannot be deleted while anything of it runs")
     step.is_news = False
     step.changed[head.id] = None
-    head.stage = Stage.PURGING
+    head.stage, head.sequence = Stage.PURGING, 0  # history has nothing to catch up with, or to revive
     step.next(Verb.PURGE_JOBS)
 
 
