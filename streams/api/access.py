@@ -58,7 +58,7 @@ class Access:
         return not self._grants
 
     def grant(self, authorization: str) -> Grant | None:
-        """What an `Authorization` header is good for. An open server takes any, as Kestra's clients send one."""
+        """What an `Authorization` header is good for. An open server takes any: clients send one anyway."""
         if self.is_open:
             return Grant()
         scheme, _, credentials = authorization.partition(" ")

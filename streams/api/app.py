@@ -1,26 +1,118 @@
 """The API as one ASGI application."""
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing
+from functools import cache, partial
 from threading import Event
-from typing import Any
 
-from starlette.routing import Router
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
 from streams.agents.installation import Installation
+from streams.api import openapi
 from streams.api.access import Access
+from streams.api.archive import Archive
+from streams.api.call import Backend, Call
+from streams.api.errors import ApiError, error_response
+from streams.api.exchange import Exchange
+from streams.api.routes import OPERATIONS
+from streams.api.routing import JSON, Operation
+from streams.api.taps import POLL_SECONDS, Tap, by_key, by_row
+from streams.engine.records.base import MAIN_TENANT
+from streams.history import History
+
+BROKER_THREADS = 32  # three poll all along, and the rest may each wait seconds for a broker that is down
+
+_ROOT = "/api/v1/"
+_FAMILIES = {each.path.split("/")[1] for each in OPERATIONS}
 
 
 class Api:
-    """Give it to `serve_http`. It makes and polls its own `Client`. `history` is a `History`."""
+    """Give it to `serve_http`. It makes and polls its own `Client`."""
 
-    def __init__(self, installation: Installation, history: Any, access: Access) -> None:
-        self._router = Router()
+    _backend: Backend
+
+    def __init__(self, installation: Installation, history: History, access: Access) -> None:
+        self._installation = installation
+        self._history = history
+        self._access = access
+        routes = [
+            Route(each.pattern, partial(self._answer, each), methods=[each.method]) for each in OPERATIONS
+        ]
+        self._router = Router([*routes, Route("/openapi.json", _openapi)], redirect_slashes=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._router(scope, receive, send)
+        # `app` makes the router raise its 404 and 405, which then get Kestra's form like any other.
+        scope = {**scope, "app": self, "path": _with_tenant(scope["path"])}
+        request = Request(scope)
+        try:
+            if objection := self._access.objection(request.headers):
+                raise ApiError(403, objection)
+            await self._router(scope, receive, send)
+        except Exception as error:
+            await error_response(request, error)(scope, receive, send)
 
     @asynccontextmanager
     async def running(self, stop: Event) -> AsyncIterator[None]:
-        yield
+        """Once `stop` is set the streams end, but other requests get their replies until the block does."""
+        installation = self._installation
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(BROKER_THREADS, "api"))
+        taps = (
+            Tap(installation, "execution-state-change", by_key),
+            Tap(installation, "execution-journal", by_row),
+        )
+        left = Event()
+
+        def hear_replies() -> None:
+            while not left.is_set():
+                exchange.client.poll(POLL_SECONDS)
+
+        async def close_taps() -> None:
+            while not (stop.is_set() or left.is_set()):
+                await asyncio.sleep(POLL_SECONDS)
+            await asyncio.gather(*(tap.close() for tap in taps))
+
+        with closing(Exchange(installation)) as exchange, closing(Archive(self._history)) as archive:
+            self._backend = Backend(installation, exchange, archive, *taps, stop)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(asyncio.to_thread(hear_replies))
+                tasks.create_task(close_taps())
+                try:
+                    yield
+                finally:
+                    left.set()
+
+    async def _answer(self, operation: Operation, request: Request) -> Response:
+        tenant, actor = request.path_params["tenant"], None
+        if operation.needs != "nothing":
+            grant = self._access.grant(request.headers.get("authorization", ""))
+            if grant is None:
+                raise ApiError(401, "Send this server's basic credentials, or one of its bearer tokens")
+            if grant.tenant not in (None, tenant):
+                raise ApiError(403, f"This token is for the tenant {grant.tenant}, not {tenant}")
+            if operation.needs == "write" and not grant.writes:
+                raise ApiError(403, "This token may only read")
+            actor = grant.actor
+        return await operation.answer(Call(self._backend, request, tenant, actor))
+
+
+def _with_tenant(path: str) -> str:
+    """Older clients name no tenant, and some end a path with a slash."""
+    rest = path.removeprefix(_ROOT).removesuffix("/")
+    if not path.startswith(_ROOT):
+        return path
+    return f"{_ROOT}{MAIN_TENANT}/{rest}" if rest.partition("/")[0] in _FAMILIES else _ROOT + rest
+
+
+@cache
+def _document() -> bytes:
+    return msgspec.json.encode(openapi.document(OPERATIONS))
+
+
+def _openapi(_: Request) -> Response:
+    return Response(_document(), media_type=JSON)

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from threading import Event
-from typing import Protocol
+from typing import Any, Protocol
 
 import uvicorn
 import uvloop
@@ -16,6 +16,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from streams.runtime.errors import SetupError
 from streams.runtime.loop import Loop
@@ -23,6 +24,7 @@ from streams.runtime.loop import Loop
 STOP_POLL_SECONDS = 0.05
 GRACE_SECONDS = 5  # for the requests that are under way
 KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's, which would else reuse a closed connection
+HEADER_NAMES = "header_names"  # in a request's scope: each as it was spelled, by its lower case
 
 
 class Application(Protocol):
@@ -57,6 +59,7 @@ def serve_http(
     routes = [Route("/health/live", liveness), Route("/health/ready", readiness), Route("/metrics", metrics)]
     config = uvicorn.Config(
         Router(routes, redirect_slashes=False, default=api),
+        http=_Http,
         lifespan="off",
         ws="none",
         log_config=None,
@@ -90,6 +93,15 @@ def _listen(host: str, port: int) -> socket.socket:
 
 def _health(is_up: bool) -> Response:
     return JSONResponse({"status": "UP" if is_up else "DOWN"}, 200 if is_up else 503)
+
+
+class _Http(HttpToolsProtocol):
+    """ASGI gives header names in lower case, but a flow looks up a webhook's as the sender spelled them."""
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        super().on_header(name, value)
+        scope: Any = self.scope
+        scope.setdefault(HEADER_NAMES, {})[name.lower()] = name
 
 
 class _Counts(Collector):

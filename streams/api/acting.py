@@ -1,0 +1,139 @@
+"""Actions on executions that the executor may have purged, or whose relatives it may have."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+
+from starlette.concurrency import run_in_threadpool
+
+from streams.api.call import Call
+from streams.api.errors import ApiError
+from streams.api.lookup import find_head, is_in_history
+from streams.engine.journal import decode_row, revival
+from streams.engine.records.commands import Action, Delete, Describe, Kill, Restart
+from streams.engine.records.events import ExecutionView, Reply
+from streams.engine.records.rows import Execution, Link
+from streams.engine.records.states import State
+from streams.flow.model import Kind
+from streams.history import Filter, HistoryUnavailable
+from streams.history.filters import VALUES_MAX
+from streams.history.reading import PAGE_SIZE_MAX
+from streams.storage import StorageError, execution_uri
+
+logger = logging.getLogger(__name__)
+
+_GONE = ("purged", "missing")
+
+
+async def act(call: Call, action: Action) -> Reply:
+    """If the execution is purged, it is brought back from history and asked again."""
+    reply = await call.ask(action)
+    if reply.verdict in _GONE and await _revive(call, action.execution_id, reply):
+        return await call.ask(action)
+    if reply.verdict == "purged":
+        raise ApiError(404, f"There is no execution {action.execution_id}")
+    return reply
+
+
+async def restart(call: Call, execution_id: str) -> Reply:
+    """Its failed subflows are restarted in place, so they must be in the executor too."""
+    with suppress(HistoryUnavailable):  # a subflow that is purged then starts afresh
+        await _revive_failed_children(call, execution_id)
+    return await act(call, Restart(execution_id=execution_id))
+
+
+async def kill(call: Call, execution_id: str, *, cascade: bool) -> None:
+    reply = await call.ask(Kill(execution_id=execution_id, cascade=cascade))
+    if is_gone := reply.verdict in _GONE:
+        if not await is_in_history(call, execution_id, reply):
+            raise ApiError(404, f"There is no execution {execution_id}")
+        if not cascade:
+            raise ApiError(409, "The execution has already ended")
+    else:
+        call.accept(reply)
+    if cascade:
+        try:
+            await _kill_orphans(call, execution_id, is_gone=is_gone)
+        except HistoryUnavailable as error:
+            if is_gone:
+                raise
+            logger.warning("The kill of %s stops at any purged descendant: %s", execution_id, error)
+
+
+async def delete(call: Call, execution_id: str, *, files_too: bool = True) -> None:
+    execution = (await find_head(call, execution_id)).execution
+    call.accept(await call.ask(Delete(execution_id=execution_id)))
+    if files_too:
+        with suppress(StorageError):  # a namespace that storage cannot name has no files
+            folder = execution_uri(execution.namespace, execution.flow_id, execution_id)
+            await run_in_threadpool(call.files.delete_tree, call.tenant, folder)
+    # Where its marker has lapsed, history is all that a GET goes by.
+    with suppress(HistoryUnavailable):
+        await call.archive.until(lambda history: history.head(call.tenant, execution_id) is None)
+
+
+async def _revive(call: Call, execution_id: str, reply: Reply) -> bool:
+    if not await is_in_history(call, execution_id, reply):
+        return False
+    if rows := await call.archive.query(lambda history: history.rows(call.tenant, execution_id)):
+        await call.backend.exchange.send(revival(call.tenant, execution_id, rows))
+    return bool(rows)
+
+
+async def _revive_failed_children(call: Call, execution_id: str) -> None:
+    parent = await find_head(call, execution_id)
+    if not parent.is_over or not await _calls_subflows(call, parent.execution):
+        return
+    await call.archive.reaches(call.tenant, execution_id, parent.sequence)
+    rows = await call.archive.query(lambda history: history.rows(call.tenant, execution_id))
+    links: list[Link] = [decode_row(row) for key, row in rows.items() if key.startswith(f"{execution_id}/c/")]
+
+    async def revive(child: str) -> None:
+        reply = await call.ask(Describe(execution_id=child))
+        if reply.verdict not in _GONE or await _revive(call, child, reply):
+            await _revive_failed_children(call, child)
+
+    failed = [link.child for link in links if link.state is State.FAILED]
+    for start in range(0, len(failed), VALUES_MAX):
+        await asyncio.gather(*map(revive, failed[start : start + VALUES_MAX]))
+
+
+async def _calls_subflows(call: Call, execution: ExecutionView) -> bool:
+    flow = call.flow(await call.revision(execution.namespace, execution.flow_id, execution.flow_revision))
+    return any(lineage[-1].kind in (Kind.SUBFLOW, Kind.BATCH_SUBFLOWS) for lineage in flow.lineages.values())
+
+
+async def _kill_orphans(call: Call, root: str, *, is_gone: bool) -> None:
+    """The executor passes a kill from parent to child, so it stops at a purged one. This carries it on.
+
+    No other is sent one: a second kill would cut short the `afterExecution` that follows the first.
+    """
+    generation, gone, may_be_gone = [root], {root} if is_gone else set(), set[str]()
+    while generation:
+        children = [each async for each in _children(call, generation)]
+        unsure = list(may_be_gone.intersection(parent for parent, _ in children))
+        replies = await asyncio.gather(*(call.ask(Describe(execution_id=each)) for each in unsure))
+        gone.update(each for each, reply in zip(unsure, replies, strict=True) if reply.verdict in _GONE)
+        if orphans := [child.id for parent, child in children if parent in gone]:
+            kills = [Kill(execution_id=each, tenant=call.tenant, actor=call.actor) for each in orphans]
+            await call.backend.exchange.send(kills)
+        generation = [child.id for _, child in children]
+        may_be_gone = {child.id for _, child in children if child.is_over}
+
+
+async def _children(call: Call, parents: Sequence[str]) -> AsyncIterator[tuple[str, Execution]]:
+    """Each with its parent's id. What a kill itself has triggered, such as an alert, is passed over."""
+    for start in range(0, len(parents), VALUES_MAX):
+        filters, page = [Filter("triggerExecutionId", "IN", parents[start : start + VALUES_MAX])], 1
+        while page:
+            found = await call.archive.query(
+                lambda history, filters=filters, page=page: history.search(  # type: ignore[misc]
+                    call.tenant, filters, "id:asc", page, PAGE_SIZE_MAX, with_runs=False
+                )
+            )
+            for head, _ in found.results:
+                origin = head.trigger.variables if head.trigger else {}
+                if origin.get("state") not in (State.KILLING, State.KILLED):
+                    yield origin["executionId"], head
+            page = page + 1 if page * PAGE_SIZE_MAX < found.total else 0

@@ -1,0 +1,34 @@
+"""The routes, a module for each family."""
+
+from streams.api.routes import (
+    actions,
+    bulk,
+    deploys,
+    executions,
+    flows,
+    kv,
+    logs,
+    namespace_files,
+    starts,
+    triggers,
+    webhooks,
+    why,
+)
+
+# A path with a fixed word comes before one that has a name in that place.
+_FAMILIES = (
+    flows,
+    deploys,
+    bulk,
+    executions,
+    why,
+    actions,
+    starts,
+    webhooks,
+    logs,
+    kv,
+    namespace_files,
+    triggers,
+)
+
+OPERATIONS = [operation for family in _FAMILIES for operation in family.routes]

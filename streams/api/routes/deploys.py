@@ -1,0 +1,195 @@
+"""Checking, deploying and deleting flows."""
+
+import asyncio
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from typing import Any, Literal
+
+from starlette.concurrency import run_in_threadpool
+
+from streams.api.call import Call, names_of
+from streams.api.errors import ApiError, Violation
+from streams.api.routes.flows import FlowJson, flow_json
+from streams.api.routing import YAML, Routes
+from streams.engine.records.base import Part
+from streams.engine.records.flows import DeleteFlow, Deploy, Revision
+from streams.flow.document import read_documents
+from streams.flow.limits import Budget
+from streams.flow.loader import FlowError, Loaded, load, load_flow
+from streams.flow.model import Flow, Kind
+from streams.pebble import is_template
+from streams.tasks import specs
+
+routes = Routes()
+
+_DOCUMENT_MARKER = re.compile(r"\A\s*---[ \t]*\r?\n")
+
+
+class Validation(Part, kw_only=True):
+    """`constraints` is the text of the errors, and is absent if there are none."""
+
+    index: int
+    flow: str | None = None
+    namespace: str | None = None
+    constraints: str | None = None
+    outdated: bool
+    warnings: list[str]
+    infos: list[str]
+    deprecation_paths: list[str]
+
+
+@routes.on("POST /flows/validate", needs="read", takes=YAML)
+async def validate_flows(call: Call, body: bytes) -> list[Validation]:
+    """Check flows without deploying them."""
+    deployed = {names_of(each): each.revision for each in await call.revisions()}
+    return await run_in_threadpool(lambda: list(_validations(body, _load(call, body), deployed)))
+
+
+@routes.on("POST /flows", takes=YAML)
+async def create_flow(call: Call, body: bytes) -> FlowJson:
+    """Deploy a new flow."""
+    return await _deploy_one(call, await _load_one(call, body), "create")
+
+
+@routes.on("PUT /flows/{namespace}/{flow_id}", takes=YAML)
+async def update_flow(call: Call, namespace: str, flow_id: str, body: bytes) -> FlowJson:
+    """Deploy a flow that exists. It gets a new revision only if its source has changed."""
+    await call.revision(namespace, flow_id)
+    flow = await _load_one(call, body)
+    pairs = {"id": (flow.id, flow_id), "namespace": (flow.namespace, namespace)}
+    _refuse(
+        [
+            Violation(f"the {name} cannot be changed from `{old}` to `{new}`", f"flow.{name}")
+            for name, (new, old) in pairs.items()
+            if new != old
+        ]
+    )
+    return await _deploy_one(call, flow, "update")
+
+
+@routes.on("DELETE /flows/{namespace}/{flow_id}", status=204)
+async def delete_flow(call: Call, namespace: str, flow_id: str) -> None:
+    """Delete a flow. Its executions go on."""
+    call.accept(await call.ask(DeleteFlow(namespace=namespace, flow_id=flow_id)))
+
+
+@routes.on("POST /flows/bulk", takes=YAML)
+async def deploy_flows(
+    call: Call,
+    body: bytes,
+    delete: bool = True,
+    namespace: str | None = None,
+    allow_namespace_child: bool = False,
+) -> list[FlowJson]:
+    """Deploy many flows and, unless told not to, delete all others in the namespace or else the tenant."""
+
+    def covers(other: str) -> bool:
+        return namespace in (None, other) or (allow_namespace_child and other.startswith(f"{namespace}."))
+
+    return await _deploy_all(call, body, covers, delete=delete)
+
+
+@routes.on("POST /flows/{namespace}", takes=YAML)
+async def deploy_namespace(call: Call, namespace: str, body: bytes, delete: bool = True) -> list[FlowJson]:
+    """Deploy the flows of a namespace and, unless told not to, delete its others."""
+    return await _deploy_all(call, body, namespace.__eq__, delete=delete)
+
+
+def _load(call: Call, source: bytes) -> Loaded:
+    return load(source, specs=specs(), defaults=call.installation.plugin_defaults)
+
+
+async def _load_one(call: Call, source: bytes) -> Flow:
+    defaults = call.installation.plugin_defaults
+    return await run_in_threadpool(lambda: load_flow(source, specs=specs(), defaults=defaults))
+
+
+async def _deploy_one(call: Call, flow: Flow, must: Literal["create", "update"]) -> FlowJson:
+    wish = Deploy(namespace=flow.namespace, flow_id=flow.id, source=flow.source, must=must)
+    reply = await call.ask(wish)
+    if reply.verdict == "conflict":
+        _refuse([Violation(f"Flow id already exists: {flow.namespace}.{flow.id}", "flow.id")])
+    return await _deployed(call, wish, call.accept(reply).revision)
+
+
+async def _deploy_all(
+    call: Call, source: bytes, covers: Callable[[str], bool], *, delete: bool
+) -> list[FlowJson]:
+    """Checks them all before it changes any, and deletes only once all are deployed."""
+    loaded = await run_in_threadpool(_load, call, source)
+    if loaded.errors:
+        raise FlowError(loaded.errors)
+    strays = [each for each in loaded.flows if not covers(each.namespace)]
+    _refuse(
+        [
+            Violation(f"{each.namespace}.{each.id} is in another namespace", "flow.namespace")
+            for each in strays
+        ]
+    )
+    # Without its `---`, a flow has the same source wherever it stands in the body.
+    wishes = [
+        Deploy(namespace=each.namespace, flow_id=each.id, source=_DOCUMENT_MARKER.sub("", each.source))
+        for each in loaded.flows
+    ]
+    for wish in wishes:
+        call.backend.exchange.check(wish)
+    numbers = [call.accept(reply).revision for reply in await asyncio.gather(*map(call.ask, wishes))]
+    deployed = await asyncio.gather(*(_deployed(call, *each) for each in zip(wishes, numbers, strict=True)))
+    kept = {(wish.namespace, wish.flow_id) for wish in wishes}
+    others = [
+        each for each in await call.revisions() if covers(names_of(each)[0]) and names_of(each) not in kept
+    ]
+    return [*await _delete_all(call, others if delete else ()), *deployed]
+
+
+async def _delete_all(call: Call, revisions: Collection[Revision]) -> list[FlowJson]:
+    names = map(names_of, revisions)
+    await asyncio.gather(*(call.ask(DeleteFlow(namespace=each[0], flow_id=each[1])) for each in names))
+    return await run_in_threadpool(lambda: [flow_json(each, True) | {"deleted": True} for each in revisions])
+
+
+async def _deployed(call: Call, wish: Deploy, number: int) -> FlowJson:
+    return await run_in_threadpool(flow_json, await call.revision(wish.namespace, wish.flow_id, number), True)
+
+
+def _refuse(violations: list[Violation]) -> None:
+    if violations:
+        raise ApiError(422, "; ".join(each.message for each in violations), violations)
+
+
+def _validations(source: bytes, loaded: Loaded, deployed: dict[tuple[str, str], int]) -> Iterator[Validation]:
+    documents: list[Any] = []
+    with suppress(FlowError):  # `loaded` has the reason
+        documents.extend(each.value for each in read_documents(source, Budget()))
+    flows = {(each.namespace, each.id): each for each in loaded.flows}
+    known = deployed.keys() | flows.keys()
+    said: dict[tuple[int, str], list[str]] = {}
+    for problem in loaded.problems:
+        said.setdefault((problem.document, problem.severity), []).append(str(problem))
+    for index in range(max([len(documents), *(each.document + 1 for each in loaded.problems)])):
+        written = documents[index] if index < len(documents) and isinstance(documents[index], dict) else {}
+        name = str(written.get("namespace", "")), str(written.get("id", ""))
+        errors, warnings = said.get((index, "error"), []), said.get((index, "warning"), [])
+        if name in flows:
+            warnings += _missing_subflows(flows[name], known)
+        elif not errors:
+            errors = ["It was not checked, since the flows before it have too many errors"]
+        yield Validation(
+            index=index,
+            namespace=name[0] or None,
+            flow=name[1] or None,
+            constraints="\n".join(errors) or None,
+            outdated=name in deployed and written.get("revision") not in (None, deployed[name]),
+            warnings=warnings,
+            infos=[],
+            deprecation_paths=[],
+        )
+
+
+def _missing_subflows(flow: Flow, known: Collection[tuple[str, str]]) -> Iterator[str]:
+    for *_, task in flow.lineages.values():
+        if task.kind in (Kind.SUBFLOW, Kind.BATCH_SUBFLOWS):
+            name = str(task.properties.get("namespace")), str(task.properties.get("flowId"))
+            if name not in known and not any(map(is_template, name)):
+                yield f"The task `{task.id}` calls {'.'.join(name)}, which is not deployed"

@@ -1,0 +1,100 @@
+"""Reading, following and deleting executions."""
+
+import asyncio
+from collections.abc import Sequence
+
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response
+
+from streams.api import acting, queries
+from streams.api.call import Call
+from streams.api.downloads import download
+from streams.api.errors import ApiError
+from streams.api.lookup import Execution, find, find_head, view_of
+from streams.api.routing import BYTES, EVENTS, Number, PageSize, Routes
+from streams.api.sse import Events, event_stream
+from streams.history import Filter, History, Page
+from streams.storage.uris import path_of
+
+routes = Routes()
+
+FOLLOW_PAUSE_SECONDS = 0.1  # between two asks of the executor, however fast the execution changes
+
+
+@routes.on("GET /executions/search", extras=(queries.FILTERS,))
+async def search_executions(
+    call: Call, page: Number = 1, size: PageSize = 10, sort: tuple[str, ...] = ()
+) -> Page[Execution]:
+    """Search history, which may be a moment behind."""
+    return await _search(call, queries.filters_of(call), sort, page, size)
+
+
+@routes.on("GET /executions")
+async def list_executions(
+    call: Call, namespace: str, flow_id: str, page: Number = 1, size: PageSize = 10
+) -> Page[Execution]:
+    """List the executions of a flow, newest first."""
+    filters = [Filter("namespace", "EQUALS", namespace), Filter("flowId", "EQUALS", flow_id)]
+    return await _search(call, filters, (), page, size)
+
+
+@routes.on("GET /executions/{execution_id}")
+async def get_execution(call: Call, execution_id: str) -> Execution:
+    """Get an execution as it is now."""
+    return (await find(call, execution_id)).execution
+
+
+@routes.on("DELETE /executions/{execution_id}", status=204)
+async def delete_execution(call: Call, execution_id: str, delete_storage: bool = True) -> None:
+    """Delete an ended execution, with its logs and files."""
+    await acting.delete(call, execution_id, files_too=delete_storage)
+
+
+@routes.on("GET /executions/{execution_id}/follow", gives=EVENTS)
+async def follow_execution(call: Call, execution_id: str) -> Response:
+    """Follow an execution: `start`, a `progress` whenever it has changed, and `end`."""
+    await find_head(call, execution_id)
+
+    async def events() -> Events:
+        yield "start", {"id": execution_id}
+        async with call.backend.journal.subscribe(execution_id) as changes:
+            shown = None
+            while not (found := await find(call, execution_id)).is_over:
+                yield None if found.sequence == shown else ("progress", found.execution)
+                shown = found.sequence
+                await asyncio.sleep(FOLLOW_PAUSE_SECONDS)
+                await changes.take()
+        yield "end", found.execution
+
+    return event_stream(call, events())
+
+
+@routes.on("GET /executions/{execution_id}/file", gives=BYTES)
+async def get_file(call: Call, execution_id: str, path: str) -> Response:
+    """Download an input or an output."""
+    await _check_file(call, execution_id, path)
+    return await download(call, path)
+
+
+@routes.on("GET /executions/{execution_id}/file/metas")
+async def get_file_size(call: Call, execution_id: str, path: str) -> dict[str, int]:
+    """Get the size of an input or an output."""
+    await _check_file(call, execution_id, path)
+    return {"size": await run_in_threadpool(call.files.size, call.tenant, path)}
+
+
+async def _search(
+    call: Call, filters: Sequence[Filter], sort: Sequence[str], page: int, size: int
+) -> Page[Execution]:
+    def search(history: History) -> Page[Execution]:
+        found = history.search(call.tenant, filters, sort, page, size)
+        return Page([view_of(call.installation, each) for each in found.results], found.total)
+
+    return await call.archive.query(search)
+
+
+async def _check_file(call: Call, execution_id: str, uri: str) -> None:
+    """The file may be another execution's of the tenant, as a subflow's output or a replay's input is."""
+    if "executions" not in path_of(uri):
+        raise ApiError(422, f"{uri} is not the file of an execution")
+    await find_head(call, execution_id)

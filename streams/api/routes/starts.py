@@ -1,0 +1,65 @@
+"""Starting an execution."""
+
+from collections.abc import Sequence
+
+from streams.api.call import Call
+from streams.api.errors import ApiError
+from streams.api.lookup import Execution
+from streams.api.routing import MULTIPART, Instant, Number, Routes
+from streams.api.starting import IDEMPOTENCY_KEY, form_inputs, start_once
+from streams.engine.records.commands import Start
+from streams.engine.records.events import Reply
+from streams.engine.times import to_millis
+from streams.flow.properties import parse_instant
+
+routes = Routes()
+
+_CALLERS_SYSTEM_LABELS = ("system.correlationId", "system.from")
+_UNSUPPORTED = ("breakpoints", "kind")  # to pass over them would run for real what was meant not to
+
+
+@routes.on("POST /executions/{namespace}/{flow_id}", takes=MULTIPART, extras=(IDEMPOTENCY_KEY,))
+async def start_execution(
+    call: Call,
+    namespace: str,
+    flow_id: str,
+    labels: tuple[str, ...] = (),
+    wait: bool = False,
+    revision: Number | None = None,
+    schedule_date: Instant | None = None,
+) -> Execution:
+    """Start an execution, with a part for each input. With `wait`, answer once it is over."""
+    for name in _UNSUPPORTED:
+        if call.request.query_params.get(name, "NORMAL") not in ("NORMAL", ""):
+            raise ApiError(422, f"Headrace does not support `{name}`")
+    given_labels = {"system.from": "api"} | _labels(labels)
+    due = None if schedule_date is None else to_millis(parse_instant(schedule_date))
+    chosen = await call.revision(namespace, flow_id, revision)
+
+    async def start(execution_id: str) -> Reply:
+        async with form_inputs(call, (namespace, flow_id, execution_id), call.flow(chosen).inputs) as inputs:
+            wish = Start(
+                execution_id=execution_id,
+                namespace=namespace,
+                flow_id=flow_id,
+                revision=chosen.revision,  # the one that said which inputs are secret
+                inputs=inputs,
+                labels=given_labels,
+                schedule_date=due,
+            )
+            reply = await call.ask(wish)
+            return reply if reply.verdict == "purged" else call.accept(reply)
+
+    return await start_once(call, chosen, start, wait=wait)
+
+
+def _labels(given: Sequence[str]) -> dict[str, str]:
+    labels = {}
+    for label in given:
+        key, _, value = (part.strip() for part in label.partition(":"))
+        if not key or not value:
+            raise ApiError(422, f"A label is written key:value, not {label!r}")
+        if key.startswith("system.") and key not in _CALLERS_SYSTEM_LABELS:
+            raise ApiError(422, f"`{key}` is a system label, which only the engine can set")
+        labels[key] = value
+    return labels

@@ -1,0 +1,215 @@
+"""Triggers and backfills. Only a schedule has a state, and only a schedule can be steered."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from starlette.concurrency import run_in_threadpool
+
+from streams.api import queries
+from streams.api.call import Call, names_of
+from streams.api.errors import ApiError
+from streams.api.routes.flows import written
+from streams.api.routing import Instant, Number, PageSize, Routes
+from streams.engine.records import flows
+from streams.engine.records.base import Part
+from streams.engine.records.events import Label
+from streams.engine.records.flows import DescribeFlow, Revision, Schedule, SteerTrigger
+from streams.engine.records.jobs import Name
+from streams.engine.times import iso_date, to_millis
+from streams.flow.model import Trigger
+from streams.flow.properties import parse_instant
+from streams.history import Page
+
+routes = Routes()
+
+
+class Backfill(Part, kw_only=True):
+    start: Instant
+    end: Instant | None = None
+    current_date: Instant | None = None
+    paused: bool | None = None
+    inputs: dict[str, Any] | None = None
+    labels: list[Label] | None = None
+
+
+class TriggerId(Part, kw_only=True):
+    namespace: Name
+    flow_id: Name
+    trigger_id: str
+
+
+class TriggerChange(TriggerId, kw_only=True):
+    disabled: bool | None = None
+    backfill: Backfill | None = None
+
+
+class TriggerState(TriggerId, kw_only=True):
+    tenant_id: str
+    disabled: bool
+    date: Instant
+    next_execution_date: Instant | None = None
+    execution_id: str | None = None  # the one that locks it
+    stop_after: list[str] = []  # noqa: RUF012
+    backfill: Backfill | None = None
+
+
+class Described(Part, kw_only=True):
+    abstract_trigger: dict[str, Any]
+    trigger_context: TriggerState
+
+
+class Declared(NamedTuple):
+    revision: Revision
+    trigger: Trigger
+
+
+_FIELDS: Mapping[str, Callable[[Declared], Any]] = {
+    "namespace": lambda each: names_of(each.revision)[0],
+    "flowId": lambda each: names_of(each.revision)[1],
+    "triggerId": lambda each: each.trigger.id,
+    "q": lambda each: " ".join([*names_of(each.revision), each.trigger.id]),
+}
+
+
+@routes.on("GET /triggers/search", extras=(queries.FILTERS,))
+async def search_triggers(
+    call: Call, page: Number = 1, size: PageSize = 10, sort: tuple[str, ...] = ()
+) -> Page[Described]:
+    """Search the triggers of all flows."""
+    found = await _search(call, await call.revisions(), sort, page, size)
+    states = await _states(call, found.results)
+    described = [
+        Described(abstract_trigger=_as_written(each), trigger_context=state)
+        for each, state in zip(found.results, states, strict=True)
+    ]
+    return Page(described, found.total)
+
+
+@routes.on("GET /triggers/{namespace}/{flow_id}")
+async def list_triggers(
+    call: Call,
+    namespace: str,
+    flow_id: str,
+    page: Number = 1,
+    size: PageSize = 10,
+    sort: tuple[str, ...] = (),
+) -> Page[TriggerState]:
+    """List the triggers of a flow."""
+    found = await _search(call, [await call.revision(namespace, flow_id)], sort, page, size)
+    return Page(await _states(call, found.results), found.total)
+
+
+@routes.on("PUT /triggers")
+async def update_trigger(call: Call, body: TriggerChange) -> TriggerState:
+    """Disable or enable a schedule, or start a backfill."""
+    backfill = None
+    # A client sends back the state that it read. A backfill in it that is under way must not start over.
+    if (wish := body.backfill) and wish.current_date is None:
+        flow = call.flow(await call.revision(body.namespace, body.flow_id))
+        labels = {each.key: each.value for each in wish.labels or ()}
+        if reserved := [key for key in labels if key.startswith("system.")]:
+            raise ApiError(422, f"`{reserved[0]}` is a system label, which only the engine can set")
+        pack, owner = call.backend.exchange.client.pack_inputs, (flow.namespace, flow.id, "backfill")
+        backfill = flows.Backfill(
+            start=to_millis(parse_instant(wish.start)),
+            end=None if wish.end is None else to_millis(parse_instant(wish.end)),
+            inputs=await run_in_threadpool(pack, call.tenant, owner, flow.inputs, wish.inputs or {}),
+            labels=labels,
+            paused=bool(wish.paused),
+        )
+    return await _steer(call, body, disabled=body.disabled, backfill=backfill)
+
+
+@routes.on("POST /triggers/{namespace}/{flow_id}/{trigger_id}/unlock")
+async def unlock_trigger(call: Call, namespace: str, flow_id: str, trigger_id: str) -> TriggerState:
+    """Let a schedule fire though its last execution is not over."""
+    return await _steer(
+        call, TriggerId(namespace=namespace, flow_id=flow_id, trigger_id=trigger_id), unlock=True
+    )
+
+
+@routes.on("PUT /triggers/backfill/pause")
+async def pause_backfill(call: Call, body: TriggerId) -> TriggerState:
+    """Pause a backfill."""
+    return await _steer(call, body, pause_backfill=True)
+
+
+@routes.on("PUT /triggers/backfill/unpause")
+async def unpause_backfill(call: Call, body: TriggerId) -> TriggerState:
+    """Let a paused backfill go on."""
+    return await _steer(call, body, pause_backfill=False)
+
+
+@routes.on("POST /triggers/backfill/delete")
+async def delete_backfill(call: Call, body: TriggerId) -> TriggerState:
+    """Drop what is left of a backfill."""
+    return await _steer(call, body, drop_backfill=True)
+
+
+async def _steer(call: Call, which: TriggerId, **changes: Any) -> TriggerState:
+    wish = SteerTrigger(
+        namespace=which.namespace, flow_id=which.flow_id, trigger_id=which.trigger_id, **changes
+    )
+    reply = call.accept(await call.ask(wish))
+    revision = await call.revision(which.namespace, which.flow_id, reply.revision)
+    [trigger] = (each for each in call.flow(revision).triggers if each.id == which.trigger_id)
+    return _state(call, Declared(revision, trigger), reply.flow.schedules if reply.flow else {})
+
+
+async def _search(
+    call: Call, revisions: list[Revision], sort: tuple[str, ...], page: int, size: int
+) -> Page[Declared]:
+    declared = (
+        Declared(revision, trigger)
+        for revision in revisions
+        if "triggers" in revision.source
+        for trigger in call.flow(revision).triggers
+    )
+    return await run_in_threadpool(queries.search, call, declared, _FIELDS, sort, page, size)
+
+
+async def _states(call: Call, declared: list[Declared]) -> list[TriggerState]:
+    scheduled = list({names_of(each.revision) for each in declared if each.trigger.kind == "schedule"})
+    replies = await asyncio.gather(
+        *(call.ask(DescribeFlow(namespace=each[0], flow_id=each[1])) for each in scheduled)
+    )
+    schedules = {
+        name: reply.flow.schedules for name, reply in zip(scheduled, replies, strict=True) if reply.flow
+    }
+    return [_state(call, each, schedules.get(names_of(each.revision), {})) for each in declared]
+
+
+def _state(call: Call, declared: Declared, schedules: Mapping[str, Schedule]) -> TriggerState:
+    revision, trigger = declared
+    (namespace, flow_id), row = names_of(revision), schedules.get(trigger.id) or Schedule(definition="")
+    state = TriggerState(
+        tenant_id=call.tenant,
+        namespace=namespace,
+        flow_id=flow_id,
+        trigger_id=trigger.id,
+        disabled=row.disabled,
+        date=iso_date(row.last or revision.at),
+        next_execution_date=_date(row.next),
+        execution_id=row.holder,
+        stop_after=sorted(trigger.stop_after),
+    )
+    if backfill := row.backfill:
+        state.backfill = Backfill(
+            start=iso_date(backfill.start),
+            end=_date(backfill.end),
+            current_date=_date(backfill.end if backfill.next is None else backfill.next),
+            paused=backfill.paused,
+            inputs=backfill.inputs or None,
+            labels=[Label(key=key, value=value) for key, value in backfill.labels.items()] or None,
+        )
+    return state
+
+
+def _as_written(declared: Declared) -> dict[str, Any]:
+    triggers: Iterable[dict[str, Any]] = written(declared.revision.source)["triggers"]
+    return next(each for each in triggers if str(each.get("id")) == declared.trigger.id)
+
+
+def _date(at: int | None) -> str | None:
+    return None if at is None else iso_date(at)

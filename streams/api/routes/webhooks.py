@@ -1,0 +1,180 @@
+"""Webhooks. The key in the path stands in for credentials."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response
+
+from streams.api import bodies
+from streams.api.access import same_secret
+from streams.api.call import Call, names_of
+from streams.api.errors import ApiError
+from streams.api.lookup import Execution
+from streams.api.routing import BYTES, JSON, Routes
+from streams.api.server import HEADER_NAMES
+from streams.api.starting import IDEMPOTENCY_KEY, start_once
+from streams.engine.execution.variables import describe_flow, nest, server_variables
+from streams.engine.records.commands import Start
+from streams.engine.records.events import Reply
+from streams.engine.records.flows import Revision
+from streams.engine.records.rows import Origin
+from streams.engine.records.states import State
+from streams.engine.values import is_hidden
+from streams.flow.model import Trigger
+from streams.flow.properties import PropertyError, convert
+from streams.pebble import TemplateError, is_template
+from streams.tasks import Context, Identity
+
+logger = logging.getLogger(__name__)
+
+routes = Routes()
+
+_PATH = "/executions/webhook/{namespace}/{flow_id}/{key}"
+_CREDENTIALS = (b"authorization", b"proxy-authorization", b"cookie")
+_ANSWERED = (
+    "tenantId",
+    "id",
+    "namespace",
+    "flowId",
+    "flowRevision",
+    "trigger",
+    "outputs",
+    "labels",
+    "state",
+    "url",
+)
+_WITHOUT_BODY = (204, 205, 304)
+
+
+@routes.on(f"PUT {_PATH}", needs="nothing", takes=BYTES, extras=(IDEMPOTENCY_KEY,))
+@routes.on(f"POST {_PATH}", needs="nothing", takes=BYTES, extras=(IDEMPOTENCY_KEY,))
+@routes.on(f"GET {_PATH}", needs="nothing", extras=(IDEMPOTENCY_KEY,))
+async def fire_webhook(call: Call, namespace: str, flow_id: str, key: str) -> Response:
+    """Start an execution from the flow's Webhook trigger that has this key."""
+    revision, trigger = await _find(call, namespace, flow_id, key)
+    if call.flow(revision).disabled or trigger.disabled:
+        raise ApiError(409, "The flow or its webhook is disabled")
+
+    async def start(execution_id: str) -> Reply:
+        body, vault = (
+            await bodies.read(call.request),
+            call.installation.vault(call.tenant, (namespace, flow_id, execution_id)),
+        )
+        variables = await run_in_threadpool(lambda: vault.fit(_variables(call, body)))
+        wish = Start(
+            execution_id=execution_id,
+            actor=revision.actor,
+            namespace=namespace,
+            flow_id=flow_id,
+            revision=revision.revision,
+            trigger=Origin(id=trigger.id, type=trigger.type, variables=variables),
+            gated=True,
+            input_templates=dict(trigger.inputs),
+            label_templates=dict(trigger.labels),
+            labels={"system.from": "trigger"},
+        )
+        reply = await call.ask(wish)
+        if is_hidden(reply.message):  # made from a secret, and this caller has shown no credentials
+            reply.message = "The trigger's inputs or conditions cannot be worked out"
+        return reply if reply.verdict == "purged" else call.accept(reply, {"invalid": 409})
+
+    waits = bool(trigger.properties.get("wait"))
+    execution = await start_once(call, revision, start, wait=waits)
+    shown = msgspec.json.decode(await call.encode(execution))
+    answer = {name: shown[name] for name in _ANSWERED if name in shown}
+    if not waits:
+        return Response(msgspec.json.encode(answer), media_type=JSON)
+    status = await run_in_threadpool(_status, call, revision, trigger, execution, shown)
+    if trigger.properties.get("returnOutputs"):
+        answer = shown.get("outputs", {})
+    content = b"" if status in _WITHOUT_BODY else msgspec.json.encode(answer)
+    return Response(content, status, media_type=trigger.properties.get("responseContentType", JSON))
+
+
+async def _find(call: Call, namespace: str, flow_id: str, key: str) -> tuple[Revision, Trigger]:
+    """A wrong key and an unknown flow get the same answer, which tells a stranger nothing."""
+    unknown = ApiError(404, "Webhook not found")
+    try:
+        revision = await call.revision(namespace, flow_id)
+    except ApiError:
+        raise unknown from None
+    for trigger in call.flow(revision).triggers:
+        if trigger.kind == "webhook":
+            own = str(trigger.properties["key"])
+            try:
+                own = await run_in_threadpool(_render, call, revision, own, {}) if is_template(own) else own
+            except TemplateError as error:
+                logger.warning(
+                    "The key of the webhook %s of %s cannot be rendered: %s", trigger.id, revision.flow, error
+                )
+                continue
+            if same_secret(own.strip(), key):
+                return revision, trigger
+    raise unknown
+
+
+def _variables(call: Call, body: bytes) -> dict[str, Any]:
+    request = call.request
+    spelling = request.scope.get(HEADER_NAMES, {})
+    headers = [
+        (spelling.get(name, name).decode("latin-1"), value.decode("latin-1"))
+        for name, value in request.headers.raw
+        if name not in _CREDENTIALS
+    ]
+    variables: dict[str, Any] = {
+        "headers": _lists(headers),
+        "parameters": _lists(request.query_params.multi_items()),
+    }
+    if body:
+        parsed = bodies.json_or_none(body)
+        variables["body"] = parsed if isinstance(parsed, dict | list) else body.decode(errors="replace")
+    return variables
+
+
+def _lists(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    lists: dict[str, list[str]] = {}
+    for name, value in pairs:
+        lists.setdefault(name, []).append(value)
+    return lists
+
+
+def _status(
+    call: Call, revision: Revision, trigger: Trigger, execution: Execution, shown: Mapping[str, Any]
+) -> int:
+    state = execution.state.current
+    if (code := trigger.properties.get("responseCode")) is None:
+        return 500 if state is State.FAILED else 200
+    seen = {
+        "execution": {"id": execution.id, "state": state.value, "outputs": shown.get("outputs", {})},
+        "inputs": shown.get("inputs", {}),
+        "labels": nest({each.key: each.value for each in execution.labels}),
+        "outputs": {
+            run["taskId"]: run["outputs"] for run in shown.get("taskRunList", ()) if "value" not in run
+        },
+        "trigger": shown["trigger"].get("variables"),
+    }
+    try:
+        status: int = convert(_render(call, revision, str(code), seen), int)
+    except (TemplateError, PropertyError) as error:
+        logger.warning("The responseCode of %s cannot be rendered: %s", revision.flow, error)
+        status = 0
+    if not 200 <= status <= 599:
+        raise ApiError(
+            500, f"The execution {execution.id} is over, but the responseCode is no status from 200 to 599"
+        )
+    return status
+
+
+def _render(call: Call, revision: Revision, template: str, seen: Mapping[str, Any]) -> str:
+    installation, flow = call.installation, call.flow(revision)
+    variables = server_variables(installation.settings) | {
+        "flow": describe_flow(call.tenant, flow, revision.revision),
+        "vars": flow.variables,
+    }
+    identity = Identity(call.tenant, *names_of(revision), "", "", "", 0, "")
+    return str(
+        Context(installation.services, identity, variables, lambda _level, _text: None).render(template, seen)
+    )
