@@ -41,13 +41,14 @@ RESTART_SECONDS = 1.0
 def serve(
     cluster: Cluster, indexer: Indexer, stop: Event, data_dir: Path, on_ready: Callable[[], object]
 ) -> None:
-    """Faust gives up when the broker is away at the wrong moment; then a new app takes over."""
+    """A new app takes over when a topic is made again, or when Faust gives up on a broker that is away."""
     credentials(cluster)  # refuses bad settings before any wait for the database
     data_dir.mkdir(parents=True, exist_ok=True)
     with indexer.running(stop):
         while not stop.is_set():
+            make = partial(_IndexerApp, cluster, indexer, patiently(indexer.identities, stop), data_dir)
             try:
-                asyncio.run(_run_app(partial(_IndexerApp, cluster, indexer, data_dir), stop, on_ready))
+                asyncio.run(_run_app(make, stop, on_ready))
             except KafkaError as error:
                 if "Auth" in type(error).__name__ or "Sasl" in type(error).__name__:
                     raise SetupError(f"Kafka refused the indexer: {error!r}") from error
@@ -60,7 +61,7 @@ async def _run_app(make: Callable[[], "_IndexerApp"], stop: Event, on_ready: Cal
     starting = asyncio.create_task(app.start())
     is_ready = False
     try:
-        while not (stop.is_set() or app.failure):
+        while not (stop.is_set() or app.leaving.is_set() or app.failure):
             if starting.done():
                 starting.result()
             if not is_ready and (is_ready := app.has_joined):
@@ -82,12 +83,10 @@ class _FetchThread(CommittedThread):
         states = {tp: consumer._subscription._assigned_state(tp) for tp in consumer.assignment()}
         return records, {tp: state.position for tp, state in states.items() if state.has_valid_position}
 
-    async def go_to(self, offset_of: Callable[[TP], int]) -> dict[TP, int]:
+    async def go_to(self, offset_of: Callable[[TP], int]) -> None:
         consumer: AIOKafkaConsumer = self._ensure_consumer()
-        offsets = {tp: offset_of(tp) for tp in consumer.assignment()}
-        for tp, offset in offsets.items():
-            consumer.seek(tp, offset)
-        return offsets
+        for tp in consumer.assignment():
+            consumer.seek(tp, offset_of(tp))
 
     async def publish(self, offsets: Mapping[TP, int]) -> None:
         consumer: AIOKafkaConsumer = self._ensure_consumer()
@@ -151,13 +150,11 @@ class _FetchConsumer(CommittedConsumer):
 
     async def _take_place(self) -> None:
         app = self.app
-        app.identities = await asyncio.to_thread(patiently, app.indexer.identities, app.leaving)
         positions = await asyncio.to_thread(
             patiently, partial(app.indexer.positions, app.identities), app.leaving
         )
-        self._reached = await self._thread.call_thread(
-            self._thread.go_to, lambda tp: positions.get(self._plain(tp), 0)
-        )
+        await self._thread.call_thread(self._thread.go_to, lambda tp: positions.get(self._plain(tp), 0))
+        self._reached = {}
 
     def _plain(self, tp: TP) -> tuple[str, int]:
         return tp.topic.removeprefix(self.app.cluster.prefix), tp.partition
@@ -176,7 +173,9 @@ class _IndexerApp(App):
     Consumer = _FetchConsumer
     BootStrategy = _WithoutProducer
 
-    def __init__(self, cluster: Cluster, indexer: Indexer, data_dir: Path) -> None:
+    def __init__(
+        self, cluster: Cluster, indexer: Indexer, identities: Mapping[str, str], data_dir: Path
+    ) -> None:
         super().__init__(
             GROUP,
             cluster,
@@ -188,11 +187,12 @@ class _IndexerApp(App):
             stream_recovery_delay=0,
         )
         self.indexer = indexer
-        self.identities: Mapping[str, str] = {}
+        self.identities = identities
         self.leaving = Event()
         self.has_joined = False
         self._failure: BaseException | None = None
-        self._unpublished: dict[TP, int] = {}
+        self._indexed: dict[TP, int] = {}
+        self._published: dict[TP, int] = {}
         topics = self.topic(*(cluster.prefix + each for each in TOPICS), schema=_AsItIs(), acks=False)
         self.agent(topics, name=GROUP)(self._index)
         self.timer(CHECK_SECONDS)(self._check)
@@ -220,14 +220,15 @@ class _IndexerApp(App):
                 self._failure = None if isinstance(error, Stopped) else error
             else:
                 prefix = self.cluster.prefix
-                self._unpublished |= {TP(prefix + topic, n): at for (topic, n), at in fetch.positions.items()}
+                self._indexed |= {TP(prefix + topic, n): at for (topic, n), at in fetch.positions.items()}
 
     async def _check(self) -> None:
         """Notices a topic that was made again, and commits offsets for the tools that watch a group's lag."""
         with suppress(Unavailable, KafkaError):
-            if self.identities and await asyncio.to_thread(self.indexer.identities) != self.identities:
-                self._fetching.era += 1
+            if await asyncio.to_thread(self.indexer.identities) != self.identities:
+                self.leaving.set()
             ours = self._fetching.assignment()
-            offsets, self._unpublished = {tp: at for tp, at in self._unpublished.items() if tp in ours}, {}
-            if offsets:
+            offsets = {tp: at for tp, at in self._indexed.items() if tp in ours}
+            if offsets and offsets != self._published:
                 await self._fetching.publish(offsets)
+                self._published = offsets

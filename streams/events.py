@@ -1,0 +1,79 @@
+"""For your own Faust agents: an app that reaches an installation, and its stream of state changes.
+
+docs/history.md has an example. Delivery is at least once, in order for each execution.
+"""
+
+import logging
+from contextlib import closing
+from typing import Any, cast
+
+import click
+import faust
+from faust.exceptions import ValueDecodeError
+from faust.types import Message
+
+from streams.agents.faust_app import App
+from streams.cli.kafka_options import KafkaOptions, kafka_options
+from streams.engine.records.events import ExecutionView, StateChange, TaskRunView
+from streams.engine.records.states import State
+from streams.runtime.codec import Codec
+from streams.runtime.errors import SetupError, Unreadable
+from streams.runtime.kafka.cluster import Cluster
+from streams.runtime.log import Record
+from streams.runtime.topics import shipped_topics
+
+__all__ = ["Cluster", "ExecutionView", "State", "StateChange", "TaskRunView", "make_app", "state_changes"]
+
+logger = logging.getLogger(__name__)
+
+_TOPIC = "execution-state-change"
+
+
+def make_app(name: str, cluster: Cluster | None = None, **settings: Any) -> App:
+    """A Faust app that reads committed records only. Replicas with one name share the work.
+
+    Without a `cluster`, it is the one that `headrace` finds in the environment. `settings` are Faust's.
+    """
+    return App(name, cluster or _cluster_of_environment(), **settings)
+
+
+def state_changes(app: App) -> faust.Topic:
+    """The topic whose values are `StateChange`s. A record that is not one is logged and passed over."""
+    return _Forgiving(app, topics=[app.cluster.prefix + _TOPIC], schema=_StateChanges(), allow_empty=False)
+
+
+def _cluster_of_environment() -> Cluster:
+    """Connects once, because Faust would not say why it cannot."""
+
+    @click.command()
+    @kafka_options(required=True)
+    def reach(kafka: KafkaOptions) -> Cluster:
+        with closing(kafka.connect()) as log:
+            return log.cluster
+
+    try:
+        return cast(Cluster, reach.main([], standalone_mode=False))
+    except click.ClickException as error:
+        raise SetupError(
+            f"Check HEADRACE_KAFKA and the variables beside it: {error.format_message()}"
+        ) from None
+
+
+class _StateChanges(faust.Schema[bytes, StateChange]):
+    def __init__(self) -> None:
+        super().__init__(key_serializer="raw")
+        self._codec = Codec({_TOPIC: shipped_topics()[_TOPIC]}, [StateChange], partitions=lambda _: 1)
+
+    def loads_value(self, app: Any, message: Message, **_: Any) -> StateChange:
+        headers = list(dict(message.headers or ()).items())
+        record = Record(_TOPIC, message.partition, message.key, message.value, headers, message.offset)
+        try:
+            return cast(StateChange, self._codec.decode(record))
+        except Unreadable as error:
+            raise ValueDecodeError(str(error)) from error
+
+
+class _Forgiving(faust.Topic):
+    async def on_value_decode_error(self, exc: Exception, message: Message) -> None:
+        """Faust would throw the error into the agent."""
+        logger.warning("%s %d@%d is unreadable: %s", message.topic, message.partition, message.offset, exc)

@@ -1,0 +1,55 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from streams.history import BadDatabase, History, HistoryUnavailable
+from streams.history.tables import metadata
+from streams.runtime.kafka.broker import free_port
+from tests.history.records import head, write
+
+
+def test_the_migrations_make_the_tables_that_the_code_describes(history):
+    with history.database.reading() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "history_version"})
+        assert compare_metadata(context, metadata) == []
+
+
+def test_replicas_may_migrate_at_once_and_again(new_url, open_history):
+    with ThreadPoolExecutor(3) as threads:
+        first, second, _ = threads.map(open_history, [new_url()] * 3)
+    write(first, [head("a")])
+    second.migrate()
+    assert second.ids("main", [], 1) == ["a"]
+
+
+def test_a_later_releases_schema_is_refused(history):
+    with history.database.writing() as connection:
+        connection.exec_driver_sql("UPDATE history_version SET version_num = '9999'")
+    with pytest.raises(BadDatabase, match="Upgrade Headrace"):
+        history.migrate()
+
+
+@pytest.mark.parametrize(
+    "url", ["history.db", "mysql://me:secret@127.0.0.1/x", "postgresql://me:secret@127.0.0.1:x"]
+)
+def test_a_bad_url_is_refused_without_its_password(url):
+    with pytest.raises(BadDatabase, match="sqlite:///PATH") as raised:
+        History(url)
+    assert "secret" not in str(raised.value)
+
+
+def test_a_database_that_cannot_be_reached_is_unavailable(tmp_path):
+    (tmp_path / "file").touch()
+    for url in (f"postgres://me@127.0.0.1:{free_port()}/x", f"sqlite:///{tmp_path}/file/history.db"):
+        with closing(History(url)) as history, pytest.raises(HistoryUnavailable):
+            history.search("main")
+
+
+def test_a_database_without_a_path_is_shared_by_threads(open_history):
+    history = open_history("sqlite://")
+    with ThreadPoolExecutor(1) as threads, history.database.reading():
+        threads.submit(write, history, [head("a")]).result()
+    assert history.ids("main", [], 1) == ["a"]
