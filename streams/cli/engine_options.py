@@ -4,13 +4,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from re import fullmatch
 
 import click
 
 from streams.agents.installation import Installation
 from streams.agents.worker import SLOTS_DEFAULT
 from streams.cli.errors import BadUse
+from streams.cli.names import checked_name
 from streams.cli.options import (
     COUNT,
     FOLDER,
@@ -24,7 +24,7 @@ from streams.cli.options import (
     plugins_option,
 )
 from streams.engine.effects import Settings
-from streams.engine.records.jobs import DEFAULT_GROUP, NAME_PATTERN
+from streams.engine.records.jobs import DEFAULT_GROUP
 from streams.engine.times import iso_duration
 from streams.runtime.log import Log
 from streams.storage import Files, Keyring, KeyValues, Secrets
@@ -53,8 +53,7 @@ class EngineOptions:
     def __post_init__(self) -> None:
         if self.lease < LEASE_MIN:
             raise BadUse(f"--lease must be at least {iso_duration(LEASE_MIN)}: workers beat once a second.")
-        if not fullmatch(NAME_PATTERN, self.worker_group):
-            raise BadUse("--worker-group takes up to 150 letters, digits, '.', '_' and '-'.")
+        checked_name(self.worker_group)
         self.keyring()
 
     @property

@@ -14,10 +14,14 @@ COMMANDS = {
     "validate": "validate:validate",
     "eval": "evaluate:evaluate",
     "schema": "validate:schema",
+    "dev": "dev:dev",
     "broker": "broker:broker",
     "serve": "serve:serve",
     "topics": "topics:topics",
     "skip": "skip:skip",
+    "history": "history:history",
+    "flow": "remote.flows:flow",
+    "execution": "remote.executions:execution",
 }
 
 

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
@@ -51,6 +52,13 @@ def event_line(millis: float, word: str, subject: str, text: str | None = None) 
 
 def print_json(value: Any) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = [headings, *([one_line(str(cell), 320) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def exit_by(state: str, *, gave_up: bool = False) -> None:

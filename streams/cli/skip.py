@@ -1,8 +1,7 @@
 """`headrace skip`: the list of executions, flows and namespaces that every agent passes over."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from re import fullmatch
 from typing import Any
 
 import click
@@ -13,12 +12,12 @@ from streams.agents.installation import Installation
 from streams.cli.engine_options import services
 from streams.cli.errors import BadUse
 from streams.cli.kafka_options import KafkaOptions, kafka_options
-from streams.cli.options import DATA_DIR_DEFAULT, bundle, json_option, option
+from streams.cli.names import checked_execution_id, checked_name, flow_name, tenant_option
+from streams.cli.options import DATA_DIR_DEFAULT, bundle, json_option
 from streams.engine.effects import Settings
 from streams.engine.records.base import MAIN_TENANT, flow_key
-from streams.engine.records.commands import Continue, ExecutionId
+from streams.engine.records.commands import Continue
 from streams.engine.records.flows import SetSkip, SkipEntry
-from streams.engine.records.jobs import NAME_PATTERN
 from streams.runtime.kafka.admin import TopicAdmin
 from streams.runtime.topics import shipped_topics
 from streams.storage import Keyring
@@ -26,26 +25,21 @@ from streams.storage import Keyring
 ANSWER_SECONDS = 20
 
 
-def _entry(kind: Any, name: str, tenant: str) -> SkipEntry:
-    if kind == "execution":
-        try:
-            return SkipEntry(kind=kind, name=msgspec.convert(name, ExecutionId))
-        except msgspec.ValidationError:
-            raise BadUse(f"{name!r} is not the id of an execution.") from None
-    namespace, _, flow_id = name.rpartition(".")
-    parts = [tenant, namespace, flow_id] if kind == "flow" else [tenant, name]
-    if not all(fullmatch(NAME_PATTERN, part) for part in parts):
-        form = "NAMESPACE.FLOW" if kind == "flow" else "a namespace"
-        raise BadUse(f"{name!r} in the tenant {tenant!r} is not {form}.")
-    return SkipEntry(kind=kind, name=flow_key(*parts) if kind == "flow" else ":".join(parts))
+def _entry(kind: Any, words: Sequence[str], tenant: str) -> SkipEntry:
+    if kind == "flow":
+        return SkipEntry(kind=kind, name=flow_key(tenant, *flow_name(words)))
+    name = " ".join(words)
+    if kind == "namespace":
+        return SkipEntry(kind=kind, name=f"{tenant}:{checked_name(name)}")
+    return SkipEntry(kind=kind, name=checked_execution_id(name))
 
 
 entry_arguments = bundle(
     "entry",
     _entry,
     click.argument("kind", type=click.Choice(["execution", "flow", "namespace"])),
-    click.argument("name"),
-    option("--tenant", default=MAIN_TENANT, help="Of the flow or the namespace."),
+    click.argument("words", metavar="NAME", nargs=-1, required=True),
+    tenant_option,
 )
 
 

@@ -84,7 +84,7 @@ def _survey(paths: Iterable[Path], config: HasPluginDefaults, *, first_wins: boo
     survey, installed = _Survey(), specs()
     origins: dict[tuple[str, str], Path] = {}
     files: dict[Path, Path] = {}
-    for file in _files(paths):
+    for file in flow_files(paths):
         files.setdefault(file.resolve(), file)
     for file in files.values():
         try:
@@ -113,7 +113,7 @@ def _about_file(severity: Severity, message: str) -> Problem:
     return Problem(severity=severity, kind="file", line=1, column=1, message=message)
 
 
-def _files(paths: Iterable[Path]) -> Iterator[Path]:
+def flow_files(paths: Iterable[Path]) -> Iterator[Path]:
     """Hidden files and folders hold other tools' YAML, or a mounted ConfigMap's second copy."""
     for path in paths:
         if not path.is_dir():

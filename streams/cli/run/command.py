@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from streams.cli.engine_options import EngineOptions, engine_options
-from streams.cli.errors import BadUse
 from streams.cli.kafka_options import KafkaOptions, kafka_options
 from streams.cli.lifetime import Signals, settle_memory
+from streams.cli.names import check_input_names
 from streams.cli.options import DATA_DIR_DEFAULT, FILE, FOLDER, inputs_option, json_option, option
 from streams.cli.printing import exit_by, harmless, print_json
 from streams.cli.run.follower import Follower
@@ -49,7 +49,7 @@ def run(
     """
     loaded = load_paths([file, *flows], engine.config, first_wins=True)
     flow, storage, signals = loaded[0], engine.storage_in(DATA_DIR_DEFAULT), Signals()
-    _check_names(flow, inputs)
+    check_input_names([each.id for each in flow.inputs], dict(inputs))
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="headrace-")))
         session = stack.enter_context(closing(_session(kafka, engine, storage, scratch)))
@@ -64,14 +64,6 @@ def run(
         for line in _results(execution, storage):
             click.echo(harmless(line))
     exit_by(execution["state"]["current"], gave_up=follower.gave_up)
-
-
-def _check_names(flow: Flow, inputs: Sequence[tuple[str, str]]) -> None:
-    """The engine drops an input that is not declared, which would hide a slip of the finger."""
-    declared = [each.id for each in flow.inputs]
-    for name, _ in inputs:
-        if name not in declared:
-            raise BadUse(f"{flow.id} has no input `{name}`. Its inputs: {', '.join(declared) or 'none'}.")
 
 
 def _session(kafka: KafkaOptions, engine: EngineOptions, storage: Path, scratch: Path) -> Session:

@@ -15,6 +15,7 @@ from streams.agents.watcher import Watcher
 from streams.cli.engine_options import EngineOptions
 from streams.cli.errors import BadUse
 from streams.cli.hosts import LoneEngine
+from streams.cli.names import open_input_file
 from streams.engine.records.base import MAIN_TENANT
 from streams.engine.records.commands import Start
 from streams.engine.records.events import LogLine
@@ -118,12 +119,7 @@ class Session:
         self._closing.close()
 
     def _upload(self, execution: tuple[str, str, str], input_id: str, path: Path) -> str:
-        try:
-            source = path.expanduser().open("rb")
-        except OSError as error:
-            raise BadUse(
-                f"The input `{input_id}` is a FILE, and {path} cannot be read: {error.strerror}"
-            ) from None
+        source = open_input_file(input_id, path)
         uri = input_uri(*execution, input_id, path.name)
         with source, self.installation.services.files.create(MAIN_TENANT, uri) as target:
             shutil.copyfileobj(source, target)

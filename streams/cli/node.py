@@ -1,0 +1,134 @@
+"""A server process: its roles, each on threads of a `Replica`, and the port that reports on them."""
+
+import logging
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from threading import Event
+from typing import TYPE_CHECKING
+
+from streams.agents.installation import Installation
+from streams.agents.replica import ROLES as ENGINE_ROLES
+from streams.agents.replica import Replica
+from streams.cli.engine_options import EngineOptions
+from streams.cli.hosts import LoneEngine, replica_of
+from streams.cli.lifetime import Signals, settle_memory
+from streams.cli.server_options import API_PORT, ServerOptions, open_history
+from streams.runtime.kafka.log import KafkaLog
+from streams.runtime.memory import MemoryLog
+
+if TYPE_CHECKING:
+    from streams.history import History
+
+logger = logging.getLogger(__name__)
+
+ROLES = (*ENGINE_ROLES, "indexer", "api")
+
+
+@dataclass(frozen=True)
+class Plan:
+    roles: Collection[str]
+    data_dir: Path
+    engine: EngineOptions
+    server: ServerOptions
+
+    def __post_init__(self) -> None:
+        if "api" in self.roles:
+            self.server.access(self.engine.config)  # refuses before anything slow has begun
+
+    @property
+    def port(self) -> int | None:
+        return self.server.port or (API_PORT if "api" in self.roles else None)
+
+
+class Node:
+    """It is ready once every one of `checks` holds."""
+
+    def __init__(
+        self, plan: Plan, installation: Installation, replica: Replica, history: "History | None"
+    ) -> None:
+        self.plan = plan
+        self.history = history
+        self.installation = installation
+        self.replica = replica
+        self.loops = list(replica.loops)
+        self.checks: list[Callable[[], bool]] = [lambda: replica.ready]
+
+    def is_ready(self) -> bool:
+        return all(check() for check in self.checks)
+
+    def run(self, signals: Signals, where: str) -> None:
+        """Returns on a signal, or when a role has failed."""
+        if self.plan.port:
+            self._listen(self.plan.port)
+        has_failed = self.replica.stopping.is_set
+        signals.wait(lambda: self.is_ready() or has_failed())
+        if not signals.count and not has_failed():
+            settle_memory()
+            port = f", at http://{self.plan.server.host}:{self.plan.port}" if self.plan.port else ""
+            logger.info("Ready: %s %s%s", ", ".join(self.plan.roles), where, port)
+        signals.wait(has_failed)
+        logger.info("Stopping")
+
+    def _listen(self, port: int) -> None:
+        from streams.api.server import serve_http
+
+        plan, api = self.plan, None
+        if self.history and "api" in plan.roles:
+            from streams.api.app import Api
+
+            api = Api(self.installation, self.history, plan.server.access(plan.engine.config))
+        serve = partial(serve_http, plan.server.host, port, self.replica.stopping)
+        self.replica.spawn("http", partial(serve, ready=self.is_ready, loops=self.loops, api=api))
+
+
+@contextmanager
+def on_kafka(plan: Plan, log: KafkaLog, spare_keys: Collection[str] = ()) -> Iterator[Node]:
+    with _node(plan, log, spare_keys, plan.roles) as node:
+        if node.history and "indexer" in plan.roles:
+            from streams.agents.indexer import run_indexer
+
+            joined, replica = Event(), node.replica
+            node.checks.append(joined.is_set)
+            index = partial(run_indexer, log.cluster, node.history, replica.stopping, on_ready=joined.set)
+            retention, data_dir = plan.server.history_retention, plan.data_dir / "indexer"
+            replica.spawn("indexer", partial(index, retention=retention, data_dir=data_dir))
+        yield node
+
+
+@contextmanager
+def in_memory(plan: Plan, log: MemoryLog, spare_keys: Collection[str]) -> Iterator[Node]:
+    from streams.agents.indexer import index_locally
+
+    with _node(plan, log, spare_keys, ()) as node:
+        replica, engine = node.replica, LoneEngine(node.installation, log, plan.engine.slots)
+
+        def turn_until_stopped() -> None:
+            with closing(engine):
+                engine.run(replica.stopping)
+
+        if node.history:
+            indexer = index_locally(node.installation, node.history, retention=plan.server.history_retention)
+            node.checks.append(lambda: indexer.ready)
+            replica.spawn("indexer", partial(indexer.run, replica.stopping))
+        node.checks.append(lambda: engine.ready)
+        node.loops += engine.loops
+        replica.spawn("engine", turn_until_stopped)
+        yield node
+
+
+@contextmanager
+def _node(
+    plan: Plan, log: KafkaLog | MemoryLog, spare_keys: Collection[str], replica_roles: Collection[str]
+) -> Iterator[Node]:
+    engine, data_dir, history = plan.engine, plan.data_dir, None
+    settings = engine.settings(list(spare_keys), in_memory=isinstance(log, MemoryLog))
+    with ExitStack() as stack:
+        installation = engine.installation(log, settings, engine.storage_in(data_dir), data_dir)
+        stack.callback(installation.close)
+        if "indexer" in plan.roles or "api" in plan.roles:
+            history = stack.enter_context(open_history(plan.server.history_url, data_dir))
+        replica = stack.enter_context(replica_of(installation, replica_roles, data_dir, engine))
+        yield Node(plan, installation, replica, history)

@@ -1,0 +1,92 @@
+"""What deploying some files would change on a server, and the doing of it.
+
+The server validates, since only it knows its plugins and its `pluginDefaults`.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import unified_diff
+from pathlib import Path
+
+import click
+
+from streams.cli.errors import BadUse
+from streams.cli.printing import harmless
+from streams.cli.remote.server import Missing, Server
+from streams.cli.validate import flow_files
+from streams.flow.document import read_documents
+from streams.flow.limits import MAX_SOURCE_SIZE, Budget
+
+_DOCUMENT_MARKER = re.compile(r"\A\s*---[ \t]*\r?\n")
+
+
+@dataclass(frozen=True)
+class Change:
+    name: tuple[str, str]
+    old: str | None
+    new: str | None
+
+    @property
+    def action(self) -> str:
+        if self.old == self.new:
+            return "unchanged"
+        return "create" if self.old is None else "delete" if self.new is None else "update"
+
+    def difference(self) -> Iterator[str]:
+        old, new = ((text or "").splitlines() for text in (self.old, self.new))
+        return unified_diff(old, new, "deployed", "local", lineterm="")
+
+
+def changes_for(server: Server, paths: Iterable[Path], *, prune: bool) -> list[Change]:
+    """Deletions come last, so that a failure half way leaves nothing missing."""
+    sources = _valid_sources(server, paths)
+    names = list(sources)
+    for namespace in sorted({name[0] for name in sources}) if prune else ():
+        deployed = ((namespace, each["id"]) for each in server.get(f"/flows/{namespace}"))
+        names += sorted(name for name in deployed if name not in sources)
+    return [Change(name, _deployed_source(server, name), sources.get(name)) for name in names]
+
+
+def carry_out(server: Server, changes: Sequence[Change]) -> Iterator[Change]:
+    """Gives each change once it has been made."""
+    for change in changes:
+        if change.new is None:
+            server.call("DELETE", f"/flows/{'/'.join(change.name)}")
+        elif change.new != change.old:
+            server.send_yaml("/flows/bulk", change.new.encode(), delete=False, namespace=change.name[0])
+        yield change
+
+
+def _valid_sources(server: Server, paths: Iterable[Path]) -> dict[tuple[str, str], str]:
+    sources: dict[tuple[str, str], str] = {}
+    origins: dict[tuple[str, str], Path] = {}
+    errors: list[str] = []
+    files = {file.resolve(): file for file in flow_files(paths)}
+    if not files:
+        raise BadUse(f"there is no .yaml or .yml file in {', '.join(map(str, paths))}")
+    for file in files.values():
+        with file.open("rb") as stream:
+            content = stream.read(MAX_SOURCE_SIZE + 1)
+        verdicts = server.send_yaml("/flows/validate", content)
+        for warning in (warning for each in verdicts for warning in each.get("warnings") or ()):
+            if not warning.endswith("which is not deployed"):  # a subflow, most likely of the next file
+                click.echo(harmless(f"{file}:{warning}"), err=True)
+        if faults := [line for each in verdicts for line in each.get("constraints", "").splitlines()]:
+            errors += (f"{file}:{fault}" for fault in faults)
+            continue
+        for verdict, document in zip(verdicts, read_documents(content, Budget()), strict=True):
+            name = verdict["namespace"], verdict["flow"]
+            if origins.setdefault(name, file) != file:
+                errors.append(f"{file}:1:1: error: the flow `{'.'.join(name)}` is also in {origins[name]}")
+            sources[name] = _DOCUMENT_MARKER.sub("", document.source)
+    if errors:
+        raise BadUse(harmless("\n".join(["nothing has been deployed", *errors])))
+    return sources
+
+
+def _deployed_source(server: Server, name: tuple[str, str]) -> str | None:
+    try:
+        return _DOCUMENT_MARKER.sub("", server.get(f"/flows/{'/'.join(name)}", source=True)["source"])
+    except Missing:
+        return None

@@ -1,0 +1,139 @@
+"""A server's API, with its refusals turned into messages."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+import httpx
+import msgspec
+
+from streams.cli.errors import BadUse
+from streams.cli.names import tenant_option
+from streams.cli.options import bundle, option
+from streams.cli.printing import harmless
+from streams.engine.records.base import MAIN_TENANT
+
+URL_DEFAULT = "http://127.0.0.1:8080"
+PAGE_SIZE_MAX = 1000
+TIMEOUT = httpx.Timeout(60, connect=5)
+COMPLETION_SECONDS = 2
+
+
+class Missing(BadUse):
+    """The server answered 404."""
+
+
+class Server:
+    def __init__(self, url: str, tenant: str, basic_auth: str | None, token: str | None) -> None:
+        user, _, password = (basic_auth or "").partition(":")
+        # A shell that has started the server holds the token in its long form, whose last part is the secret.
+        headers = {"Authorization": f"Bearer {token.split(':', 3)[-1]}"} if token else {}
+        try:
+            address = httpx.URL(url if "://" in url else f"http://{url}")
+            self._http = httpx.Client(
+                base_url=f"{str(address).rstrip('/')}/api/v1/{tenant}",
+                auth=(user, password) if basic_auth and not token else None,
+                headers=headers,
+                timeout=TIMEOUT,
+            )
+        except (httpx.InvalidURL, UnicodeError):
+            raise BadUse("--server must be a URL, and --token plain ASCII.") from None
+        self._shown_url = address.copy_with(userinfo=b"")
+        if context := click.get_current_context(silent=True):
+            context.call_on_close(self._http.close)
+
+    def call(self, method: str, path: str, **request: Any) -> Any:
+        """The answer's JSON, or None if it has no body."""
+        with self._reaching():
+            response = self._checked(self._http.request(method, path, **request))
+            return msgspec.json.decode(response.content) if response.content else None
+
+    def get(self, path: str, **query: Any) -> Any:
+        return self.call("GET", path, params=_given(query))
+
+    def send_yaml(self, path: str, source: bytes, **query: Any) -> Any:
+        return self.call(
+            "POST", path, params=query, content=source, headers={"Content-Type": "application/x-yaml"}
+        )
+
+    def search(self, path: str, most: int | None, **query: Any) -> list[Any]:
+        size, found = min(most or PAGE_SIZE_MAX, PAGE_SIZE_MAX), list[Any]()
+        while True:
+            results = self.get(path, page=len(found) // size + 1, size=size, **query)["results"]
+            found += results
+            if len(results) < size or (most and len(found) >= most):
+                return found[:most]
+
+    def events(self, path: str, **query: Any) -> Iterator[tuple[str, Any]]:
+        """Kinds and values, until the stream ends or breaks. Only a failure to connect raises."""
+        with self._reaching(), self._http.stream("GET", path, params=_given(query)) as response:
+            self._checked(response)
+            kind, unread = "", bytearray()
+            try:
+                for chunk in response.iter_bytes():  # `iter_lines` would also split at U+2028 in a value
+                    unread += chunk
+                    *lines, unread = unread.split(b"\n") if b"\n" in chunk else [unread]
+                    for line in lines:
+                        if line.startswith(b"id:"):
+                            kind = line[3:].strip().decode()
+                        elif line.startswith(b"data:"):
+                            yield kind, msgspec.json.decode(line[5:])
+            except httpx.TransportError:
+                return
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.LocalProtocolError:  # its text would quote the header
+            raise BadUse("--token has a character that a header cannot carry.") from None
+        except httpx.HTTPError as error:
+            raise BadUse(
+                f"Cannot reach {self._shown_url}: {error}. Start `headrace dev`, or give another --server."
+            ) from None
+        except msgspec.DecodeError:
+            raise BadUse(f"{self._shown_url} does not answer as a Headrace server does.") from None
+
+    def _checked(self, response: httpx.Response) -> httpx.Response:
+        if response.is_success:
+            return response
+        try:
+            message = harmless(str(msgspec.json.decode(response.read())["message"]))
+        except (msgspec.DecodeError, KeyError, TypeError):
+            raise BadUse(
+                f"{self._shown_url} answered {response.status_code} {response.reason_phrase}"
+            ) from None
+        if response.status_code == httpx.codes.UNAUTHORIZED:
+            message += ", with --basic-auth or --token"
+        raise (Missing if response.status_code == httpx.codes.NOT_FOUND else BadUse)(message)
+
+
+def _given(query: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in query.items() if value not in (None, (), [])}
+
+
+def completing(offer: Callable[[Server], Iterable[str]]) -> Callable[[click.Context, Any, str], list[str]]:
+    """Completes an argument in a shell from what the server has. A server that is away offers nothing."""
+
+    def complete(context: click.Context, _parameter: Any, typed: str) -> list[str]:
+        given = {name: value for name, value in context.params.items() if isinstance(value, str)}
+        try:
+            url, tenant = given.get("url", URL_DEFAULT), given.get("tenant", MAIN_TENANT)
+            server = Server(url, tenant, given.get("basic_auth"), given.get("token"))
+            server._http.timeout = httpx.Timeout(COMPLETION_SECONDS)
+            return [word for word in offer(server) if word.startswith(typed)]
+        except BadUse:
+            return []
+
+    return complete
+
+
+server_options = bundle(
+    "server",
+    Server,
+    option("--server", "url", metavar="URL", default=URL_DEFAULT),
+    tenant_option,
+    option("--basic-auth", metavar="USER:PASSWORD"),
+    option("--token", metavar="SECRET", help="A bearer token."),
+)

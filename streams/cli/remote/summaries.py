@@ -1,0 +1,62 @@
+"""The API's executions, as text for people."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from streams.cli.printing import one_line, span, task_name
+from streams.pebble import to_text
+
+Json = dict[str, Any]
+
+TASK_RUNS_SHOWN = 200
+
+
+def millis_of(date: str) -> float:
+    return datetime.fromisoformat(date).timestamp() * 1000
+
+
+def row_of(execution: Json) -> list[str]:
+    state = execution["state"]
+    flow = f"{execution['namespace']}.{execution['flowId']}"
+    return [execution["id"], flow, state["current"], _local(state["startDate"]), _took(state)]
+
+
+def describe(execution: Json) -> Iterator[str]:
+    execution_id, flow, state, started, took = row_of(execution)
+    yield f"{state} {flow} {execution_id}" + (f" in {took}" if took else "")
+    yield f"started {started}, revision {execution['flowRevision']}"
+    if reason := execution.get("reason"):
+        yield f"reason: {reason}"
+    for label in execution.get("labels", ()):
+        if not label["key"].startswith("system."):
+            yield f"label {label['key']}: {one_line(label['value'], 200)}"
+    for kind in ("input", "output"):
+        for name, value in (execution.get(f"{kind}s") or {}).items():
+            yield f"{kind} {name}: {one_line(to_text(value), 200)}"
+    runs = execution.get("taskRunList", [])
+    children = defaultdict[str | None, list[Json]](list)
+    for run in runs[:TASK_RUNS_SHOWN]:  # a parent is always ahead of its children
+        children[run.get("parentTaskRunId")].append(run)
+    yield from _task_runs(children, None, "  ")
+    if len(runs) > TASK_RUNS_SHOWN:
+        yield f"  … and {len(runs) - TASK_RUNS_SHOWN:,} more task runs, which --json has"
+
+
+def _task_runs(
+    children: defaultdict[str | None, list[Json]], parent: str | None, indent: str
+) -> Iterator[str]:
+    for run in children[parent]:
+        name, state = task_name(run["taskId"], run.get("value")), run["state"]
+        words = [name, state["current"], _took(state), one_line(run.get("error", ""), 200)]
+        yield indent + "  ".join(filter(None, words))
+        yield from _task_runs(children, run["id"], f"{indent}  ")
+
+
+def _took(state: Json) -> str:
+    return span(millis_of(state["endDate"]) - millis_of(state["startDate"])) if "endDate" in state else ""
+
+
+def _local(date: str) -> str:
+    return f"{datetime.fromisoformat(date).astimezone():%Y-%m-%d %H:%M:%S}"
