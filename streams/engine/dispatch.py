@@ -92,18 +92,21 @@ class _Group:
             self._unseat(beat.worker, seat, handed_back=True)
             return
         self._save(beat.worker, seat)
-        if not seat.check_at:
-            self._watch(beat.worker, seat)
+        if (lease := self._around.settings.lease) and not seat.check_at:
+            self._watch(beat.worker, seat, seat.beat_at + lease)
         self._fill(beat.worker)
 
     def check(self, check: CheckWorker) -> None:
         seat, lease = self._seat(check.worker), self._around.settings.lease
         if seat is None or lease is None or check.due != seat.check_at:
             return
-        if self._around.now >= seat.beat_at + lease:
-            self._unseat(check.worker, seat, handed_back=False)
+        now = self._around.now
+        if now < seat.beat_at + lease:
+            self._watch(check.worker, seat, seat.beat_at + lease)
+        elif now > check.due + lease // 2:  # the broker was down, so the worker could not have been heard
+            self._watch(check.worker, seat, now + lease // 2)
         else:
-            self._watch(check.worker, seat)
+            self._unseat(check.worker, seat, handed_back=False)
 
     def cancel(self, job_id: str) -> None:
         if ticket := self._rows.get(f"{self._name}/job/{job_id}", Ticket):
@@ -173,12 +176,11 @@ class _Group:
             JobLost(execution_id=execution_id, job=number, worker=worker, handed_back=handed_back)
         )
 
-    def _watch(self, worker: str, seat: Seat) -> None:
-        if lease := self._around.settings.lease:
-            seat.check_at = seat.beat_at + lease
-            check = CheckWorker(worker=worker, group=self._name, due=seat.check_at)
-            self.effects.append(SetTimer(seat.check_at, f"{self._name}/{worker}", check))
-            self._save(worker, seat)
+    def _watch(self, worker: str, seat: Seat, due: int) -> None:
+        seat.check_at = due
+        check = CheckWorker(worker=worker, group=self._name, due=due)
+        self.effects.append(SetTimer(due, f"{self._name}/{worker}", check))
+        self._save(worker, seat)
 
     def _save(self, worker: str, seat: Seat) -> None:
         self._pool.free[worker] = seat.slots - len(seat.leases)

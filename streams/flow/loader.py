@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from streams.flow.document import Document, Place, read_documents
 from streams.flow.flow_builder import build_flow
 from streams.flow.grammar.flow import FLOW, PLUGIN_DEFAULTS, Grammar
 from streams.flow.grammar.shapes import Node, warning
-from streams.flow.limits import MAX_ERRORS, Budget, LimitExceeded
+from streams.flow.limits import MAX_ERRORS, MAX_FLOW_SIZE, Budget, LimitExceeded
 from streams.flow.model import Flow
 from streams.flow.plugin_defaults import PluginDefault, PluginDefaults
 from streams.flow.problems import Finding, FlowError, Path, Problem
@@ -105,6 +106,9 @@ class _Loader:
                 checker.note(
                     [Finding(("id",), f"duplicate flow `{name}`", "rename one of them", "duplicate")]
                 )
+            if len(msgspec.json.encode(document.source)) > MAX_FLOW_SIZE:
+                message = f"this flow is over the limit of {MAX_FLOW_SIZE:,} bytes"
+                checker.note([Finding((), message, "move its scripts and data to namespace files", "limit")])
             if not document.repeated_keys and all(each.severity != "error" for each in checker.findings):
                 self.flows[name] = build_flow(node, document.source, self._grammar.specs)
         except LimitExceeded as error:

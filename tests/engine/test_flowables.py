@@ -157,6 +157,11 @@ def test_a_wide_loop_starts_every_value_even_if_the_first_fails(engine):
     assert done.runs.count(("step", "SUCCESS")) == 899
 
 
+def test_a_failure_starts_no_value_beyond_a_wide_limit(engine):
+    loop = "id: loop, type: ForEach, values: '{{ range(1, 900) }}', concurrencyLimit: 400"
+    assert len(engine.run(f"tasks: [{{{loop}, tasks: [{{id: step, type: Fail}}]}}]").runs) == 1 + 400
+
+
 def test_a_failed_block_leaves_a_workers_job_running_and_takes_its_late_result(make_engine):
     engine = make_engine(keep_executions=0)
     flow = """

@@ -2,8 +2,19 @@ from collections import Counter
 
 import pytest
 
+from streams.engine.flows import slots
 from streams.engine.records.commands import Kill, Restart
-from streams.engine.records.flows import DeleteFlow, DescribeFlow, SetSkip, SkipEntry
+from streams.engine.records.flows import (
+    DeleteFlow,
+    DescribeFlow,
+    ReleaseSlot,
+    RequestSlot,
+    SetSkip,
+    SkipEntry,
+)
+from streams.flow.model import Concurrency
+from streams.runtime.store import MemoryStore
+from streams.runtime.table import Table
 from tests.support.engine import DAY, HOUR, MINUTE
 
 
@@ -117,3 +128,36 @@ def test_a_skipped_flow_runs_nothing_more_and_leaks_no_slot(engine, entry):
     assert states(engine, [engine.start()]) == "R"
     engine.pass_time(HOUR)
     assert len(engine.ids("flow")) == 4
+
+
+class CountingStore(MemoryStore):
+    reads = 0
+
+    def get(self, key):
+        self.reads += 1
+        return super().get(key)
+
+    def scan(self, start, stop):
+        for item in super().scan(start, stop):
+            self.reads += 1
+            yield item
+
+
+def cost_of_one_turn(queued):
+    """The rows that are read and written when one execution leaves the line, one ends and one arrives."""
+    store, key = CountingStore(), "main:test:flow"
+    table = Table(store)
+    slots.set_limit(table, key, Concurrency(limit=1))
+    for number in range(queued):
+        slots.request(table, RequestSlot(flow=key, execution_id=f"e{number}", epoch=0))
+    store.write(table.changes())
+    store.reads, table = 0, Table(store)
+    slots.release(table, ReleaseSlot(flow=key, execution_id="e1", epoch=0))
+    [granted] = slots.release(table, ReleaseSlot(flow=key, execution_id="e0", epoch=0))
+    slots.request(table, RequestSlot(flow=key, execution_id="new", epoch=0))
+    assert granted.execution_id == "e2"
+    return store.reads, len(table.changes())
+
+
+def test_a_long_queue_costs_the_same_per_step_as_a_short_one():
+    assert cost_of_one_turn(100_000) == cost_of_one_turn(10)

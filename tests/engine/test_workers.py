@@ -85,6 +85,17 @@ def test_a_dead_workers_job_runs_elsewhere_with_the_same_key_and_its_late_result
     )
 
 
+def test_a_worker_keeps_its_job_through_an_outage_longer_than_its_lease(make_engine):
+    engine = make_engine(lease=MINUTE)
+    run = engine.start(engine.deploy(STUCK))
+    engine.reach(run, "RUNNING", "job")
+    engine.log.clock.move_to(engine.log.now() + 10 * MINUTE)
+    for loop in engine.local.loops * 3:
+        loop.turn(0)
+    GATES[run].set()
+    assert (engine.end(run).state, engine.head(run).job_count) == ("SUCCESS", 1)
+
+
 def test_a_job_that_keeps_losing_its_worker_fails_with_the_cause(make_engine):
     engine = make_engine(lease=MINUTE, deliveries=2)
     run = engine.start(engine.deploy(STUCK))

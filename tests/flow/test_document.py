@@ -120,12 +120,13 @@ def _doubling(first, times):
     ("source", "limit"),
     [
         (FLOW + "#" * MAX_SOURCE_SIZE, "3,145,728 bytes"),
+        (FLOW + "variables:\n  a: " + "x" * 900_000, "900,000 bytes"),
         (FLOW + "variables: " + "[" * 1_000_000, "100 levels"),
         (f"{FLOW}variables:\n  a: &a {'[' * 60}{']' * 60}\n  b: {'[' * 60}*a{']' * 60}", "100 levels"),
         (_doubling("x", 60), "500,000 values"),
         (_doubling("x" * 100_000, 10), "30,000,000 characters"),
     ],
-    ids=["size", "depth", "depth by alias", "alias bomb", "alias of long text"],
+    ids=["size", "one flow", "depth", "depth by alias", "alias bomb", "alias of long text"],
 )
 def test_limits_are_named(source, limit):
     error = only_error(source)

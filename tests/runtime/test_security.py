@@ -42,6 +42,7 @@ def secured(tmp_path_factory):
     settings = {
         "listeners": f"PLAINTEXT://{inner},SASL_SSL://{outer},CONTROLLER://{controller}",
         "controller.quorum.voters": f"1@{controller}",
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": directory / "both.pem",
         "sasl.enabled.mechanisms": "PLAIN,OAUTHBEARER",

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import ExitStack
-from dataclasses import replace
 from textwrap import dedent
 
 import jmespath
@@ -313,7 +312,7 @@ class KafkaEngine(Engine):
 
     def add_replica(self, name, roles=ROLES):
         log = KafkaLog(self.log.cluster, name)
-        services = replace(self.installation.services, work_root=self.directory / name / "work")
+        services = self.installation.services._replace(work_root=self.directory / name / "work")
         installation = Installation(log, self.settings, services)
         self._closing.callback(installation.close)
         return self._closing.enter_context(

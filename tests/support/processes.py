@@ -11,7 +11,8 @@ HEADRACE = str(Path(sys.executable).with_name("headrace"))
 
 
 class Processes:
-    def __init__(self, directory):
+    def __init__(self, directory, *, quiet=False):
+        self.quiet = quiet
         self.directory = directory
         self.outputs = {}
 
@@ -22,7 +23,8 @@ class Processes:
         for process, output in self.outputs.items():
             process.kill()
             process.wait()
-            print(f"--- {process.args}\n{output.read_text()[-4000:]}")  # pytest shows it on a failure
+            if not self.quiet:
+                print(f"--- {process.args}\n{output.read_text()[-4000:]}")  # pytest shows it on a failure
 
     def start(self, *command, env=None):
         output = self.directory / f"process-{len(self.outputs)}.log"

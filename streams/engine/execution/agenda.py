@@ -95,9 +95,9 @@ def do(step: Step, work: Work, result: JobEnded | None = None, delivery: int = 1
         attempts.fail(step, run, str(failure))
 
 
-def work_through(step: Step, budget: int) -> None:
+def work_through(step: Step) -> None:
     agenda, head = step.agenda, step.head
-    while step.spent + step.runs.reads // READS_PER_UNIT < budget:
+    while step.spent + step.runs.reads // READS_PER_UNIT < STEP_BUDGET:
         if not agenda and head.purge_waits:
             purge.purge_if_idle(step)
         if not agenda:

@@ -67,7 +67,7 @@ def child_ended(step: Step, child: TaskRun) -> None:
             _start(step, run, follower[0], lane_in(child.path), child.value, child.iteration)
         else:
             block.open -= 1
-        for waiting in block.waiting:
+        for waiting in block.waiting if child.state is not State.FAILED else ():
             block.waiting[waiting] -= child.task_id in step.places[waiting].task.depends_on
     _advance(step, run, block)
 
@@ -117,7 +117,8 @@ def _start_main(step: Step, run: TaskRun, block: Block) -> bool:
     """Starts children up to the limit. True if it stopped only to keep the step short."""
     task = step.task(run)
     for _ in range(FILL_CHILDREN):
-        if block.next == block.size or (block.limit and block.open >= block.limit):
+        busy = block.next if block.filling else block.open  # a child that has ended was still in the wave
+        if block.next == block.size or (block.limit and busy >= block.limit):
             return False
         if task.kind is Kind.DAG:
             if (ready := next((name for name, unmet in block.waiting.items() if not unmet), None)) is None:

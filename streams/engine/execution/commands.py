@@ -139,7 +139,8 @@ def apply_fault(around: Surroundings, command: Command, reason: str) -> list[Eff
         jobs.settle(step, command.job, booking)
     if not head.is_over:
         endings.give_up(step, State.FAILED, f"The engine could not go on: {reason}")
-    return [*refusal, *_complete(step, budget=0)]
+    step.spent = agenda.STEP_BUDGET  # tidying up reads rows, so it gets a step of its own to fail in
+    return [*refusal, *_complete(step)]
 
 
 def _step(around: Surroundings, head: Execution) -> Step:
@@ -149,10 +150,10 @@ def _step(around: Surroundings, head: Execution) -> Step:
     return Step(around, head)
 
 
-def _complete(step: Step, budget: int = agenda.STEP_BUDGET) -> list[Effect]:
+def _complete(step: Step) -> list[Effect]:
     head = step.head
     step.is_news = step.is_news and head.stage is not Stage.PURGING
-    agenda.work_through(step, budget)
+    agenda.work_through(step)
     head.clock, head.catalog = step.now, step.around.as_of
     if step.is_news and head.changes:
         head.sequence += 1

@@ -46,6 +46,8 @@ def conclude(step: Step, root: TaskRun) -> None:
 
 def stop(step: Step, state: State, *, forcibly: bool = False, others: State | None = None) -> None:
     """Ends the execution now. Unfinished task runs get `others`; `forcibly` also stops their jobs."""
+    if step.head.is_over:  # an `onPause` task can outlive it
+        return
     _interrupt(step)
     step.next(Verb.STOP, argument={"state": state, "others": others or state, "forcibly": forcibly})
 

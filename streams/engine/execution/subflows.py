@@ -87,8 +87,8 @@ def on_child_ended(step: Step, ended: ChildEnded) -> None:
     run = run if run and run.number == call.number and link.attempt == run.attempt_count else None
     is_awaited = bool(run and run.state is State.RUNNING and was_open and head.stage is not Stage.STOPPING)
     if ended.state is None:  # it cannot be restarted, so a new one takes its place
-        step.keep(key, None)
         if is_awaited:
+            step.keep(key, None)
             step.next(Verb.CALL, run, call.argument)
         return
     step.keep(key, link)
