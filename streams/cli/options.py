@@ -12,7 +12,10 @@ import click
 import msgspec
 
 from streams.engine.times import to_millis
+from streams.flow.document import read_documents
+from streams.flow.limits import Budget
 from streams.flow.plugin_defaults import PluginDefault
+from streams.flow.problems import FlowError
 from streams.flow.properties import PropertyError, parse_duration
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -90,10 +93,14 @@ class Config(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=
 
 
 def read_yaml(file: Path, kind: Any) -> Any:
-    """A YAML or JSON file as `kind`, with dates as text, as a flow would have them."""
+    """A file as `kind`. YAML is read as a flow is, so dates and `12:30` stay text."""
+    content = file.read_bytes()
     try:
-        return msgspec.convert(msgspec.to_builtins(msgspec.yaml.decode(file.read_bytes()) or {}), kind)
-    except (msgspec.MsgspecError, RecursionError) as error:
+        if file.suffix.lower() == ".json":
+            return msgspec.json.decode(content, type=kind)
+        document = next(read_documents(content, Budget()), None)
+        return msgspec.convert(document.value if document and document.value else {}, kind)
+    except (msgspec.MsgspecError, FlowError, RecursionError, UnicodeError) as error:
         raise click.BadParameter(f"{file}: {error}") from None
 
 

@@ -12,12 +12,6 @@ from tests.flow.samples import CORE, flow, log, task
 NO_DEFAULTS = SimpleNamespace(plugin_defaults=())
 
 
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
-
-
 @pytest.fixture
 def save(folder):
     def write(name, *flows):

@@ -12,6 +12,7 @@ from streams.engine.records.states import State
 
 ENDED_KEPT = 5  # of a loop's passes, or of the other executions: so many that failed, and so many others
 SIBLINGS_SHOWN = 15
+LINES_MAX = 5000
 
 
 @dataclass(slots=True, eq=False)
@@ -50,7 +51,7 @@ class Tree:
 
     def lines(self, most: int) -> list[Line]:
         """Past `most`, what has ended well goes first, and then what is lowest."""
-        lines = list(islice(_lines(self._top, None), 20 * most))
+        lines = list(islice(_lines(self._top, None), LINES_MAX))
         if (excess := len(lines) - most) <= 0:
             return lines
         settled = [line for line in lines[1:] if line.node and line.node.row and _is_settled(line.node.row)]
@@ -92,9 +93,9 @@ def _is_settled(row: Execution | TaskRun) -> bool:
 
 def _lines(parent: Node, indent: str | None) -> Iterator[Line]:
     """`indent` is None at the top, whose children have no branches."""
-    children = list(islice(parent.children.values(), 10 * SIBLINGS_SHOWN))
-    if any(child.is_repeated for child in children):
-        children = children[:SIBLINGS_SHOWN]
+    children = list(islice(parent.children.values(), SIBLINGS_SHOWN))
+    if not any(child.is_repeated for child in children):  # then the flow's source bounds them
+        children = list(parent.children.values())
     counts = [f"{count:,} more {state}" for state, count in parent.folded.items()]
     if unshown := len(parent.children) - len(children):
         counts.append(f"{unshown:,} more")

@@ -1,0 +1,73 @@
+import base64
+
+import click
+import pytest
+
+from streams.cli.main import main
+from tests.cli.command import HELLO, called
+from tests.shared import CHECKOUT
+
+NOWHERE = ["--kafka", "127.0.0.1:1"]
+
+
+def every_command(command=main, path=()):
+    if not isinstance(command, click.Group):
+        yield path, command
+        return
+    for name in command.list_commands(None):
+        yield from every_command(command.get_command(None, name), (*path, name))
+
+
+def test_every_option_is_a_variable_and_in_the_manual():
+    manual = (CHECKOUT / "docs/cli.md").read_text()
+    for path, command in every_command():
+        assert path[0] in manual
+        for option in (each for each in command.params if isinstance(each, click.Option)):
+            name = max(option.opts, key=len)
+            assert option.envvar == "HEADRACE_" + name[2:].upper().replace("-", "_")
+            assert name in manual
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["serve", "worker"], "Missing option '--kafka'"),
+        (["serve", "cook", *NOWHERE], "'cook' is not one of"),
+        (["serve", "worker", *NOWHERE, "--keep-jobs", "P1M"], "no weeks, months or years"),
+        (["serve", "worker", *NOWHERE, "--lease", "PT1S"], "at least PT2S"),
+        (["serve", "worker", *NOWHERE, "--encryption-key", "short"], "key 1 of HEADRACE_ENCRYPTION_KEY"),
+        (["serve", "worker", *NOWHERE, "--secrets-dir", "."], "has secrets, and no key"),
+        (["serve", "api", *NOWHERE, "--host", "0.0.0.0"], "without credentials"),
+        (["dev", "--memory", *NOWHERE], "not both"),
+        (["topics", "check", *NOWHERE, "--prefix", "a b"], "only letters"),
+        (["topics", "check", *NOWHERE, "--kafka-property", "acks=1"], "acks cannot be set"),
+        (["topics", "check", *NOWHERE, "--kafka-property", "colour=red"], 'property: "colour"'),
+        (
+            ["topics", "check", *NOWHERE, "--kafka-config", HELLO],
+            "hello.yaml:1: expected a librdkafka property",
+        ),
+        (["run", HELLO, "-i", "name"], "'name' is not KEY=VALUE"),
+        (["validate", HELLO, "--config", HELLO], "unknown field `id`"),
+        (["validate", HELLO, "--plugins", "absent_module"], "absent_module cannot be loaded"),
+        (["skip", "add", "flow", "nodot", *NOWHERE], "NAMESPACE.FLOW"),
+        (["history", "migrate", "--history", "mysql://x"], "must be sqlite"),
+        (["execution", "show", "../flows"], "not the id of an execution"),
+        (["flow", "list", "--server", "http://me:hush@127.0.0.1:1"], "Cannot reach http://127.0.0.1:1"),
+        (["eval", "{{ absent }}"], "absent"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_use_is_named(words, cause):
+    assert cause in called(*words).refusal()
+
+
+def test_eval_prints_the_text_and_nothing_more(folder):
+    (folder / "vars.json").write_text('{"order": {"items": [3, 4]}, "big": 1e3, "smile": "\\ud83d\\ude00"}')
+    env = {"SECRET_WORD": base64.b64encode(b"open").decode(), "HEADRACE_VARS": "vars.json"}
+    template = "-{{ order | jq('.items | add') | first }} {{ secret('WORD') }} {{ big }} {{ smile }}"
+    assert called("eval", template, env=env) == (0, "-7 open 1000.0 😀", "")
+
+
+def test_eval_reads_yaml_as_a_flow_is_read(folder):
+    (folder / "vars.yaml").write_text("at: 12:30\nday: 2030-01-14\non: 1")
+    assert called("eval", "{{ at }} {{ day }} {{ on }}", "--vars", "vars.yaml").out == "12:30 2030-01-14 1"

@@ -1,0 +1,159 @@
+"""The client commands, against `headrace dev --memory`."""
+
+from types import SimpleNamespace
+from uuid import uuid4
+
+import pytest
+
+from streams.runtime.kafka.broker import free_port
+from tests.cli.command import EXAMPLES, HELLO, await_output, await_ready, called, headrace, save
+from tests.support.processes import HEADRACE, Processes
+from tests.support.waiting import until
+
+SAYS = "{{id: {}, tasks: [{{id: say, type: Log, message: {}}}]}}"
+TOKEN = "reader:main:read:0123456789abcdef"
+
+
+@pytest.fixture(scope="module")
+def dev(tmp_path_factory):
+    home, port = tmp_path_factory.mktemp("dev"), free_port()
+    flows = save(home / "flows/watched.yaml", SAYS.format("watched", "first")).parent
+    with Processes(home) as processes:
+        words = ["--memory", "--port", port, "--data-dir", home, "--flows", flows, "--token", TOKEN]
+        process = processes.start(HEADRACE, "dev", *words, "--basic-auth", "ada:lovelace")
+        await_ready(processes, process, port)
+        url = f"http://127.0.0.1:{port}"
+        yield SimpleNamespace(url=url, port=port, flows=flows, processes=processes, process=process)
+        process.terminate()
+        assert process.wait(60) == 0
+
+
+@pytest.fixture(autouse=True)
+def tenant(dev, monkeypatch):
+    monkeypatch.setenv("HEADRACE_SERVER", dev.url)
+    monkeypatch.setenv("HEADRACE_BASIC_AUTH", "ada:lovelace")
+    monkeypatch.setenv("HEADRACE_TENANT", uuid4().hex)
+
+
+def revisions():
+    return {each["id"]: each["revision"] for each in called("flow", "list", "--json").json}
+
+
+def start(*words):
+    return called("execution", "start", *words).out.strip()
+
+
+def await_state(execution_id, state):
+    until(lambda: called("execution", "show", execution_id, "--json").json["state"]["current"] == state)
+
+
+def test_deploy_shows_the_difference_prunes_and_validates_first(folder):
+    save(folder / "flows/two.yaml", SAYS.format("a", "one"), SAYS.format("b", "two"))
+    gone = save(folder / "flows/gone.yml", SAYS.format("c", "three"))
+    assert called("flow", "deploy", "flows", HELLO).out.count("create") == 4
+    assert called("flow", "deploy", "flows").out.count("unchanged") == 3
+
+    gone.unlink()
+    save(folder / "flows/two.yaml", SAYS.format("b", "changed"), SAYS.format("a", "one"))
+    dry = called("flow", "deploy", "flows", "--prune", "--dry-run").out
+    assert {"update    test.b", "-  message: two", "+  message: changed", "delete    test.c"} < set(
+        dry.split("\n")
+    )
+    bad = save(folder / "flows/z.yaml", "{id: z, tasks: [{id: say, type: Log, mesage: x}]}")
+    assert "flows/z.yaml:6:3: error" in called("flow", "deploy", "flows", "--prune").refusal()
+    save(bad, SAYS.format("a", "again"))
+    assert "also in flows/two.yaml" in called("flow", "deploy", "flows", "--prune").refusal()
+    assert revisions() == {"a": 1, "b": 1, "c": 1, "hello": 1}
+
+    bad.unlink()
+    actions = [each["action"] for each in called("flow", "deploy", "flows", "--prune", "--json").json]
+    assert actions == ["update", "unchanged", "delete"]
+    assert revisions() == {"a": 1, "b": 2, "hello": 1}
+
+
+def test_flows_are_listed_shown_and_deleted():
+    called("flow", "deploy", HELLO)
+    assert called("flow", "list").out.splitlines()[1].split()[:3] == ["examples.hello", "1", "Builds"]
+    assert called("flow", "show", "examples.hello").out == HELLO.read_text()
+    assert called("flow", "delete", "examples", "hello").status == 0
+    assert "no flow examples.hello" in called("flow", "show", "examples.hello").refusal()
+
+
+def test_an_execution_is_started_followed_and_found(folder):
+    flow = """
+        inputs: [{id: file, type: FILE}, {id: word, type: STRING}]
+        tasks:
+          - {id: early, type: Log, message: "{{ read(inputs.file) }} {{ inputs.word }}"}
+          - {id: wait, type: Sleep, duration: PT0.6S}
+          - {id: late, type: Log, level: WARN, message: last}
+    """
+    called("flow", "deploy", save(folder / "f.yaml", flow))
+    (folder / "in.txt").write_text("uploaded")
+    ended = called(
+        "execution", "start", "test.flow", "-i", "file=in.txt", "-i", "word=é\u2028z", "-l", "team=a", "-f"
+    )
+    assert ended.status == 0
+    assert (ended.out.count("early: uploaded é\u2028z"), ended.out.count("late: last")) == (1, 1)
+    assert "  wait  SUCCESS" in ended.out
+
+    (found,) = until(lambda: called("execution", "list", "-l", "team=a", "--state", "success", "--json").json)
+    assert found["id"] in called("execution", "list", "--flow", "flow").out
+    assert called("execution", "list", "-l", "team=b", "--json").json == []
+    assert called("execution", "logs", found["id"], "--level", "warn", "--json").json["message"] == "last"
+    assert "no input `wrod`" in called("execution", "start", "test.flow", "-i", "wrod=x").refusal()
+    assert "no execution" in called("execution", "logs", "unknown").refusal()
+
+
+def test_a_pause_is_explained_and_resumed():
+    called("flow", "deploy", EXAMPLES / "approval.yaml")
+    await_state(execution_id := start("examples.approval"), "PAUSED")
+    assert "`review` is paused until somebody resumes it" in called("execution", "why", execution_id).out
+    assert "copies" in called("execution", "resume", execution_id, "-i", "copies=x").refusal()
+    assert "Printing 2 copies" in called("execution", "resume", execution_id, "-i", "copies=2", "-f").out
+    assert "not PAUSED" in called("execution", "resume", execution_id).refusal()
+
+
+def test_pause_kill_and_restart(folder):
+    slow = "{id: slow, tasks: [{id: a, type: Sleep, duration: PT1H}]}"
+    called("flow", "deploy", save(folder / "f.yaml", slow, "tasks: [{id: a, type: Fail}]"))
+    await_state(execution_id := start("test.slow"), "RUNNING")
+    assert called("execution", "pause", execution_id).out == f"{execution_id} is PAUSED\n"
+    assert called("execution", "kill", execution_id).status == 0
+    assert called("execution", "logs", execution_id, "--follow").status == 1
+
+    failed = called("execution", "start", "test.flow", "--follow", "--json")
+    again = called("execution", "restart", failed.json["id"], "--follow", "--json")
+    assert (failed.status, again.status) == (1, 1)
+    assert "RESTARTED" in [each["state"] for each in again.json["state"]["histories"]]
+
+
+def test_credentials_are_sent(monkeypatch):
+    monkeypatch.delenv("HEADRACE_BASIC_AUTH")
+    monkeypatch.delenv("HEADRACE_TENANT")
+    assert "--basic-auth or --token" in called("flow", "list").refusal()
+    assert "test.watched" in called("flow", "list", "--token", TOKEN).out
+    assert "only read" in called("flow", "deploy", HELLO, "--token", TOKEN.split(":")[-1]).refusal()
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"), [("execution wh", "why"), ("execution start exa", "examples.hello")]
+)
+def test_the_shell_completes(typed, offered):
+    called("flow", "deploy", HELLO)
+    env = {"_HEADRACE_COMPLETE": "bash_complete", "COMP_WORDS": f"headrace {typed}"}
+    assert headrace(env=env | {"COMP_CWORD": str(len(typed.split()))}).out == f"plain,{offered}\n"
+
+
+def test_dev_deploys_a_saved_file_and_survives_a_bad_one(dev, monkeypatch):
+    monkeypatch.delenv("HEADRACE_TENANT")
+    file = dev.flows / "watched.yaml"
+    file.write_text("id: [")
+    await_output(dev.processes, dev.process, "watched.yaml is not deployed")
+    assert revisions() == {"watched": 1}
+    save(file, SAYS.format("watched", "second"))
+    until(lambda: revisions() == {"watched": 2})
+
+
+def test_a_port_that_is_taken_is_named(dev):
+    ended = headrace("dev", "--memory", "--port", dev.port)
+    assert f"Cannot listen on 127.0.0.1:{dev.port}" in ended.refusal()
