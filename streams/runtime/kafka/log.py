@@ -3,10 +3,11 @@
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from typing import Any, TypeVar
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
+    Consumer,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -25,6 +26,7 @@ from streams.runtime.log import Owner, Record
 T = TypeVar("T")
 
 RESTORES_AT_ONCE = 8
+SETTLE_SECONDS = 2.0
 
 
 class KafkaLog:
@@ -98,11 +100,14 @@ class KafkaLog:
     def settle(self, group: str, topic: str, partition: int) -> None:
         # An earlier owner can commit only if it sent its offsets before it was fenced, and the
         # broker gives no stable offset while those are pending.
-        prefix = self.cluster.prefix
-        wanted = ConsumerGroupTopicPartitions(prefix + group, [TopicPartition(prefix + topic, partition)])
-        with translated(f"settle the offsets of {group}"):
-            found = self.admin.list_consumer_group_offsets([wanted], require_stable=True, request_timeout=1)
-            if error := found[prefix + group].result().topic_partitions[0].error:
+        # A `read_committed` consumer asks for one. The admin client can too, but librdkafka
+        # aborts the process if that request of its outlasts a broker's restart.
+        wanted = TopicPartition(self.cluster.prefix + topic, partition)
+        with (
+            translated(f"settle the offsets of {group}"),
+            closing(Consumer(self.cluster.consumer_config(group))) as consumer,
+        ):
+            if error := consumer.committed([wanted], SETTLE_SECONDS)[0].error:
                 raise KafkaException(error)
 
     def in_background(self, work: Callable[[], T]) -> Future[T]:
