@@ -103,10 +103,11 @@ class Api:
 
 def _with_tenant(path: str) -> str:
     """Older clients name no tenant, and some end a path with a slash."""
-    rest = path.removeprefix(_ROOT).removesuffix("/")
     if not path.startswith(_ROOT):
         return path
-    return f"{_ROOT}{MAIN_TENANT}/{rest}" if rest.partition("/")[0] in _FAMILIES else _ROOT + rest
+    words = path.removeprefix(_ROOT).removesuffix("/").split("/")
+    lacks_tenant = words[0] in _FAMILIES and _FAMILIES.isdisjoint(words[1:2])  # a tenant may be called `logs`
+    return _ROOT + "/".join([MAIN_TENANT, *words] if lacks_tenant else words)
 
 
 @cache

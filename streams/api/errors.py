@@ -36,17 +36,32 @@ class Violation(msgspec.Struct):
     path: str
 
 
+class Invalid(msgspec.Struct, rename="camel"):
+    """One of the executions of a bulk action, and why that does not apply to it."""
+
+    message: str
+    invalid_value: str
+
+
 class Error(msgspec.Struct, omit_defaults=True):
     message: str
     links: dict[str, Any] = msgspec.field(name="_links")
     embedded: dict[str, list[Violation]] | None = msgspec.field(name="_embedded", default=None)
+    invalids: list[Invalid] | None = None
 
 
 class ApiError(Exception):
-    def __init__(self, status: int, message: str, violations: Sequence[Violation] = ()) -> None:
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        violations: Sequence[Violation] = (),
+        invalids: Sequence[Invalid] = (),
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.violations = list(violations)
+        self.invalids = list(invalids)
 
 
 def error_response(request: Request, exception: Exception) -> Response:
@@ -56,6 +71,7 @@ def error_response(request: Request, exception: Exception) -> Response:
         message=f"{reason}: {error}" if reason and reason != str(error) else str(error),
         links={"self": {"href": request.scope["raw_path"].decode("latin-1"), "templated": False}},
         embedded={"errors": error.violations} if error.violations else None,
+        invalids=error.invalids or None,
     )
     headers = exception.headers if isinstance(exception, HTTPException) else _HEADERS.get(error.status)
     return Response(msgspec.json.encode(body), error.status, headers, "application/json")

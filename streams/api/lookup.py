@@ -18,6 +18,7 @@ from streams.engine.records.events import ExecutionView, Reply
 from streams.engine.views import execution_view
 from streams.flow.problems import FlowError
 from streams.history import History, HistoryUnavailable, Stored
+from streams.runtime.errors import Unavailable
 
 
 class Execution(ExecutionView, kw_only=True):
@@ -89,7 +90,10 @@ async def await_end(call: Call, found: Found, state_changes: Subscription) -> Ex
     """`state_changes` must be older than `found`. Gives up if the caller does."""
     execution_id = found.execution.id
     while not found.is_over:
-        changes = await state_changes.take()
+        try:
+            changes = await state_changes.take()
+        except Unavailable as error:
+            raise Unavailable(f"{error}. The execution {execution_id} goes on.") from None
         if ending := next((each for each in changes if each.over), None):
             if not ending.truncated:
                 return Execution(**asdict(ending.execution))

@@ -40,7 +40,7 @@ def in_thread(work):
 
 def is_ready(url):
     try:
-        return httpx.get(f"{url}/health/ready", trust_env=False).is_success
+        return httpx.get(f"{url}/health/ready", trust_env=False, verify=False).is_success
     except httpx.TransportError:
         return False
 

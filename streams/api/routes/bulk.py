@@ -6,15 +6,14 @@ from functools import partial
 from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
-from starlette.responses import Response
 
 from streams.api import acting, queries
 from streams.api.call import Call
-from streams.api.errors import ApiError
+from streams.api.errors import ApiError, Invalid
 from streams.api.limits import BULK_MAX
 from streams.api.lookup import find_head
 from streams.api.routes import actions
-from streams.api.routing import JSON, Routes
+from streams.api.routing import Routes
 from streams.engine.records.commands import ExecutionId, Resume
 from streams.engine.records.states import FINAL, State
 from streams.history import Filter
@@ -56,17 +55,11 @@ _BULKS = (
 
 
 def _add_routes(bulk: Bulk) -> None:
-    async def by_ids(call: Call, body: Ids) -> Response:
+    async def by_ids(call: Call, body: Ids) -> Count:
         ids = list(dict.fromkeys(body))
-        objections = await _for_each(ids, partial(_objection, call, bulk))
-        if invalids := [
-            {"message": objection, "invalidValue": each}
-            for each, objection in zip(ids, objections, strict=True)
-            if objection
-        ]:
-            refusal = {"message": f"invalid bulk {bulk.verb}", "invalids": invalids}
-            return Response(msgspec.json.encode(refusal), 400, media_type=JSON)
-        return Response(msgspec.json.encode(await _apply(call, bulk, ids)), media_type=JSON)
+        if invalids := [each for each in await _for_each(ids, partial(_objection, call, bulk)) if each]:
+            raise ApiError(400, f"invalid bulk {bulk.verb}", invalids=invalids)
+        return await _apply(call, bulk, ids)
 
     async def by_query(call: Call) -> Count:
         filters = [*queries.filters_of(call), Filter("state", "IN", [state.value for state in bulk.states])]
@@ -81,12 +74,14 @@ def _add_routes(bulk: Bulk) -> None:
     routes.on(f"{bulk.route}/by-query", extras=(queries.FILTERS,))(by_query)
 
 
-async def _objection(call: Call, bulk: Bulk, execution_id: str) -> str | None:
+async def _objection(call: Call, bulk: Bulk, execution_id: str) -> Invalid | None:
     try:
         state = (await find_head(call, execution_id)).execution.state.current
     except ApiError:
-        return "execution not found"
-    return None if state in bulk.states else f"cannot {bulk.verb} an execution that is {state}"
+        return Invalid("execution not found", execution_id)
+    if state not in bulk.states:
+        return Invalid(f"cannot {bulk.verb} an execution that is {state}", execution_id)
+    return None
 
 
 async def _apply(call: Call, bulk: Bulk, ids: Sequence[str]) -> Count:

@@ -1,0 +1,74 @@
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from threading import Event
+
+import httpx
+import pytest
+
+from streams.api.access import Access
+from streams.api.app import Api
+from streams.api.server import serve_http
+from streams.runtime.errors import SetupError
+from streams.runtime.kafka.broker import free_port
+from tests.api.flows import HELLO, SLEEPS
+from tests.api.servers import Caller, in_thread, is_ready, serving
+from tests.support.waiting import until
+
+
+def get(url):
+    return httpx.get(url, trust_env=False, verify=False)
+
+
+def test_a_role_without_the_api_has_health_and_metrics_only(server, api):
+    api.run(HELLO)
+    port, ready = free_port(), Event()
+    url, loops = f"http://127.0.0.1:{port}", server.engine.loops
+    ready.set()
+    with in_thread(lambda stop: serve_http("127.0.0.1", port, stop, ready=ready.is_set, loops=loops)):
+        until(lambda: is_ready(url))
+        ready.clear()
+        paths = ("health/live", "health/ready", "api/v1/main/flows/search")
+        assert [get(f"{url}/{path}").status_code for path in paths] == [200, 503, 404]
+        metrics = get(f"{url}/metrics").text
+    assert 'headrace_state_changes_total{agent="executor"} 4.0' in metrics
+    assert "python_info" in metrics
+
+
+def test_such_a_role_imports_neither_the_routes_nor_history():
+    script = "import sys, streams.api.server; print({'streams.api.app', 'sqlalchemy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_a_port_that_is_taken():
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SetupError, match="another --port"):
+        serve_http(*taken.getsockname(), Event(), ready=lambda: True, loops=())
+
+
+def test_a_path_without_a_tenant_is_of_main(server):
+    with Caller(server.url, "main") as main:
+        main.deploy(HELLO)
+    assert get(f"{server.url}/api/v1/flows/test/flow/").json()["tenantId"] == "main"
+
+
+def test_unknown_paths_and_methods_get_kestras_error_form(api):
+    assert api.refused("GET /nothing", 404) == "Not Found"
+    assert api.refused("PATCH /flows", 405) == "Method Not Allowed"
+
+
+def test_stopping_ends_the_requests_that_wait(server):
+    with ThreadPoolExecutor(1) as pool, Caller(server.url) as api:
+        api.deploy(SLEEPS)
+        with serving(Api(server.installation, server.history, Access())) as url:
+            stopping = Caller(url, api.tenant)
+            waiting = pool.submit(stopping.refused, "POST /executions/test/flow?wait=true", 503)
+            [execution] = api.search(total=1)
+            streams = [
+                stopping.events(f"/{family}/{execution['id']}/follow") for family in ("executions", "logs")
+            ]
+            assert [next(each)[0] for each in streams] == ["start", "start"]
+        with closing(stopping):
+            assert execution["id"] in waiting.result()
+            assert "end" not in [kind for each in streams for kind, _ in each]
