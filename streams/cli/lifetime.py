@@ -12,10 +12,14 @@ YOUNG_OBJECTS_MAX = 50_000
 
 
 class Signals:
-    """Counts SIGTERM and Ctrl-C, so that a command stops at a point of its own choosing."""
+    """Counts SIGTERM and Ctrl-C, so that a command stops at a point of its own choosing.
 
-    def __init__(self) -> None:
+    With `second_interrupts`, only the first waits for that; the second raises KeyboardInterrupt.
+    """
+
+    def __init__(self, *, second_interrupts: bool = False) -> None:
         self.count = 0
+        self._second_interrupts = second_interrupts
         self._interrupts = False
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._receive)
@@ -39,7 +43,7 @@ class Signals:
 
     def _receive(self, *_: object) -> None:
         self.count += 1
-        if self._interrupts:
+        if self._interrupts or (self._second_interrupts and self.count == 2):
             self._interrupts = False
             raise KeyboardInterrupt
 

@@ -41,19 +41,23 @@ def environment(tmp_path_factory):
 
 
 def install_and_run(environment, source):
-    pip = [sys.executable, "-m", "pip", "--python", environment / "bin/python", "--quiet"]
-    do(*pip, "uninstall", "--yes", "headrace")
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        environment / "bin/python",
+        "--quiet",
+        "--disable-pip-version-check",
+    ]
+    if (environment / "bin/headrace").exists():
+        do(*pip, "uninstall", "--yes", "headrace")
     do(*pip, "install", "--no-compile", "--constraint", LOCK, source)
     program = environment / "bin/headrace"
     ended = headrace("run", HELLO, program=program)
     assert (ended.status, ended.err) == (0, "")
     assert "Hello, world!" in ended.out
-    assert "execution" in headrace("--help", program=program).out  # which imports every command
-    assert headrace("history", "migrate", program=program).status == 0
-    (shipped,) = environment.glob("lib/*/site-packages/streams/_shipped/schemas")
-    assert {each.name for each in shipped.iterdir()} == {
-        each.name for each in (CHECKOUT / "schemas").iterdir()
-    }
+    return program
 
 
 def test_pip_installs_from_git(environment, repository):
@@ -62,4 +66,10 @@ def test_pip_installs_from_git(environment, repository):
 
 def test_the_wheel_runs(environment, repository, folder):
     do(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", folder, repository)
-    install_and_run(environment, *folder.glob("headrace-*-py3-none-any.whl"))
+    program = install_and_run(environment, *folder.glob("headrace-*-py3-none-any.whl"))
+    assert "execution" in headrace("--help", program=program).out  # which imports every command
+    assert headrace("history", "migrate", program=program).status == 0
+    (shipped,) = environment.glob("lib/*/site-packages/streams/_shipped/schemas")
+    assert {each.name for each in shipped.iterdir()} == {
+        each.name for each in (CHECKOUT / "schemas").iterdir()
+    }

@@ -48,12 +48,13 @@ def run(
     If FILE holds several flows, the first is run and the rest are deployed beside it.
     """
     loaded = load_paths([file, *flows], engine.config, first_wins=True)
-    flow, storage, signals = loaded[0], engine.storage_in(DATA_DIR_DEFAULT), Signals()
+    flow, storage, signals = loaded[0], engine.storage_in(DATA_DIR_DEFAULT), Signals(second_interrupts=True)
     check_input_names([each.id for each in flow.inputs], dict(inputs))
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="headrace-")))
         session = stack.enter_context(closing(_session(kafka, engine, storage, scratch)))
-        session.deploy(loaded)
+        with signals.interrupting():
+            session.deploy(loaded)
         settle_memory()
         with closing(_progress(flow, as_json)) as progress:
             follower = Follower(session, progress, signals)

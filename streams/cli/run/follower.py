@@ -49,8 +49,6 @@ class Follower:
             elif head and head.is_over and not session.has_work():
                 self._progress.show([], session.watcher.last_lines())
                 return execution_id
-            elif self._signals.count > 1:
-                raise click.Abort
             elif self._signals.count or self.gave_up:
                 self._kill_all()
             elif time.monotonic() > self._ask_at:
