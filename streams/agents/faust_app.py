@@ -4,6 +4,8 @@ As installed, Faust reads aborted records, and stops committing at the gaps that
 leave between offsets. The overrides here reach into Faust and aiokafka, so both versions are pinned.
 """
 
+import logging
+import time
 from typing import Any
 
 import faust
@@ -14,6 +16,27 @@ from streams.agents.faust_security import credentials
 from streams.runtime.kafka.cluster import Cluster
 
 FETCH_WAIT_MILLIS = 250  # a partition that misses a fetch waits this long for the next
+REPEAT_SECONDS = 30
+
+
+class _Unrepeated(logging.Filter):
+    """While a broker is away, aiokafka says so thirty times a second."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._quiet_until: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        place, now = (record.pathname, record.lineno), time.monotonic()
+        if record.levelno >= logging.WARNING:
+            if now < self._quiet_until.get(place, now):
+                return False
+            self._quiet_until[place] = now + REPEAT_SECONDS
+        return True
+
+
+for _name in ("aiokafka", "aiokafka.consumer.fetcher", "aiokafka.consumer.group_coordinator"):
+    logging.getLogger(_name).addFilter(_Unrepeated())
 
 
 class CommittedThread(driver.AIOKafkaConsumerThread):

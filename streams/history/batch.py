@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,7 +14,7 @@ from streams.history.text import escape, join_labels, shorten
 
 NAMES_CHARACTERS_MAX = 600  # a tenant, a namespace and a flow's id together
 ID_CHARACTERS_MAX = 100
-_NUMBERS = range(2**62)
+_NUMBER_MAX = 2**62
 _HAVE_AN_END = FINAL | {State.PAUSED}  # as the API shows them
 
 _decode_head = msgspec.json.Decoder(Execution).decode
@@ -109,7 +110,7 @@ def _summary_columns(execution_id: str, row: bytes) -> tuple[Any, ...]:
     parent = variables.get("executionId") if isinstance(variables, dict) else None
     return (
         execution_id,
-        *_names(head),
+        *_names(head.tenant, head.namespace, head.flow_id),
         last.state.value,
         first.at,
         last.at if last.state in _HAVE_AN_END else None,
@@ -126,7 +127,7 @@ def _line_columns(line: LogLine) -> tuple[Any, ...]:
         _checked_id(line.execution_id),
         shorten(escape(line.source)),
         line.line,
-        *_names(line),
+        *_names(line.tenant, line.namespace, line.flow_id),
         line.task_id and escape(line.task_id),
         line.task_run_id and escape(line.task_run_id),
         line.attempt,
@@ -142,13 +143,14 @@ def _checked_id(execution_id: str) -> str:
     return execution_id
 
 
-def _names(owner: Execution | LogLine) -> tuple[str, str, str]:
-    names = escape(owner.tenant), escape(owner.namespace), escape(owner.flow_id)
+@lru_cache(maxsize=4096)
+def _names(tenant: str, namespace: str, flow_id: str) -> tuple[str, str, str]:
+    names = escape(tenant), escape(namespace), escape(flow_id)
     if sum(map(len, names)) > NAMES_CHARACTERS_MAX:
         raise Unfit(f"its tenant, namespace and flow id have more than {NAMES_CHARACTERS_MAX} characters")
     return names
 
 
 def _check_numbers(*numbers: int) -> None:
-    if min(numbers) not in _NUMBERS or max(numbers) not in _NUMBERS:
-        raise Unfit(f"a time or a count is not from 0 to {_NUMBERS[-1]}")
+    if min(numbers) < 0 or max(numbers) > _NUMBER_MAX:
+        raise Unfit(f"a time or a count is not from 0 to {_NUMBER_MAX}")

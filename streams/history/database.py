@@ -41,7 +41,6 @@ _SQLITE_SETTINGS = (
     "cache_size = -32000",
     "mmap_size = 2000000000",
     "wal_autocheckpoint = 10000",
-    "analysis_limit = 1000",
     "case_sensitive_like = ON",
 )
 _POSTGRES_DEFAULTS = {
@@ -81,12 +80,6 @@ class Database:
             with _translated(), self._engine.begin() as connection:
                 connection.exec_driver_sql(f"SELECT {lock}({_WRITERS_LOCK})")
                 yield connection
-
-    def analyze(self) -> None:
-        """Samples the indexes, so that SQLite can choose between them. PostgreSQL sees to that itself."""
-        if self._is_sqlite:
-            with self.writing() as connection:
-                connection.exec_driver_sql("ANALYZE")
 
     def close(self) -> None:
         self._closing.close()

@@ -2,7 +2,7 @@
 
 import operator
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -15,14 +15,22 @@ from streams.engine.times import to_millis
 from streams.history import tables
 from streams.history.database import among
 from streams.history.errors import BadQuery
-from streams.history.text import escape, join_labels, label_digests
+from streams.history.text import escape, framed, join_labels, label_digests
+from streams.history.values import (
+    CONDITIONS_MAX,
+    counted,
+    label_pairs_of,
+    one_of,
+    text_of,
+    texts_of,
+    words_of,
+)
 
 FILTERS_MAX = 20
-VALUES_MAX = 200  # of one filter
-CONDITIONS_MAX = 10  # words or labels of one filter, each of which the database must plan for
-VALUE_CHARACTERS_MAX = 4000
 REGEX_CHARACTERS_MAX = 200
 REGEX_SECONDS = 1.0
+FEW = 10_000  # rows that are quicker to look up one by one than to find by a scan
+ID_START_MIN = 6  # a shorter word is not taken for the start of an id
 SYSTEM_NAMESPACE = "system"
 
 Condition = ColumnElement[bool]
@@ -55,6 +63,7 @@ class Search:
     """One tenant's filters over one table."""
 
     def __init__(self, connection: Connection, table: Table, tenant: str) -> None:
+        self.is_tallied = True  # whether `tallies` has every column that the filters have needed
         self._connection = connection
         self._c = table.c
         self._tenant = escape(tenant)
@@ -73,6 +82,7 @@ class Search:
         build, operations = self._fields[field]
         if operation not in operations:
             raise BadQuery(f"The filter {field} takes {', '.join(operations)}, not {operation!r}.")
+        self.is_tallied &= field in _TALLIED_FIELDS
         try:
             condition = build(self, _OPPOSITES.get(operation, operation), value)
         except (ValueError, OverflowError) as error:
@@ -82,62 +92,90 @@ class Search:
     def text(self, name: str, operation: str, value: Any) -> Condition:
         column = self._c[name]
         if operation == "IN":
-            condition: Condition = column.in_([escape(each) for each in _texts(value)])
+            condition: Condition = column.in_([escape(each) for each in texts_of(value)])
         elif operation == "REGEX":
-            condition = among(self._connection, column, self._names_matching(name, _text(value)))
+            condition = among(self._connection, column, self._names_matching(name, text_of(value)))
         else:
-            condition = _TEXT_CONDITIONS[operation](column, escape(_text(value)))
+            condition = _TEXT_CONDITIONS[operation](column, escape(text_of(value)))
         # Without this, the opposite of a condition on NULL would be false too.
         return and_(column.is_not(None), condition) if column.nullable else condition
 
-    def words(self, names: Sequence[str], value: Any) -> Condition:
-        """Each word is in one of the columns, in any case."""
-        words = _counted(escape(_text(value)).split(), CONDITIONS_MAX)
+    def line_words(self, _operation: str, value: Any) -> Condition:
+        names = ("message", "namespace", "flow_id", "execution_id", "task_id")
         columns = [func.coalesce(self._c[name], "") for name in names]
-        found = (or_(*(column.icontains(word, autoescape=True) for column in columns)) for word in words)
+        found = (
+            or_(*(each.icontains(word, autoescape=True) for each in columns)) for word in words_of(value)
+        )
         return and_(true(), *found)
 
+    def execution_words(self, _operation: str, value: Any) -> Condition:
+        return and_(true(), *map(self._word, words_of(value)))
+
     def state(self, _operation: str, value: Any) -> Condition:
-        return self._c.state.in_([_one_of(each, State.__members__) for each in _texts(value)])
+        return self._c.state.in_([one_of(each, State.__members__) for each in texts_of(value)])
 
     def scope(self, _operation: str, value: Any) -> Condition:
-        scopes = {_one_of(each, ("USER", "SYSTEM")) for each in _texts(value)}
+        scopes = {one_of(each, ("USER", "SYSTEM")) for each in texts_of(value)}
         is_system = self._c.namespace == SYSTEM_NAMESPACE
         return or_(false(), *(is_system if scope == "SYSTEM" else not_(is_system) for scope in scopes))
 
     def kind(self, _operation: str, value: Any) -> Condition:
         """Headrace runs neither of Kestra's other kinds."""
-        kinds = {_one_of(each, ("NORMAL", "TEST", "PLAYGROUND")) for each in _texts(value)}
+        kinds = {one_of(each, ("NORMAL", "TEST", "PLAYGROUND")) for each in texts_of(value)}
         return true() if "NORMAL" in kinds else false()
 
     def child(self, _operation: str, value: Any) -> Condition:
-        trigger = self._c.trigger_execution_id
-        is_child = _one_of(_text(value), ("CHILD", "MAIN")) == "CHILD"
-        return trigger.is_not(None) if is_child else trigger.is_(None)
+        is_child = self._c.is_child if "is_child" in self._c else self._c.trigger_execution_id.is_not(None)
+        return is_child if one_of(text_of(value), ("CHILD", "MAIN")) == "CHILD" else not_(is_child)
 
     def level(self, _operation: str, value: Any) -> Condition:
-        least = LEVELS[_one_of(_text(value), LEVELS)]
+        least = LEVELS[one_of(text_of(value), LEVELS)]
         return self._c.level.in_([name for name, rank in LEVELS.items() if rank >= least])
 
     def date(self, operation: str, value: Any) -> Condition:
         """As in Kestra, `startDate` and `endDate` are the two ends of a range of starts."""
-        date = value if isinstance(value, datetime) else datetime.fromisoformat(_text(value))
+        date = value if isinstance(value, datetime) else datetime.fromisoformat(text_of(value))
         at = to_millis(date if date.tzinfo else date.replace(tzinfo=UTC))
         condition: Condition = _COMPARISONS[operation](self._c[self._time], at)
         return condition
 
     def time_range(self, _operation: str, value: Any) -> Condition:
-        span = value if isinstance(value, timedelta) else msgspec.convert(_text(value), timedelta)
+        span = value if isinstance(value, timedelta) else msgspec.convert(text_of(value), timedelta)
         return self._c[self._time] >= time.time_ns() // 1_000_000 - to_millis(abs(span))
 
     def labels(self, operation: str, value: Any) -> Condition:
         if operation == "CONTAINS" and not isinstance(value, Mapping):
-            return self._c.labels.contains(escape(_text(value)), autoescape=True)
-        digests = label_digests(self._tenant, "".join(join_labels({k: v}) for k, v in _label_pairs(value)))
-        groups = [digests] if operation == "IN" else [[each] for each in _counted(digests, CONDITIONS_MAX)]
+            return self._c.labels.contains(escape(text_of(value)), autoescape=True)
+        labels = [join_labels({key: each}) for key, each in label_pairs_of(value)]
+        groups = [labels] if operation == "IN" else [[each] for each in counted(labels, CONDITIONS_MAX)]
+        return and_(true(), *map(self._any_label, groups))
+
+    def _any_label(self, labels: list[str]) -> Condition:
         index = tables.labels.c
-        having = (self._c.id.in_(select(index.execution_id).where(index.digest.in_(each))) for each in groups)
-        return and_(true(), *having)
+        having = select(index.execution_id).where(
+            index.digest.in_(label_digests(self._tenant, "".join(labels)))
+        )
+        if self._connection.scalar(having.offset(FEW).limit(1)) is None:
+            return self._c.id.in_(having)
+        return or_(*(framed(self._c.labels).contains(framed(each), autoescape=True) for each in labels))
+
+    def _word(self, word: str) -> Condition:
+        """Only the ways in which it does match are left in, so that an index or the tallies can serve."""
+        ways = [
+            among(self._connection, self._c[name], found)
+            for name in ("namespace", "flow_id")
+            if (found := [each for each in self._names(name) if word.lower() in each.lower()])
+        ]
+        if "id" in self._c and len(word) >= ID_START_MIN:
+            starts_id = _starts_with(self._c.id, word)
+            if self._connection.scalar(select(self._c.id).where(starts_id).limit(1)):
+                self.is_tallied = False
+                ways.append(starts_id)
+        return or_(false(), *ways)
+
+    def _names(self, column: str) -> Sequence[str]:
+        known = select(tables.tallies.c[column]).where(tables.tallies.c.tenant == self._tenant)
+        return self._connection.scalars(known.distinct()).all()
 
     def _names_matching(self, name: str, pattern: str) -> list[str]:
         """Matched here, against the few names there are, so that both databases mean the same by it."""
@@ -145,8 +183,7 @@ class Search:
 
         if len(pattern) > REGEX_CHARACTERS_MAX or regex.search(r"\{[\d\s,]*[1-9]", pattern):
             raise ValueError(f"a pattern has at most {REGEX_CHARACTERS_MAX} characters, and no {{count}}")
-        known = select(tables.tallies.c[name]).where(tables.tallies.c.tenant == self._tenant).distinct()
-        names = self._connection.scalars(known).all()
+        names = self._names(name)
         deadline = time.monotonic() + REGEX_SECONDS
         try:
             search = regex.compile(pattern).search
@@ -177,10 +214,6 @@ def _column(name: str) -> _Build:
     return lambda search, operation, value: search.text(name, operation, value)
 
 
-def _words_in(*names: str) -> _Build:
-    return lambda search, _operation, value: search.words(names, value)
-
-
 _SHARED_FIELDS: dict[str, tuple[_Build, Sequence[str]]] = {
     "namespace": (_column("namespace"), _NAME),
     "flowId": (_column("flow_id"), _NAME),
@@ -190,7 +223,7 @@ _SHARED_FIELDS: dict[str, tuple[_Build, Sequence[str]]] = {
     "timeRange": (Search.time_range, ("EQUALS",)),
 }
 _EXECUTION_FIELDS = _SHARED_FIELDS | {
-    "q": (_words_in("namespace", "flow_id", "id"), _EQUALITY),
+    "q": (Search.execution_words, _EQUALITY),
     "id": (_column("id"), _TEXT),
     "state": (Search.state, _MEMBERSHIP),
     "kind": (Search.kind, _MEMBERSHIP),
@@ -199,49 +232,11 @@ _EXECUTION_FIELDS = _SHARED_FIELDS | {
     "childFilter": (Search.child, _EQUALITY),
 }
 _LOG_FIELDS = _SHARED_FIELDS | {
-    "q": (_words_in("message", "namespace", "flow_id", "execution_id", "task_id"), _EQUALITY),
+    "q": (Search.line_words, _EQUALITY),
     "level": (Search.level, _EQUALITY),
     "executionId": (_column("execution_id"), _TEXT),
     "taskId": (_column("task_id"), _TEXT),
     "taskRunId": (_column("task_run_id"), _TEXT),
     "triggerId": (lambda *_: false(), _TEXT),  # every line is an execution's, and none a trigger's
 }
-TALLIED_FIELDS = frozenset({"namespace", "flowId", "scope", "state", "kind"})
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, list | tuple) and len(value) == 1:
-        value = value[0]
-    if not isinstance(value, str):
-        raise ValueError("it takes one text")
-    if len(value) > VALUE_CHARACTERS_MAX:
-        raise ValueError(f"a value has at most {VALUE_CHARACTERS_MAX:,} characters")
-    return value.encode().decode()  # which refuses half of a surrogate pair
-
-
-def _texts(value: Any) -> list[str]:
-    """A list, or one text with commas."""
-    given = value if isinstance(value, list | tuple | set | frozenset) else [value]
-    return _counted([part.strip() for each in given for part in _text(each).split(",")])
-
-
-def _counted(values: list[Any], limit: int = VALUES_MAX) -> list[Any]:
-    if len(values) > limit:
-        raise ValueError(f"it takes at most {limit} values")
-    return values
-
-
-def _label_pairs(value: Any) -> list[tuple[str, str]]:
-    """From a map, or from texts of the form `key:value`."""
-    if isinstance(value, Mapping):
-        return _counted([(_text(key), _text(each)) for key, each in value.items()])
-    parts = [_text(each).partition(":") for each in (value if isinstance(value, list | tuple) else [value])]
-    if not all(colon for _, colon, _ in parts):
-        raise ValueError("a label is written key:value")
-    return _counted([(key, each) for key, _, each in parts])
-
-
-def _one_of(value: str, choices: Collection[str]) -> str:
-    if value not in choices:
-        raise ValueError(f"{value!r} is not one of {', '.join(choices)}")
-    return value
+_TALLIED_FIELDS = frozenset({"namespace", "flowId", "scope", "state", "kind", "childFilter", "q"})

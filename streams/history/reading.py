@@ -12,7 +12,7 @@ from streams.engine.records.events import LogLine
 from streams.engine.records.rows import Execution, TaskRun
 from streams.history.database import Database, among
 from streams.history.errors import BadQuery
-from streams.history.filters import TALLIED_FIELDS, Filter, Search
+from streams.history.filters import FEW, Filter, Search
 from streams.history.sorts import EXECUTION_SORTS, LOG_SORTS, Sort
 from streams.history.tables import execution_rows, executions, logs, tallies
 from streams.history.text import escape, unescape
@@ -84,14 +84,17 @@ class History:
         """Newest first unless sorted. Pages count from 1."""
         order, skipped = EXECUTION_SORTS.order(sort), _skipped(page, size)
         with self.database.reading() as connection:
-            where = Search(connection, executions, tenant).where(filters)
-            if all(each.field in TALLIED_FIELDS for each in filters):
+            search = Search(connection, executions, tenant)
+            where = search.where(filters)
+            if search.is_tallied:
                 tallied = Search(connection, tallies, tenant).where(filters)
                 total = int(connection.scalar(select(func.sum(tallies.c.total)).where(tallied)) or 0)
             else:
                 total = connection.scalar(select(func.count()).where(where)) or 0
             if total <= skipped:
                 return Page([], total)
+            if total <= FEW:
+                order = EXECUTION_SORTS.order(sort, by_index=False)
             ids = select(executions.c.id).where(where).order_by(*order).offset(skipped).limit(size)
             wanted = _IS_HEAD_OR_RUN if with_runs else _IS_HEAD
             return Page(_load(connection, connection.scalars(ids).all(), wanted), total)

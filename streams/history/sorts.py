@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, func
 
 from streams.history.errors import BadQuery
 from streams.history.tables import executions, logs
@@ -16,7 +16,8 @@ class Sorts(NamedTuple):
     default: str
     tie_breakers: Sequence[str]  # so that pages neither overlap nor leave gaps
 
-    def order(self, sort: Sort) -> list[ColumnElement[Any]]:
+    def order(self, sort: Sort, *, by_index: bool = True) -> list[ColumnElement[Any]]:
+        """A database would rather walk an index that is in order, even all of it, than sort a few rows."""
         descending: dict[str, bool] = {}
         for each in ([sort] if isinstance(sort, str) and sort else sort) or [self.default]:
             name, _, direction = each.partition(":")
@@ -28,10 +29,10 @@ class Sorts(NamedTuple):
             descending.setdefault(name, direction.lower() == "desc")
         for name in self.tie_breakers:
             descending.setdefault(name, next(iter(descending.values())))
-        return [self._directed(name, is_descending) for name, is_descending in descending.items()]
+        return [self._directed(name, is_down, by_index) for name, is_down in descending.items()]
 
-    def _directed(self, name: str, is_descending: bool) -> ColumnElement[Any]:
-        column = self.columns[name]
+    def _directed(self, name: str, is_descending: bool, by_index: bool) -> ColumnElement[Any]:
+        column = self.columns[name] if by_index else func.coalesce(self.columns[name], None)
         directed = column.desc() if is_descending else column.asc()
         # The two databases put NULL at opposite ends.
         return directed.nulls_last() if getattr(column, "nullable", True) else directed

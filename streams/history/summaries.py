@@ -50,5 +50,6 @@ def _label_rows(labelled: set[tuple[str, str, str]]) -> list[tuple[bytes, str]]:
     return [(digest, name) for name, tenant, joined in labelled for digest in label_digests(tenant, joined)]
 
 
-def _tally_key(summary: Summary) -> tuple[str, ...]:
-    return summary.tenant, summary.namespace, summary.flow_id, summary.state
+def _tally_key(summary: Summary) -> tuple[str, str, str, str, bool]:
+    is_child = summary.trigger_execution_id is not None
+    return summary.tenant, summary.namespace, summary.flow_id, summary.state, is_child

@@ -29,8 +29,8 @@ executions = Table(
     Column("labels", Text, nullable=False),
     Column("stamp", BigInteger, nullable=False),
     Index("executions_by_time", "tenant", "started", "id"),
-    Index("executions_by_flow", "tenant", "namespace", "flow_id", "started", "state"),
-    Index("executions_by_state", "tenant", "state", "started"),
+    Index("executions_by_flow", "tenant", "namespace", "flow_id", "started", "id", "state"),
+    Index("executions_by_state", "tenant", "state", "started", "id"),
     Index(
         "executions_by_trigger",
         "trigger_execution_id",
@@ -68,6 +68,7 @@ tallies = Table(
     Column("namespace", Name, primary_key=True),
     Column("flow_id", Name, primary_key=True),
     Column("state", Name, primary_key=True),
+    Column("is_child", Boolean, primary_key=True),
     Column("total", BigInteger, nullable=False),
     sqlite_with_rowid=False,
 )

@@ -6,6 +6,7 @@ program's own use. The same escape gives two separators that no stored text cont
 
 from collections.abc import Mapping
 from hashlib import blake2b
+from typing import Any
 
 _INDEXED_CHARACTERS = 400
 
@@ -36,6 +37,11 @@ def shorten(text: str) -> str:
 
 def join_labels(labels: Mapping[str, str]) -> str:
     return "".join([escape(key) + _AFTER_KEY + escape(value) + _AFTER_LABEL for key, value in labels.items()])
+
+
+def framed(joined: Any) -> Any:
+    """Joined labels, or a column of them, in a form in which one can be found whole within another."""
+    return _AFTER_LABEL + joined
 
 
 def label_digests(tenant: str, joined: str) -> list[bytes]:

@@ -52,6 +52,8 @@ PAGES = {
         ]
     },
     "label on 0.1%": {"filters": [Filter("labels", "EQUALS", {"customer": "7"})]},
+    "label on half, one flow": {"filters": [Filter("labels", "EQUALS", {"env": "prod"}), *FLOW]},
+    "text of an id": {"filters": [Filter("q", "EQUALS", derived_id(7))]},
     "correlation id": {"filters": [Filter("labels", "EQUALS", {"system.correlationId": derived_id(7)})]},
     "children of one": {"filters": [Filter("triggerExecutionId", "EQUALS", derived_id(9))]},
     "text, last day": {"filters": [Filter("q", "EQUALS", "flow7"), LAST_DAY]},
@@ -105,8 +107,7 @@ def load(history, total):
 
 
 def tidy(history):
-    """What the indexer, or PostgreSQL's autovacuum, would have done by now."""
-    history.database.analyze()
+    """What PostgreSQL's autovacuum would have done by now."""
     with history.database.reading() as connection:
         if connection.dialect.name == "postgresql":
             connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql("VACUUM ANALYZE")

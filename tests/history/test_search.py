@@ -91,6 +91,8 @@ def ids(page):
         ("labels", "EQUALS", {"env": "dev", "t": "x"}, ""),
         ("labels", "EQUALS", ["env:prod", "t:x"], "a"),
         ("labels", "EQUALS", {HOSTILE: HOSTILE * 99}, "d"),
+        ("labels", "EQUALS", {"nv": "prod"}, ""),
+        ("labels", "EQUALS", {"env": "pro"}, ""),
         ("labels", "NOT_EQUALS", {"env": "prod"}, "bcd"),
         ("labels", "IN", {"env": "dev", "t": "x"}, "ac"),
         ("labels", "NOT_IN", ["env:dev", "env:prod"], "bd"),
@@ -112,11 +114,23 @@ def ids(page):
     ],
     ids=lambda value: ascii(value)[:24],
 )
-def test_a_filter_finds_and_counts_the_tenants_executions(history, field, operation, value, expected):
+@pytest.mark.parametrize("few", [0, 100], ids=["common", "rare"])
+def test_a_filter_finds_and_counts_the_tenants_executions(
+    history, monkeypatch, few, field, operation, value, expected
+):
+    for module in ("filters", "reading"):
+        monkeypatch.setattr(f"streams.history.{module}.FEW", few)
     filters = [Filter(field, operation, value)]
     page = history.search("main", filters, "id:asc")
     assert (ids(page), page.total) == (expected, len(expected))
     assert "".join(history.ids("main", filters, 2)) == expected[::-1][:2]
+
+
+def test_text_finds_an_execution_by_the_start_of_its_id(history):
+    write(history, [head("nightly7x", tenant="third"), head("b2", tenant="third", flow_id="nightly7")], 100)
+    for text, total in (("nightly7", 2), ("nightly7x", 1), ("ightly7x", 0)):
+        page = history.search("third", [Filter("q", "EQUALS", text)])
+        assert len(page.results) == page.total == total
 
 
 def test_filters_must_all_hold(history):

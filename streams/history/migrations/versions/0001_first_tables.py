@@ -42,9 +42,9 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(
-        "executions_by_flow", "executions", ["tenant", "namespace", "flow_id", "started", "state"]
+        "executions_by_flow", "executions", ["tenant", "namespace", "flow_id", "started", "id", "state"]
     )
-    op.create_index("executions_by_state", "executions", ["tenant", "state", "started"])
+    op.create_index("executions_by_state", "executions", ["tenant", "state", "started", "id"])
     op.create_index("executions_by_time", "executions", ["tenant", "started", "id"])
     op.create_index(
         "executions_by_trigger",
@@ -92,8 +92,9 @@ def upgrade() -> None:
         sa.Column("namespace", NAME, nullable=False),
         sa.Column("flow_id", NAME, nullable=False),
         sa.Column("state", NAME, nullable=False),
+        sa.Column("is_child", sa.Boolean(), nullable=False),
         sa.Column("total", sa.BigInteger(), nullable=False),
-        sa.PrimaryKeyConstraint("tenant", "namespace", "flow_id", "state"),
+        sa.PrimaryKeyConstraint("tenant", "namespace", "flow_id", "state", "is_child"),
         sqlite_with_rowid=False,
     )
     op.create_table(
