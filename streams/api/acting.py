@@ -17,11 +17,12 @@ from streams.engine.records.rows import Execution, Link
 from streams.engine.records.states import State
 from streams.flow.model import Kind
 from streams.history import Filter, HistoryUnavailable
-from streams.history.filters import VALUES_MAX
-from streams.history.reading import PAGE_SIZE_MAX
 from streams.storage import StorageError, execution_uri
 
 logger = logging.getLogger(__name__)
+
+IDS_AT_ONCE = 100
+CHILDREN_AT_ONCE = 5000
 
 _GONE = ("purged", "missing")
 
@@ -95,8 +96,8 @@ async def _revive_failed_children(call: Call, execution_id: str) -> None:
             await _revive_failed_children(call, child)
 
     failed = [link.child for link in links if link.state is State.FAILED]
-    for start in range(0, len(failed), VALUES_MAX):
-        await asyncio.gather(*map(revive, failed[start : start + VALUES_MAX]))
+    for start in range(0, len(failed), IDS_AT_ONCE):
+        await asyncio.gather(*map(revive, failed[start : start + IDS_AT_ONCE]))
 
 
 async def _calls_subflows(call: Call, execution: ExecutionView) -> bool:
@@ -124,16 +125,16 @@ async def _kill_orphans(call: Call, root: str, *, is_gone: bool) -> None:
 
 async def _children(call: Call, parents: Sequence[str]) -> AsyncIterator[tuple[str, Execution]]:
     """Each with its parent's id. What a kill itself has triggered, such as an alert, is passed over."""
-    for start in range(0, len(parents), VALUES_MAX):
-        filters, page = [Filter("triggerExecutionId", "IN", parents[start : start + VALUES_MAX])], 1
+    for start in range(0, len(parents), IDS_AT_ONCE):
+        filters, page = [Filter("triggerExecutionId", "IN", parents[start : start + IDS_AT_ONCE])], 1
         while page:
             found = await call.archive.query(
                 lambda history, filters=filters, page=page: history.search(  # type: ignore[misc]
-                    call.tenant, filters, "id:asc", page, PAGE_SIZE_MAX, with_runs=False
+                    call.tenant, filters, "id:asc", page, CHILDREN_AT_ONCE, with_runs=False
                 )
             )
             for head, _ in found.results:
                 origin = head.trigger.variables if head.trigger else {}
                 if origin.get("state") not in (State.KILLING, State.KILLED):
                     yield origin["executionId"], head
-            page = page + 1 if page * PAGE_SIZE_MAX < found.total else 0
+            page = page + 1 if page * CHILDREN_AT_ONCE < found.total else 0

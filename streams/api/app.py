@@ -79,13 +79,14 @@ class Api:
 
         with closing(Exchange(installation)) as exchange, closing(Archive(self._history)) as archive:
             self._backend = Backend(installation, exchange, archive, *taps, stop)
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(asyncio.to_thread(hear_replies))
-                tasks.create_task(close_taps())
-                try:
-                    yield
-                finally:
-                    left.set()
+            hearing = asyncio.create_task(asyncio.to_thread(hear_replies))
+            hearing.add_done_callback(lambda _: stop.set())  # without replies there is no API
+            chores = asyncio.gather(hearing, close_taps())
+            try:
+                yield
+            finally:
+                left.set()
+                await chores
 
     async def _answer(self, operation: Operation, request: Request) -> Response:
         tenant, actor = request.path_params["tenant"], None

@@ -53,11 +53,12 @@ async def start_once(
 
 @asynccontextmanager
 async def form_inputs(
-    call: Call, execution: tuple[str, str, str], declared: Sequence[Input]
+    call: Call, execution: tuple[str, str, str], declared: Sequence[Input], suffix: str = ""
 ) -> AsyncIterator[Any]:
     """The body's inputs, ready for a command. Files are stored, and removed if the block is refused.
 
     `execution` is the namespace, the flow's id and the id of the execution that will own them.
+    `suffix` goes on the names of their folders.
     """
     stored: list[str] = []
 
@@ -68,7 +69,9 @@ async def form_inputs(
                 name = part.filename or ""
             if isinstance(part, UploadFile) and types.get(name) == "FILE":
                 if part.filename or part.size:  # a browser sends an empty part for a field left alone
-                    given[name] = input_uri(*execution, name, PureWindowsPath(part.filename or name).name)
+                    given[name] = input_uri(
+                        *execution, name + suffix, PureWindowsPath(part.filename or name).name
+                    )
                     bodies.store(call.files, call.tenant, given[name], part.file)
                     stored.append(given[name])
             elif name in types:

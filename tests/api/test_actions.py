@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 from tests.api.flows import FAILS, FAILS_ONCE, HELLO, ONE_AT_A_TIME, PAUSES, SLEEPS, calling, named
 from tests.api.servers import parts
 from tests.support.engine import Execution
@@ -54,6 +56,19 @@ def test_resume_takes_inputs(api):
     ended = api.end(execution_id)
     assert ended.values("echo") == ["signed 1234"]
     assert ended.run("gate")["outputs"]["onResume"]["code"]["type"] == "io.kestra.datatype:aes_encrypted"
+
+
+def test_of_racing_resumes_one_wins_and_keeps_its_file(api):
+    def resume(number):
+        inputs = {"count": 1, "proof": ("proof.txt", b"%d" % number), "code": "c"}
+        return api.post(f"/executions/{paused}/resume", files=parts(inputs)).status_code
+
+    api.deploy(APPROVAL)
+    paused = api.reach(api.start()["id"], "PAUSED")["id"]
+    with ThreadPoolExecutor(6) as pool:
+        statuses = list(pool.map(resume, range(6)))
+    assert sorted(statuses) == [204] + [409] * 5
+    assert api.end(paused).values("echo") == [f"{statuses.index(204)} c"]
 
 
 def test_restart_keeps_the_id_unless_it_names_a_revision(api):

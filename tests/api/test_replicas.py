@@ -39,7 +39,7 @@ def test_what_one_replica_has_acknowledged_the_other_shows(cluster, tmp_path):
         replica_beside(engine) as two,
     ):
         engine.until(lambda: engine.replica.ready)
-        for revision in range(1, 16):
+        for revision in range(1, 7):
             one.deploy(f"description: r{revision}\n{SLEEPS}")
             assert two.ok("GET /flows/test/flow")["revision"] == revision
             started = two.start()

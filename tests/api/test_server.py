@@ -53,6 +53,11 @@ def test_a_path_without_a_tenant_is_of_main(server):
     assert get(f"{server.url}/api/v1/flows/test/flow/").json()["tenantId"] == "main"
 
 
+def test_a_tenant_may_be_named_as_a_family_of_routes_is(server):
+    with Caller(server.url, "logs") as api:
+        assert api.run(HELLO)["tenantId"] == "logs"
+
+
 def test_unknown_paths_and_methods_get_kestras_error_form(api):
     assert api.refused("GET /nothing", 404) == "Not Found"
     assert api.refused("PATCH /flows", 405) == "Method Not Allowed"

@@ -21,6 +21,7 @@ def zipped(files):
         ("bare", "STRING", "bare"),
         ("two words", "STRING", "two words"),
         ("a::b // c", "STRING", "a::b // c"),
+        ("nan", "STRING", "nan"),
         ("1 2", "STRING", "1 2"),
         ("{broken", "STRING", "{broken"),
         ("", "STRING", ""),

@@ -1,6 +1,7 @@
 """What can be done to one execution."""
 
 from collections.abc import Mapping
+from secrets import token_hex
 
 from streams.agents.client import new_execution_id
 from streams.api import acting
@@ -44,7 +45,8 @@ async def resume(call: Call, execution_id: str) -> None:
         declared = [each for *_, task in flow.lineages.values() for each in task.on_resume]
     else:
         declared = [each for task_id in paused[:1] for each in flow.task(task_id).on_resume]
-    async with form_inputs(call, (flow.namespace, flow.id, execution_id), declared) as inputs:
+    suffix = f"-{token_hex(4)}"  # of two resumes that race, the loser must not touch the winner's files
+    async with form_inputs(call, (flow.namespace, flow.id, execution_id), declared, suffix) as inputs:
         call.accept(await acting.act(call, commands.Resume(execution_id=execution_id, inputs=inputs)))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from itertools import islice
+from math import isfinite
 from typing import Any
 
 from starlette.concurrency import run_in_threadpool
@@ -149,6 +150,7 @@ def _from_ion(text: str) -> Any:
     """The one value that the text is, or else the text itself."""
     try:
         values = list(islice(parse_ion(Budget(), text), 2))
-        return plain(values[0]) if len(values) == 1 and values[0] is not None else text
+        value = plain(values[0]) if len(values) == 1 else None
     except (ValueError, TemplateError):
         return text
+    return text if value is None or (isinstance(value, float) and not isfinite(value)) else value
