@@ -7,6 +7,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 
 
+@lru_cache(maxsize=1024)  # everything that a step does happens at one time
 def to_datetime(at: int) -> datetime:
     return _EPOCH + at * _MILLISECOND
 
@@ -15,7 +16,7 @@ def to_millis(time: datetime | timedelta) -> int:
     return (time - _EPOCH if isinstance(time, datetime) else time) // _MILLISECOND
 
 
-@lru_cache(maxsize=1024)  # everything that a step does happens at one time
+@lru_cache(maxsize=1024)
 def iso_date(at: int) -> str:
     return to_datetime(at).isoformat(timespec="microseconds").replace("+00:00", "Z")
 

@@ -26,7 +26,8 @@ from streams.runtime.transaction import NEVER
 
 logger = logging.getLogger(__name__)
 
-BATCH_SECONDS_MAX = 0.05  # past this, what is done is committed and the rest waits its turn
+# Of CPU, so that a starved replica does not spend what it gets on committing tiny batches.
+BATCH_SECONDS_MAX = 0.05
 POLL_SECONDS = 0.2
 RESTORE_POLL_SECONDS = 0.01
 RETRY_SECONDS = 0.05
@@ -130,7 +131,8 @@ class Loop:
         ]
         share = BATCH_SECONDS_MAX / max(1, len(busy))
         return {
-            shard: shard.prepare(now, positions[shard.partition], time.monotonic() + share) for shard in busy
+            shard: shard.prepare(now, positions[shard.partition], time.thread_time() + share)
+            for shard in busy
         }
 
     def _commit(self, batches: dict[Shard, Batch]) -> None:

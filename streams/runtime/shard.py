@@ -91,7 +91,7 @@ class Shard:
         for record in islice(self.backlog, self._batch_size):
             handle(record, transaction)
             taken += 1
-            if time.monotonic() > deadline:
+            if time.thread_time() > deadline:
                 break
         self._agent.finish(transaction)
         position = self.backlog[taken].offset if taken < len(self.backlog) else read_up_to

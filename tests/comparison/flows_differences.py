@@ -175,8 +175,8 @@ KINDS = {
             and any(task["concurrent"] for task in found.ran("Parallel", "FAILED|WARNING"))
         ),
     ),
-    "`finally` runs in an empty block": Kind(
-        "Kestra ends a block with nothing to run at once: it skips `finally`, or does not wait for it.",
+    "`finally` runs in an empty loop": Kind(
+        "Kestra ends a loop with nothing to run at once, and does not wait for its `finally`.",
         _ends_empty_before_finally,
     ),
     "a `runIf` that cannot be rendered is a failed attempt": Kind(

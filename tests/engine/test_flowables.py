@@ -286,3 +286,50 @@ def test_listeners_run_before_after_execution_if_their_conditions_hold(engine):
         afterExecution: [{id: after, type: Return}]
     """)
     assert [task for task, _ in done.runs] == ["bad", "mourn", "after"]
+
+
+@pytest.mark.parametrize(
+    ("task", "template", "seen"),
+    [
+        ("type: Return, format: x, runIf: 'false'", "outputs.a is defined", "false"),
+        (
+            "type: If, condition: 'true', then: [{id: b, type: Return}], runIf: 'false'",
+            "outputs.a",
+            '{"evaluationResult":true}',
+        ),
+        (
+            "type: If, condition: 'false', then: [{id: b, type: Return}], finally: [{id: c, type: Return}]",
+            "tasks.c is defined",
+            "false",
+        ),
+        (
+            "type: ForEach, values: [x], runIf: 'false', tasks: [{id: b, type: Return}]",
+            "tasks.b is defined",
+            "false",
+        ),
+        (
+            "type: ForEach, values: [x], tasks: [{id: s, type: Sequential, tasks: [{id: b, type: Return}]}]",
+            "tasks.b.state",
+            "SUCCESS",
+        ),
+        (
+            "type: Pause, pauseDuration: PT1S, behavior: FAIL, allowFailure: true, tasks: [{id: b, type: Return}]",
+            "tasks.b is defined",
+            "false",
+        ),
+        (
+            "type: LoopUntil, condition: '{{ outputs.a.iterationCount > 2 }}', tasks: [{id: b, type: Return, format: '{{ outputs.a.iterationCount }}'}]",
+            "outputs.b.value",
+            "2",
+        ),
+        ("type: Subflow, flowId: plain", "outputs.a.outputs is defined", "false"),
+        ("type: Subflow, flowId: leaves", "outputs.a.outputs.last", "SUCCESS"),
+    ],
+)
+def test_what_a_later_task_sees_is_what_it_would_in_kestra(engine, task, template, seen):
+    done = engine.run(
+        "{id: plain, tasks: [{id: a, type: Return}]}",
+        "{id: leaves, tasks: [{id: a, type: Exit}], outputs: [{id: last, type: STRING, value: '{{ tasks.a.state }}'}]}",
+        f"tasks: [{{id: a, {task}}}, {{id: look, type: Return, format: '{{{{ {template} }}}}'}}]",
+    )
+    assert done.values("look") == [seen]

@@ -45,7 +45,7 @@ def test_the_nearest_policy_repeats_the_failed_leaf(engine):
           - id: block
             type: Sequential
             retry: {type: constant, interval: PT1M, maxAttempts: 2}
-            tasks: [{id: fine, type: Return}, {id: bad, type: Fail}]
+            tasks: [{id: allowed, type: Fail, allowFailure: true}, {id: bad, type: Fail}]
         errors: [{id: alert, type: Return}]
     """)
     assert [len(run["attempts"]) for run in done["taskRunList"]] == [1, 1, 2, 1]

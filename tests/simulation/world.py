@@ -61,6 +61,7 @@ class World:
         patches = self.limits_in_force | {
             "secrets.token_hex": lambda size: chance.randbytes(size).hex(),
             "time.monotonic": lambda: (self.engine.log.now() - NOON) / 1000,
+            "time.thread_time": lambda: 0,
             "streams.agents.worker._Threads": Chores,
         }
         for name, value in patches.items():

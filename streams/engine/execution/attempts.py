@@ -1,5 +1,6 @@
 """Beginning an attempt, and what follows when one ends: the final state, or a retry."""
 
+from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
@@ -10,6 +11,7 @@ from streams.engine.execution.step import Step
 from streams.engine.execution.verbs import Verb
 from streams.engine.ids import derived_id
 from streams.engine.questions import about_tasks
+from streams.engine.questions.asking import Failure
 from streams.engine.records.rows import Phase, Stage, TaskRun
 from streams.engine.records.states import State
 from streams.engine.times import to_millis
@@ -22,9 +24,7 @@ EDITORS = (Kind.LABELS, Kind.SET_VARIABLES, Kind.UNSET_VARIABLES, Kind.EXIT)
 def begin(step: Step, run: TaskRun) -> None:
     task = step.task(run)
     if task.run_if is not None and not ask(step, run, about_tasks.should_run):
-        task_runs.open_attempt(step, run)
-        step.set_outputs(run, {})
-        task_runs.end(step, run, State.SKIPPED)
+        step.next(Verb.SKIP, run)
     elif task.kind is Kind.WORKER:
         task_runs.open_attempt(step, run)
         step.move(run, State.SUBMITTED)
@@ -42,6 +42,18 @@ def begin(step: Step, run: TaskRun) -> None:
         step.move(run, State.SUBMITTED)
         task_runs.set_running(step, run)
         step.next(Verb.PERFORM, run)
+
+
+def skip(step: Step, run: TaskRun) -> None:
+    """In Kestra a flowable has its outputs from the moment that it is created, so a skipped one does too."""
+    kind = step.task(run).kind
+    if kind in (Kind.IF, Kind.SWITCH):
+        with suppress(Failure):
+            step.set_outputs(run, ask(step, run, about_tasks.branch)["outputs"])
+    elif kind in FLOWABLES:
+        step.set_outputs(run, {"iterationCount": 1} if kind is Kind.LOOP_UNTIL else {})
+    task_runs.open_attempt(step, run)
+    task_runs.end(step, run, State.SKIPPED)
 
 
 def fail(step: Step, run: TaskRun, error: str) -> None:
@@ -101,6 +113,8 @@ def _retry(step: Step, run: TaskRun) -> bool:
     place, head = step.place(run), step.head
     policy = place.retry
     if policy is None or place.task.kind in (*EDITORS, Kind.BATCH_SUBFLOWS) or head.is_over:
+        return False
+    if place.task.allow_failure and not place.task.retry:  # only its own policy comes before that
         return False
     if policy.new_execution:
         tries, since = head.attempt_number, head.original_created or head.history[0].at

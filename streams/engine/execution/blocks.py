@@ -75,14 +75,14 @@ def child_ended(step: Step, child: TaskRun) -> None:
 def leave_main(step: Step, run: TaskRun, *, with_errors: bool = True) -> None:
     block = block_of(run)
     block.phase = Phase.ERRORS if with_errors and block.worst is State.FAILED else Phase.FINALLY
-    block.next, block.handling = 0, False
+    block.handled, block.handling = 0, False
     _advance(step, run, block)
 
 
 def run_after(step: Step) -> bool:
     """Starts the listeners and `afterExecution`. False if there are none."""
     block = step.head.block
-    block.phase, block.next, block.handling, block.filling = Phase.AFTER, 0, False, False
+    block.phase, block.handled, block.handling, block.filling = Phase.AFTER, 0, False, False
     return _start_handler(step, step.runs.root, block)
 
 
@@ -95,7 +95,7 @@ def _advance(step: Step, run: TaskRun, block: Block) -> None:
     elif block.phase is Phase.DONE or _start_handler(step, run, block):
         return
     elif block.phase is Phase.ERRORS:
-        block.phase, block.next = Phase.FINALLY, 0
+        block.phase, block.handled = Phase.FINALLY, 0
         _advance(step, run, block)
     else:
         _end(step, run, block)
@@ -142,11 +142,11 @@ def _start_handler(step: Step, run: TaskRun, block: Block) -> bool:
     if block.phase is Phase.AFTER:
         chosen = (each for place in step.head.listeners for each in flow.listeners[place].tasks)
         handlers = (*chosen, *flow.after_execution)
-    if block.next == len(handlers):
+    if block.handled == len(handlers):
         return False
+    handler = handlers[block.handled]
+    block.handled += 1
     block.handling = True
-    block.next += 1
-    handler = handlers[block.next - 1]
     aside = step.runs.find(f"{run.path}/{handler.id}")
     if aside and aside.aside_for:  # it began between two attempts of a sibling, and now counts
         aside.aside_for = None

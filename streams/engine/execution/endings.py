@@ -5,8 +5,6 @@ kill, Exit, SLA ────► stop ─────┴─► final state ─►
 a fault of the engine's ─► give_up ─► final state ─────────────────────────────► finish
 """
 
-import msgspec
-
 from streams.engine.effects import CancelTimer
 from streams.engine.execution import blocks, task_runs
 from streams.engine.execution.jobs import ask
@@ -32,16 +30,20 @@ def conclude(step: Step, root: TaskRun) -> None:
     if head.stage is Stage.AFTER:
         finish(step)
         return
-    state, wanted = head.block.worst, head.caller and head.caller.outputs
-    if step.flow.outputs or wanted:
-        try:
-            answer = ask(step, root, about_executions.results, wanted)
-            head.outputs = answer.get("outputs")
-            head.handover = msgspec.convert(answer.get("handover"), Handover | None)
-        except Failure as failure:
+    state, results = head.block.worst, _results(step, root)
+    if step.flow.outputs and results:
+        head.outputs = results.outputs or None
+        if results.error:
             state = State.FAILED
-            explain(step, str(failure))
+            explain(step, results.error)
+    head.handover = None if head.outputs or not head.caller else results
     _become_final(step, state)
+
+
+def hand_over(step: Step, root: TaskRun) -> None:
+    """An execution that left early has no outputs, but as in Kestra its caller still gets them."""
+    step.head.handover = _results(step, root)
+    _become_final(step, State(step.work.argument))
 
 
 def stop(step: Step, state: State, *, forcibly: bool = False, others: State | None = None) -> None:
@@ -92,6 +94,8 @@ def sweep_stopped(step: Step, root: TaskRun) -> None:
         return
     if step.head.state in FINAL:
         finish(step)
+    elif step.head.caller and step.head.run_count and not order["forcibly"]:
+        step.next(Verb.HAND_OVER, argument=order["state"])
     else:
         _become_final(step, State(order["state"]))
 
@@ -150,6 +154,16 @@ def finish(step: Step) -> None:
 def explain(step: Step, reason: str) -> None:
     step.head.reason = reason
     step.log("ERROR", reason)
+
+
+def _results(step: Step, root: TaskRun) -> Handover | None:
+    wanted = step.head.caller and step.head.caller.outputs
+    if not (step.flow.outputs or wanted):
+        return None
+    try:
+        return Handover(outputs=ask(step, root, about_executions.results, wanted))
+    except Failure as failure:
+        return Handover(error=str(failure))
 
 
 def _become_final(step: Step, state: State) -> None:

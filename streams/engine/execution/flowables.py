@@ -7,6 +7,7 @@ from streams.engine.execution.verbs import Verb
 from streams.engine.questions import about_tasks
 from streams.engine.questions.asking import Failure
 from streams.engine.records.rows import Block, TaskRun, Values
+from streams.engine.records.states import State
 from streams.engine.values import MARK
 from streams.flow.model import Kind
 
@@ -16,31 +17,23 @@ PAGE_CHARACTERS_MAX = 100_000
 
 def open_flowable(step: Step, run: TaskRun) -> None:
     task = step.task(run)
-    outputs: object = {}
+    if task.kind in (Kind.IF, Kind.SWITCH):
+        _open_branch(step, run)
+        return
+    step.set_outputs(run, {"iterationCount": 1} if task.kind is Kind.LOOP_UNTIL else {})
     match task.kind:
         case Kind.PAUSE:
             pauses.pause(step, run)
             return
         case Kind.WORKING_DIRECTORY:
-            step.set_outputs(run, outputs)
             step.next(Verb.ROUTE if task.worker_group else Verb.OPEN_DIRECTORY, run)
             return
-        case Kind.IF | Kind.SWITCH:
-            chosen = ask(step, run, about_tasks.branch)
-            outputs = chosen["outputs"]
-            if "error" in chosen:
-                step.set_outputs(run, outputs)
-                raise Failure(chosen["error"])
-            run.block = Block(case=chosen["case"])
         case Kind.PARALLEL | Kind.DAG:
             run.block = Block(limit=ask(step, run, about_tasks.width) if task.properties else 0)
         case Kind.FOR_EACH | Kind.EACH_PARALLEL:
             run.block = _open_loop(step, run)
-        case Kind.LOOP_UNTIL:
-            run.block, outputs = Block(), {"iterationCount": 1}
         case _:
             run.block = Block()
-    step.set_outputs(run, outputs)
     blocks.run_main(step, run)
 
 
@@ -51,6 +44,18 @@ def revisit(step: Step, run: TaskRun) -> None:
         blocks.run_main(step, run)
     else:
         step.next(Verb.BEGIN, run)
+
+
+def _open_branch(step: Step, run: TaskRun) -> None:
+    task, chosen = step.task(run), ask(step, run, about_tasks.branch)
+    step.set_outputs(run, chosen["outputs"])
+    if "error" in chosen:
+        raise Failure(chosen["error"])
+    if chosen["case"] is not None and chosen["case"] not in task.cases:
+        task_runs.end(step, run, State.SUCCESS)  # false with no `else`: not even `finally` runs
+    else:
+        run.block = Block(case=chosen["case"])
+        blocks.run_main(step, run)
 
 
 def _open_loop(step: Step, run: TaskRun) -> Block:

@@ -149,4 +149,7 @@ class TaskStates(_ByTask):
         lineage = self._lineage(task_id)
         if not lineage[-1].has_lane:
             return {"state": self._lookup.nearest(lineage).state.value}
-        return _StatesByValue(self._lookup, self._lookup.nearest(lineage[:-1]), lineage[-1:])
+        states = _StatesByValue(self._lookup, self._lookup.nearest(lineage[:-1]), lineage[-1:])
+        if next(iter(states), None) is None:
+            raise KeyError(task_id)
+        return states

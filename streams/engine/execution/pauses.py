@@ -19,7 +19,6 @@ from streams.flow.model import Kind
 
 def pause(step: Step, run: TaskRun) -> None:
     task, answer = step.task(run), ask(step, run, about_tasks.pause)
-    step.set_outputs(run, {})
     step.move(run, State.PAUSED)
     if answer["duration"] is not None:
         run.wakes_as = State(answer["state"])
@@ -89,7 +88,7 @@ def release(step: Step, run: TaskRun, state: State, inputs: Any = None, actor: s
     elif task.tasks or task.errors or task.finally_ or state is State.FAILED:
         step.move(run, State.RUNNING)
         run.block = Block()
-        blocks.run_main(step, run, task_runs.allowed(task, state))
+        blocks.run_main(step, run, state)
     else:
         task_runs.end(step, run, task_runs.allowed(task, state))
     head.attempt_number += 1
@@ -101,30 +100,37 @@ def release(step: Step, run: TaskRun, state: State, inputs: Any = None, actor: s
 
 
 def test_loop(step: Step, run: TaskRun) -> None:
+    """As in Kestra, a condition on `iterationCount` is tested again once the count has risen."""
     if blocks.block_of(run).worst is State.FAILED:
         blocks.leave_main(step, run)
         return
-    answer = ask(step, run, about_tasks.loop_until)
+    answer, is_second = ask(step, run, about_tasks.loop_until), step.work.argument
     if answer["holds"]:
         blocks.leave_main(step, run)
         return
-    count = run.outputs["iterationCount"] + 1
+    count = run.outputs["iterationCount"] + (not is_second)
     step.set_outputs(run, {"iterationCount": count})
-    most, longest = answer["maxIterations"], answer["maxDuration"]
-    if (most is not None and count > most) or (
-        longest is not None and step.now > run.history[0].at + longest
-    ):
-        reason = "Max iterations reached" if most is not None and count > most else "Max duration reached"
+    if reason := _limit_reached(step, run, answer, count):
         if answer["fails"]:
             task_runs.set_error(step, run, reason)
             blocks.block_of(run).worst = State.FAILED
         else:
             step.log("WARN", reason, run)
         blocks.leave_main(step, run, with_errors=False)
-        return
-    step.move(run, State.PAUSED)
-    step.set_timer(run, answer["interval"])
-    task_runs.settle_state(step)
+    elif not is_second and "iterationCount" in str(step.task(run).properties["condition"]):
+        step.next(Verb.TEST_LOOP, run, True)
+    else:
+        step.move(run, State.PAUSED)
+        step.set_timer(run, answer["interval"])
+        task_runs.settle_state(step)
+
+
+def _limit_reached(step: Step, run: TaskRun, limits: dict[str, Any], count: int) -> str | None:
+    if limits["maxIterations"] is not None and count > limits["maxIterations"]:
+        return "Max iterations reached"
+    if limits["maxDuration"] is not None and step.now > run.history[0].at + limits["maxDuration"]:
+        return "Max duration reached"
+    return None
 
 
 def drop_children(step: Step, run: TaskRun) -> None:

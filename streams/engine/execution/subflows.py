@@ -186,7 +186,8 @@ def _state_for(link: Link) -> State:
 
 
 def _outputs_for(link: Link) -> dict[str, Any]:
-    return {"executionId": link.child, "state": str(link.state), "outputs": link.outputs or {}}
+    outputs = {} if link.outputs is None else {"outputs": link.outputs}
+    return {"executionId": link.child, "state": str(link.state), **outputs}
 
 
 def _split(step: Step, run: TaskRun) -> Any:

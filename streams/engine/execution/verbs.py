@@ -7,9 +7,11 @@ class Verb(StrEnum):
     ADMIT = auto()
     CHECK_SLA = auto()
     CONCLUDE = auto()
+    HAND_OVER = auto()
     CHOOSE_LISTENERS = auto()
 
     BEGIN = auto()  # an attempt: `runIf` first
+    SKIP = auto()
     OPEN = auto()  # a flowable
     PERFORM = auto()  # a task that runs in the executor
     DISPATCH = auto()  # a task that runs on a worker

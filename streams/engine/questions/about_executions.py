@@ -72,13 +72,10 @@ def resume_inputs(asked: Asked) -> Any:
 
 
 @question(lambda asked: [[each.value for each in asked.flow.outputs], asked.argument])
-def results(asked: Asked) -> Answer:
+def results(asked: Asked) -> Any:
     """The flow's outputs or, if it declares none, those that its caller asks for in the argument."""
     if not asked.flow.outputs:
-        try:
-            return {"handover": {"outputs": asked.vault.fit(asked.kept(asked.argument))}}
-        except USER_ERRORS as error:
-            return {"handover": {"error": asked.line(f"Cannot render the subflow's `outputs`: {error}")}}
+        return asked.vault.fit(asked.kept(asked.argument))
     outputs = {}
     for output in asked.flow.outputs:
         try:
@@ -88,7 +85,7 @@ def results(asked: Asked) -> Answer:
         except USER_ERRORS as error:
             if output.required:
                 raise PropertyError(f"Cannot make the flow's output `{output.id}`: {error}") from None
-    return {"outputs": asked.vault.fit(outputs) or None}
+    return asked.vault.fit(outputs)
 
 
 def _output(asked: Asked, output: Output) -> Any:

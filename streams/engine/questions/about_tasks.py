@@ -78,7 +78,8 @@ def pause(asked: Asked) -> Answer:
         behavior = asked.get("behavior", Literal["RESUME", "WARN", "FAIL", "CANCEL"], "RESUME")
         state = {"RESUME": "SUCCESS", "WARN": "WARNING", "FAIL": "FAILED", "CANCEL": "CANCELLED"}[behavior]
         return {"duration": to_millis(duration), "state": state}
-    return {"duration": _timeout(asked), "state": "FAILED"}
+    # As in Kestra, an allowed timeout still runs the pause's own tasks; an allowed FAIL does not.
+    return {"duration": _timeout(asked), "state": "WARNING" if asked.task.allow_failure else "FAILED"}
 
 
 @question(lambda asked: [asked.task.properties, asked.task.timeout])

@@ -69,6 +69,7 @@ class Block(Part, kw_only=True):
     next: int = 0
     open: int = 0
     worst: State = State.SUCCESS
+    handled: int = 0  # how many of the phase's handlers have been started
     handling: bool = False  # one of `errors` or `finally` is running
     filling: bool = False  # the first wave of children is still being created
     case: str | None = None  # the chosen branch, unless it is `Task.tasks`
@@ -130,7 +131,7 @@ class Caller(Part, kw_only=True):
 
 
 class Handover(Part, kw_only=True):
-    """Those templates, rendered."""
+    """What a caller gets, where that is not just the execution's outputs."""
 
     outputs: Any = None
     error: str | None = None

@@ -28,6 +28,8 @@ T = TypeVar("T")
 RESTORES_AT_ONCE = 8
 SETTLE_SECONDS = 2.0
 
+_LEADER_CHANGED = (KafkaError.FENCED_LEADER_EPOCH, KafkaError.NOT_LEADER_FOR_PARTITION)
+
 
 class KafkaLog:
     """`replica` names this process's transactional producers, and should survive a restart."""
@@ -67,11 +69,21 @@ class KafkaLog:
     def ends(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
         name = self.cluster.prefix + topic
         wanted = {TopicPartition(name, partition): OffsetSpec.latest() for partition in partitions}
-        with translated(f"tell the end of {name}"):
+
+        def ask() -> dict[int, int]:
             found = self.admin.list_offsets(
                 wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=REQUEST_SECONDS
             )
             return {each.partition: future.result().offset for each, future in found.items()}
+
+        with translated(f"tell the end of {name}"):
+            try:
+                return ask()
+            except KafkaException as exception:
+                if exception.args[0].code() not in _LEADER_CHANGED:
+                    raise
+            self.admin.list_topics(name, REQUEST_SECONDS)  # or it would go on asking the leader that was
+            return ask()
 
     def write(self, records: Sequence[Record]) -> None:
         reports: list[KafkaError | None] = []
