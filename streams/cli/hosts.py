@@ -41,8 +41,7 @@ class LoneEngine(LocalEngine):
         self._jobs = log.reader("worker-job", dict.fromkeys(range(log.partitions("worker-job"))))
 
     def turn(self, timeout: float) -> bool:
-        # The log forgets what its readers have read, and the dispatcher counts as one only once it is ready.
-        for record in self._jobs.poll(0) if self.ready else ():
+        for record in self._jobs.poll(0):
             group = (record.key or b"").decode().partition("@")[2]
             if group not in ("", DEFAULT_GROUP, *self.stand_ins):
                 self.stand_ins[group] = Worker(

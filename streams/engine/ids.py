@@ -12,6 +12,11 @@ def derived_id(*origin: object) -> str:
     return b64encode(digest, b"xy")[:22].decode()
 
 
+def successor_id(execution_id: str, epoch: int) -> str:
+    """Of the new execution that retries this one."""
+    return derived_id(execution_id, epoch, "retry")
+
+
 def task_run_id(execution_id: str, number: int) -> str:
     return f"{execution_id}{_RUN}{number}"
 

@@ -109,7 +109,7 @@ class MemoryLog:
     def _forget_read(self, topic: str, number: int) -> None:
         if not self._retain:
             partition = self._topics[topic][number]
-            read = min(reader.positions.get(number, partition.end) for reader in self._readers[topic])
+            read = min(reader._needs_from(number, partition) for reader in self._readers[topic])
             if 2 * (read - partition.start) >= len(partition.records):  # so that trimming stays linear
                 del partition.records[: read - partition.start]
                 partition.start = read
@@ -130,6 +130,9 @@ class MemoryReader:
     def close(self) -> None:
         with self._log.changed:
             self._log._readers[self._topic].remove(self)
+
+    def _needs_from(self, number: int, partition: _Partition) -> int:
+        return self.positions.get(number, partition.end)
 
     def _read(self, limit: int) -> list[Record]:
         records: list[Record] = []
@@ -193,6 +196,9 @@ class MemoryMember(MemoryReader):
     def close(self) -> None:
         self.evict()
         super().close()
+
+    def _needs_from(self, number: int, partition: _Partition) -> int:
+        return self.positions.get(number, partition.start)  # it may yet be given the partition
 
     def _enter(self) -> None:
         with self._log.changed:

@@ -8,7 +8,7 @@ from streams.cli.engine_options import EngineOptions
 from streams.cli.hosts import replica_of
 from streams.cli.kafka_options import KafkaOptions
 from streams.cli.run.session import Session
-from streams.engine.ids import derived_id
+from streams.engine.ids import successor_id
 from streams.engine.records.rows import Execution
 from streams.runtime.kafka.admin import Sizing, TopicAdmin
 from streams.runtime.kafka.cluster import REQUEST_SECONDS, translated
@@ -43,7 +43,7 @@ class KafkaSession(Session):
         # A retry is on another partition, so its rows can be read before the head that names it.
         for _ in range(RETRIES_FORESEEN):
             self._wanted.add(execution_id)
-            execution_id = derived_id(execution_id, 0, "retry")
+            execution_id = successor_id(execution_id, 0)
 
     def wait(self, seconds: float) -> list[tuple[str, Execution | bytes]]:
         self._keep_served()

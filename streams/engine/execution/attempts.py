@@ -9,7 +9,7 @@ from streams.engine.execution.jobs import ask
 from streams.engine.execution.places import FLOWABLES
 from streams.engine.execution.step import Step
 from streams.engine.execution.verbs import Verb
-from streams.engine.ids import derived_id
+from streams.engine.ids import successor_id
 from streams.engine.questions import about_tasks
 from streams.engine.questions.asking import Failure
 from streams.engine.records.rows import Phase, Stage, TaskRun
@@ -138,7 +138,7 @@ def _retry(step: Step, run: TaskRun) -> bool:
 def _retry_execution(step: Step, run: TaskRun, delay: int) -> bool:
     """Starting the next execution is a duty of this one's ending. It waits out the delay as CREATED."""
     head = step.head
-    head.successor, head.successor_date = derived_id(head.id, head.epoch, "retry"), step.now + delay
+    head.successor, head.successor_date = successor_id(head.id, head.epoch), step.now + delay
     step.move(run, State.FAILED)
     step.move(run, State.RETRIED)
     endings.stop_at(step, run, State.RETRIED)
