@@ -25,10 +25,17 @@ class KafkaMember(KafkaReader):
         # A restart reuses the id, which aborts its predecessor's open transaction at once.
         self._producer_config = cluster.producer_config(**{"transaction.timeout.ms": TRANSACTION_TIMEOUT_MS})
         self._producer_config["transactional.id"] = f"{cluster.prefix}{group}-{replica}"
+        self._producer_errors: list[KafkaError] = []
+        self._producer_config["error_cb"] = self._producer_errors.append
         self._consumer.subscribe([self._full_name], self._on_assign, self._on_revoke, self._on_revoke)
 
     def poll(self, timeout: float, limit: int = 10_000) -> list[Record]:
         self._ready_producer().poll(0)  # an idle producer still has tokens to refresh
+        # One that has outlived its brokers may remember a coordinator that librdkafka has dropped, and
+        # would wait for it without end in `send_offsets_to_transaction`.
+        if any(error.code() == KafkaError._ALL_BROKERS_DOWN for error in self._producer_errors):
+            self._producer = None
+        self._producer_errors.clear()
         return super().poll(timeout, limit)
 
     def seek(self, partition: int, offset: int | None) -> None:
