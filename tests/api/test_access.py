@@ -182,7 +182,9 @@ def test_limits(api):
     api.ok(hook, content="[" * JSON_DEPTH_MAX + "]" * JSON_DEPTH_MAX)
     for depth in (JSON_DEPTH_MAX + 1, 100_000):
         assert "nested" in api.refused(hook, 413, content="[" * depth + "]" * depth)
-    assert "a record holds" in api.refused("POST /flows", 413, content=source_of(named("big")) + "#" * 2**20)
+    assert "limit" in api.refused("POST /flows", 422, content=source_of(named("big")) + "#" * 2**20)
+    labels = [{"key": "big", "value": "x" * 2**20}]
+    assert "a record holds" in api.refused("POST /executions/any/labels", 413, json=labels)
     assert "Too many" in api.refused(
         "POST /executions/test/flow", 400, data={str(n): "" for n in range(PARTS_MAX + 1)}
     )

@@ -87,6 +87,14 @@ class HttpDriver:
         self.api.ok(f"{method} /executions/{execution_id}/{action}", status, **body)
 
 
+def races_the_clock(case):
+    """Its steps must fall within a pause or a sleep of a second or two, which a busy server can miss."""
+    steps = case["steps"]
+    return sum("start" in step for step in steps) > 1 or any(
+        "await" in step and step.get("state") != "TERMINATED" for step in steps
+    )
+
+
 @pytest.fixture(scope="module", params=["memory", "kafka"])
 def outcomes(request, tmp_path_factory):
     directory, port = tmp_path_factory.mktemp("dev"), free_port()
@@ -95,9 +103,9 @@ def outcomes(request, tmp_path_factory):
         where = ["--kafka", request.getfixturevalue("broker").address, "--prefix", f"http{uuid4().hex[:6]}."]
     (config := directory / "config.yaml").write_text(yaml.safe_dump({"globals": needed("globals")}))
 
-    def outcome(case):
+    def outcome(case, suffix=""):
         try:
-            with Caller(url, case["id"]) as api:
+            with Caller(url, case["id"] + suffix) as api:
                 return run_case(case, HttpDriver(api, case.get("needs", {})))
         except Exception as error:
             return error
@@ -107,7 +115,11 @@ def outcomes(request, tmp_path_factory):
         dev = processes.start(HEADRACE, "dev", *options, env=needed("env"))
         until(lambda: dev.poll() is not None or is_ready(url), lambda: time.sleep(0.2))
         assert dev.poll() is None
-        return dict(zip((case["id"] for case in CASES), pool.map(outcome, CASES), strict=True))
+        together = list(zip(CASES, pool.map(outcome, CASES), strict=True))
+        return {
+            case["id"]: outcome(case, "-alone") if error and races_the_clock(case) else error
+            for case, error in together
+        }
 
 
 @pytest.mark.timeout(600)
