@@ -6,12 +6,14 @@ import signal
 import sys
 from dataclasses import replace
 from functools import partial
+from threading import Event
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from streams.runtime.errors import SetupError
+from streams.runtime.kafka import member
 from streams.runtime.kafka.admin import Sizing, TopicAdmin
 from streams.runtime.kafka.broker import LocalBroker, free_port
 from streams.runtime.kafka.cluster import Cluster
@@ -154,3 +156,21 @@ def test_a_missing_java_says_how_to_get_one(tmp_path, monkeypatch):
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
     with pytest.raises(SetupError, match="Install Java 17 or later"):
         LocalBroker(tmp_path, free_port()).start()
+
+
+def test_a_producer_that_never_answers_is_replaced(log, monkeypatch):
+    stuck, released = [], Event()
+
+    class Sticking(Producer):
+        def send_offsets_to_transaction(self, *arguments):
+            if not stuck:
+                stuck.append(self)
+                released.wait()
+                return
+            super().send_offsets_to_transaction(*arguments)
+
+    monkeypatch.setattr(member, "Producer", Sticking)
+    monkeypatch.setattr(member, "OFFSETS_SECONDS", 1)
+    assert add_and_count(log, 2) == [1, 2]
+    assert stuck
+    released.set()

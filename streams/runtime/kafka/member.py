@@ -1,6 +1,8 @@
 """A seat in a consumer group, with the transactional producer that commits its work."""
 
 from collections.abc import Mapping, Sequence
+from queue import Empty, SimpleQueue
+from threading import Thread
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
@@ -12,6 +14,7 @@ from streams.runtime.log import Owner, Record
 
 # A crashed replica's open transaction holds back every reader for this long.
 TRANSACTION_TIMEOUT_MS = 4000
+OFFSETS_SECONDS = TRANSACTION_TIMEOUT_MS / 1000
 COMMIT_SECONDS = 15.0
 
 
@@ -31,8 +34,7 @@ class KafkaMember(KafkaReader):
 
     def poll(self, timeout: float, limit: int = 10_000) -> list[Record]:
         self._ready_producer().poll(0)  # an idle producer still has tokens to refresh
-        # One that has outlived its brokers may remember a coordinator that librdkafka has dropped, and
-        # would wait for it without end in `send_offsets_to_transaction`.
+        # One that has outlived its brokers would only stall in `_send_offsets`.
         if any(error.code() == KafkaError._ALL_BROKERS_DOWN for error in self._producer_errors):
             self._producer = None
         self._producer_errors.clear()
@@ -66,7 +68,7 @@ class KafkaMember(KafkaReader):
                 report = note_end if row is last_rows[row.partition] else None
                 produce(prefix + row.topic, row.value, row.key, row.partition, report, headers=row.headers)
             positions = [self._at(partition, offset) for partition, offset in offsets.items()]
-            producer.send_offsets_to_transaction(positions, self._membership, COMMIT_SECONDS)
+            self._send_offsets(producer, positions)
             producer.commit_transaction(COMMIT_SECONDS)
         except KafkaException as exception:
             raise self._give_up(producer, exception) from exception
@@ -75,6 +77,26 @@ class KafkaMember(KafkaReader):
     def close(self) -> None:
         super().close()
         self._producer = None
+
+    def _send_offsets(self, producer: Producer, positions: list[TopicPartition]) -> None:
+        """librdkafka overstays this call's timeout without end if the group's coordinator has gone."""
+        outcome: SimpleQueue[KafkaException | None] = SimpleQueue()
+        membership = self._membership
+
+        def send() -> None:
+            try:
+                producer.send_offsets_to_transaction(positions, membership, OFFSETS_SECONDS)
+                outcome.put(None)
+            except KafkaException as exception:
+                outcome.put(exception)
+
+        Thread(target=send, name="offsets", daemon=True).start()
+        try:
+            if failure := outcome.get(timeout=OFFSETS_SECONDS + 1):
+                raise failure
+        except Empty:
+            self._producer = None  # its successor fences it, should it ever wake
+            raise InDoubt("the group's coordinator did not take the offsets") from None
 
     def _give_up(self, producer: Producer, exception: KafkaException) -> Exception:
         error: KafkaError = exception.args[0]
