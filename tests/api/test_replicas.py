@@ -1,5 +1,6 @@
 """Two API replicas on real Kafka."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
@@ -16,6 +17,7 @@ from streams.runtime.kafka.log import KafkaLog
 from tests.api.flows import HELLO, SLEEPS
 from tests.api.servers import Caller, serving
 from tests.support.engine import KafkaEngine
+from tests.support.waiting import until
 
 
 @contextmanager
@@ -60,6 +62,11 @@ def test_what_one_replica_has_acknowledged_the_other_shows(cluster, tmp_path):
         two.refused("POST /executions/test/flow", 404)
 
 
+def is_back(answer):
+    print(answer.text[:200])  # pytest shows it on a failure
+    return answer.is_success
+
+
 @pytest.mark.timeout(300)
 def test_with_the_broker_down_the_answer_is_503_until_it_is_back(tmp_path):
     with (
@@ -77,7 +84,7 @@ def test_with_the_broker_down_the_answer_is_503_until_it_is_back(tmp_path):
             assert {(each.status_code, each.headers["retry-after"]) for each in answers} == {(503, "1")}
         api.ok("PUT /namespaces/test/kv/key", content="needs no broker")
         broker.start()
-        engine.until(lambda: api.get(f"/executions/{ended}").is_success)
+        until(lambda: is_back(api.get(f"/executions/{ended}")), lambda: time.sleep(0.5))
         assert api.start(wait=True).state == "SUCCESS"
         engine.until(lambda: len(engine.ids("flow")) >= 2)
         assert len(engine.ids("flow")) == 2
