@@ -51,7 +51,7 @@ def serve_http(
         return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     async def liveness(_: Request) -> Response:
-        return _health(True)
+        return _health(not any(loop.is_stuck for loop in loops))
 
     async def readiness(_: Request) -> Response:
         return _health(ready() and not stop.is_set())

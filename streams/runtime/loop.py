@@ -32,6 +32,7 @@ POLL_SECONDS = 0.2
 RESTORE_POLL_SECONDS = 0.01
 RETRY_SECONDS = 0.05
 IDLE_COMMIT_MS = 5000
+STUCK_SECONDS = 120  # far longer than every timeout of one turn together
 
 
 class Loop:
@@ -44,6 +45,7 @@ class Loop:
         self._stores = stores
         self._restoring: dict[int, tuple[Future[Store], Event]] = {}
         self._joined = False
+        self._turned_at = time.monotonic()
         self._committed_at = log.now()
         self._changelog = log.identity(changelog_of(agent.name))
         self._member = log.join(agent.name, agent.topic, self)
@@ -51,6 +53,11 @@ class Loop:
     @property
     def ready(self) -> bool:
         return self._joined and not self._restoring
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether a turn has never returned. Only a restart mends that."""
+        return time.monotonic() > self._turned_at + STUCK_SECONDS
 
     @property
     def next_due(self) -> int:
@@ -62,6 +69,7 @@ class Loop:
 
     def turn(self, timeout: float) -> bool:
         """Commits at most one transaction, waiting up to `timeout` for work. False if there was none."""
+        self._turned_at = time.monotonic()
         try:
             self._adopt_restored()
             self._poll(timeout)
