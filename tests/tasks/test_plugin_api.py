@@ -20,7 +20,7 @@ def _own_registry(monkeypatch):
 
 @pytest.fixture
 def echo():
-    @task("test.Echo", aliases=["test.OldEcho"], ignored={"colour": "there is no screen"})
+    @task("test.Described", aliases=["test.OldEcho"], ignored={"colour": "there is no screen"})
     def echo(
         context: Context,
         *,
@@ -36,7 +36,7 @@ def echo():
 
 def test_a_signature_becomes_a_spec(echo):
     spec = specs()["test.OldEcho"]
-    assert (spec.type, spec.description) == ("test.Echo", "Gives its properties back.")
+    assert (spec.type, spec.description) == ("test.Described", "Gives its properties back.")
     assert list(spec.properties) == ["from", "maxCount", "wait", "mode", "each"]
     assert [name for name, each in spec.properties.items() if each.required] == ["from"]
     assert (spec.properties["maxCount"].default, spec.properties["maxCount"].description) == (1, "How many.")
@@ -50,7 +50,7 @@ def test_old_names_are_listed_and_internal_types_are_not():
 
 def test_properties_are_rendered_and_converted(worker, echo):
     outputs = worker.outputs(
-        "test.Echo", from_="{{ flow.id }}", maxCount="{{ 1 + 1 }}", wait="PT1S", each="{{ item }}"
+        "test.Described", from_="{{ flow.id }}", maxCount="{{ 1 + 1 }}", wait="PT1S", each="{{ item }}"
     )
     assert outputs == {"from": "Daily_Load", "count": 2, "wait": "PT1S", "each": "7"}
     assert not worker.work_root.exists()
@@ -67,15 +67,15 @@ def test_properties_are_rendered_and_converted(worker, echo):
     ],
 )
 def test_a_bad_property_is_named(worker, echo, properties, error):
-    assert error in worker.error("test.Echo", properties)
+    assert error in worker.error("test.Described", properties)
 
 
 def test_a_bad_property_does_not_quote_part_of_a_secret(worker, echo):
-    assert "hunter" not in worker.error("test.Echo", from_="x", maxCount="x" * 68 + "{{ secret('TOKEN') }}")
+    assert "hunter" not in worker.error("test.Described", from_="x", maxCount="x" * 68 + "{{ secret('TOKEN') }}")
 
 
 def test_an_ignored_property_gives_a_warning(worker, echo):
-    worker.outputs("test.Echo", from_="x", colour="{{ never rendered")
+    worker.outputs("test.Described", from_="x", colour="{{ never rendered")
     assert worker.messages("WARN") == ["`colour` has no effect: there is no screen"]
 
 
