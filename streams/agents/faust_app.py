@@ -74,7 +74,7 @@ class App(faust.App):
 
     def __init__(self, name: str, cluster: Cluster, **settings: Any) -> None:
         self.cluster = cluster
-        defaults = {
+        defaults: dict[str, Any] = {
             "broker": [f"kafka://{each.strip().rpartition('://')[2]}" for each in cluster.address.split(",")],
             "broker_credentials": credentials(cluster),
             "broker_client_id": cluster.properties.get("client.id", "headrace"),

@@ -49,7 +49,7 @@ def credentials(cluster: Cluster) -> Credentials | None:
         raise SetupError(f"security.protocol must be one of {', '.join(_PROTOCOLS)}, not {protocol}.")
     context = _tls(given) if protocol.endswith("SSL") else None
     if not protocol.startswith("SASL"):
-        return context and SSLCredentials(context)
+        return SSLCredentials(context) if context else None
     mechanism = given.get("sasl.mechanism", given.get("sasl.mechanisms", "GSSAPI")).upper()
     if mechanism in _WITH_PASSWORD:
         username, password = given.get("sasl.username"), given.get("sasl.password")

@@ -91,7 +91,7 @@ class Shard:
         for record in islice(self.backlog, self._batch_size):
             handle(record, transaction)
             taken += 1
-            if time.thread_time() > deadline:
+            if taken % 8 == 0 and time.thread_time() > deadline:  # reading that clock is a system call
                 break
         self._agent.finish(transaction)
         position = self.backlog[taken].offset if taken < len(self.backlog) else read_up_to

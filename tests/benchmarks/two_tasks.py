@@ -135,7 +135,7 @@ def headrace(rates, seconds, partitions, broker, directory):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rates", type=int, nargs="+", default=[REFERENCE_RATE, 30 * REFERENCE_RATE, 2000])
+    parser.add_argument("--rates", type=int, nargs="+", default=[30 * REFERENCE_RATE, REFERENCE_RATE])
     parser.add_argument("--seconds", type=int, default=20)
     parser.add_argument("--partitions", type=int, default=2)
     parser.add_argument("--without-kestra", action="store_true")

@@ -50,6 +50,7 @@ class World:
     def __init__(self, seed, directory):
         self.chance = random.Random(seed)
         self.directory = directory
+        self.engine = None
         self.written = []  # every record, in the order in which the log took them
         self.started = []
         self.forced = set()
@@ -60,7 +61,7 @@ class World:
         self.limits_in_force = {name: chance.choice(values) for name, values in SMALL_LIMITS.items()}
         patches = self.limits_in_force | {
             "secrets.token_hex": lambda size: chance.randbytes(size).hex(),
-            "time.monotonic": lambda: (self.engine.log.now() - NOON) / 1000,
+            "time.monotonic": lambda: (self.engine.log.now() - NOON) / 1000 if self.engine else 0,
             "time.thread_time": lambda: 0,
             "streams.agents.worker._Threads": Chores,
         }

@@ -71,7 +71,9 @@ def test_a_bad_property_is_named(worker, echo, properties, error):
 
 
 def test_a_bad_property_does_not_quote_part_of_a_secret(worker, echo):
-    assert "hunter" not in worker.error("test.Described", from_="x", maxCount="x" * 68 + "{{ secret('TOKEN') }}")
+    assert "hunter" not in worker.error(
+        "test.Described", from_="x", maxCount="x" * 68 + "{{ secret('TOKEN') }}"
+    )
 
 
 def test_an_ignored_property_gives_a_warning(worker, echo):

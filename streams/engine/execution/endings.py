@@ -14,7 +14,7 @@ from streams.engine.execution.verbs import Verb
 from streams.engine.questions import about_executions
 from streams.engine.questions.asking import Failure
 from streams.engine.records.commands import Kill
-from streams.engine.records.events import Duties
+from streams.engine.records.events import Duties, ExecutionView
 from streams.engine.records.rows import Handover, Link, Stage, TaskRun
 from streams.engine.records.states import FINAL, State
 from streams.engine.triggers import upstream_of
@@ -114,7 +114,8 @@ def choose_listeners(step: Step, root: TaskRun) -> None:
         head.listeners = ask(step, root, about_executions.listeners, upstream)
     except Failure:
         head.listeners = []
-    _run_after(step)
+    if not blocks.run_after(step):
+        finish(step)
 
 
 def give_up(step: Step, state: State, reason: str) -> None:
@@ -136,10 +137,11 @@ def give_up(step: Step, state: State, reason: str) -> None:
         step.later(Verb.STOP, argument={"state": state, "others": state, "forcibly": True})
 
 
-def finish(step: Step) -> None:
+def finish(step: Step, view: ExecutionView | None = None) -> None:
+    """`view` saves making one, where nothing has changed since it was made."""
     head = step.head
     head.stage = Stage.OVER
-    change = step.announce(head.state)
+    change = step.announce(head.state, view)
     change.over = True
     if head.asked_for_slot or head.caller or head.locks or head.successor:
         change.duties = Duties(
@@ -169,16 +171,11 @@ def _results(step: Step, root: TaskRun) -> Handover | None:
 def _become_final(step: Step, state: State) -> None:
     _cancel_deadlines(step)
     step.head.stage = Stage.AFTER
-    step.change(state)
+    view = step.change(state)
     if step.flow.listeners:
         step.next(Verb.CHOOSE_LISTENERS)
-    else:
-        _run_after(step)
-
-
-def _run_after(step: Step) -> None:
-    if not blocks.run_after(step):
-        finish(step)
+    elif not blocks.run_after(step):
+        finish(step, view)
 
 
 def _interrupt(step: Step) -> None:

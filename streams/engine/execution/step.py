@@ -1,6 +1,7 @@
 """One command's turn with one execution: what the rules read, change and send."""
 
 from collections import deque
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -45,6 +46,7 @@ class Step:
         self.changed: dict[str, Row | None] = {}  # for history
         self.agenda: deque[Work] = deque()
         self.spent = 0
+        self._had_runs = head.run_count > 0
         self.result: JobEnded | None = None  # of the job that the work booked last time
         self.delivery = 1
         self.is_news = True  # whether history should hear of this step
@@ -163,17 +165,18 @@ class Step:
             )
         )
 
-    def change(self, state: State) -> None:
+    def change(self, state: State) -> ExecutionView | None:
         """Moves the execution itself, and tells the world."""
         if (old := self.head.state) is not state:
             record(self.head.history, state, self.now)
-            self.announce(old)
+            return self.announce(old).execution
+        return None
 
-    def announce(self, old: State | None) -> StateChange:
+    def announce(self, old: State | None, view: ExecutionView | None = None) -> StateChange:
         head = self.head
         head.changes += 1
         change = StateChange(
-            execution=self.view(),
+            execution=view or self.view(),
             old_state=old,
             new_state=head.state,
             over=False,
@@ -188,7 +191,11 @@ class Step:
 
     def view(self) -> ExecutionView:
         head, flow = self.head, self.flow
-        runs = self.runs.under("") if head.run_count and head.weight <= WEIGHT_MAX else ()
+        runs: Iterable[TaskRun] = ()
+        if head.run_count and head.weight <= WEIGHT_MAX:
+            # Most executions end in their first step, which has written all of their runs.
+            own = (row for row in self.changed.values() if type(row) is TaskRun)
+            runs = self.runs.under("") if self._had_runs else own
         return execution_view(head, runs, flow.variables if len(flow.source) < VALUE_BYTES_MAX else None)
 
     def reply(self, request: str | None, refusal: Refused | None = None) -> Reply | None:
