@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Row, and_, func, or_, select
+from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from streams.engine.journal import decode_row
 from streams.engine.records.events import LogLine
@@ -24,7 +24,8 @@ NUMBER_MAX = 2**63 - 1
 
 _WHOLE_KEY = func.coalesce(execution_rows.c.long_key, execution_rows.c.key)
 _IS_HEAD = execution_rows.c.key == ""
-_IS_HEAD_OR_RUN = or_(_IS_HEAD, and_(execution_rows.c.key >= "/r/", execution_rows.c.key < "/r0"))
+# Written with an OR, this makes SQLite scan the rows of every execution.
+_IS_HEAD_OR_RUN = func.substr(execution_rows.c.key, 1, 3).in_(["", "/r/"])
 
 
 class Stored(NamedTuple):
