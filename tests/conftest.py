@@ -1,3 +1,5 @@
+import os
+from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
@@ -10,6 +12,9 @@ from tests.support.processes import Processes
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
     """One real Apache Kafka for the whole run. If it cannot start, its tests fail; they never skip."""
+    if address := os.environ.get("TEST_KAFKA"):  # one that is already running
+        yield SimpleNamespace(address=address)
+        return
     settings = {
         "log.cleaner.backoff.ms": 200,
         "log.retention.check.interval.ms": 500,

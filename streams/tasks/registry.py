@@ -16,7 +16,7 @@ from streams.tasks.plugin import Plugin, parameters_of, properties_of
 ENTRY_POINT_GROUP = "headrace.tasks"
 INTERNAL = "headrace.internal."
 
-_FAMILIES = ("for_each_item", "kv", "scripts", "state", "storage", "working_directory")
+_FAMILIES = ("families", "for_each_item", "kv", "scripts", "state", "storage", "working_directory")
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -3,6 +3,7 @@
 from streams.api.routes import (
     actions,
     bulk,
+    cluster,
     deploys,
     executions,
     flows,
@@ -11,12 +12,15 @@ from streams.api.routes import (
     namespace_files,
     starts,
     triggers,
+    views,
     webhooks,
     why,
 )
 
 # A path with a fixed word comes before one that has a name in that place.
 _FAMILIES = (
+    cluster,
+    views,
     flows,
     deploys,
     bulk,

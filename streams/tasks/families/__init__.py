@@ -1,0 +1,1 @@
+"""Task types for outside services. Each family but git needs an optional extra."""
