@@ -1,0 +1,82 @@
+"""The state of an installation, as `headrace status` and the API give it. Dates are ISO 8601."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class _View(Struct, rename="camel", kw_only=True, frozen=True):
+    pass
+
+
+class ReplicaStatus(_View, kw_only=True, frozen=True):
+    name: str
+    roles: list[str]
+    version: str
+    state: Literal["ready", "starting", "restoring", "stuck", "silent"]
+    started: str
+    last_heard: str
+
+
+class PartitionStatus(_View, kw_only=True, frozen=True):
+    partition: int
+    replica: str | None  # None if it has no owner, and always for the indexer
+    lag: int  # committed records that wait; transaction markers do not count
+    oldest_unread_seconds: float
+    restoring: int | None  # changelog records left, during a restore
+
+
+class AgentStatus(_View, kw_only=True, frozen=True):
+    """An agent and one topic that it reads. The indexer reads two."""
+
+    name: str
+    topic: str
+    lag: int
+    oldest_unread_seconds: float
+    retention_seconds: float | None  # None if the topic drops nothing by age
+    partitions: list[PartitionStatus]
+
+
+class WorkerStatus(_View, kw_only=True, frozen=True):
+    id: str
+    replica: str | None
+    slots: int
+    busy: int
+
+
+class WorkerGroupStatus(_View, kw_only=True, frozen=True):
+    name: str
+    waiting: int  # jobs
+    slots: int
+    busy: int
+    workers: list[WorkerStatus]
+
+
+class ClusterStatus(_View, kw_only=True, frozen=True):
+    problems: list[str]  # a sentence for each; none if all is well
+    replicas: list[ReplicaStatus]
+    agents: list[AgentStatus]
+    worker_groups: list[WorkerGroupStatus]
+    dead_letters: int  # of the recent ones, those not retried
+
+
+class Letter(_View, kw_only=True, frozen=True):
+    """A dead letter. `topic`, `partition` and `offset` say where the record was."""
+
+    number: int  # its offset in `dead-letter`
+    date: str
+    topic: str
+    partition: int
+    offset: int
+    reason: str
+    tenant: str | None  # None if the record does not say
+    key: str | None
+    headers: dict[str, str]
+    value: str | None  # as text; a list gives only its start
+    truncated: bool  # it was too large to keep whole, so it cannot be retried
+    retried: list[str]  # the dates
+
+
+class Letters(_View, kw_only=True, frozen=True):
+    results: list[Letter]  # the newest first
+    total: int
