@@ -1,7 +1,7 @@
 """Files, key-value pairs and secrets: what outlives a task and is too large or too private for a topic."""
 
 from streams.storage.errors import MissingFile, StorageError
-from streams.storage.files import Files, StoredFile
+from streams.storage.files import Files, Location, StoredFile, parse_location
 from streams.storage.key_values import Entry, KeyValues, ValueType
 from streams.storage.keyring import Keyring
 from streams.storage.secrets import Secrets
@@ -19,6 +19,7 @@ __all__ = [
     "Files",
     "KeyValues",
     "Keyring",
+    "Location",
     "MissingFile",
     "Secrets",
     "StorageError",
@@ -29,5 +30,6 @@ __all__ = [
     "execution_uri",
     "input_uri",
     "namespace_file_uri",
+    "parse_location",
     "task_run_uri",
 ]

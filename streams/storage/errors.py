@@ -1,4 +1,4 @@
-"""Requests that storage refuses. A fault of the disk itself stays an `OSError`."""
+"""Requests that storage refuses. A fault of the disk or of the bucket is an `OSError`."""
 
 
 class StorageError(ValueError):

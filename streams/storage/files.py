@@ -1,24 +1,21 @@
-"""Stored files, on a local directory that holds a folder per tenant."""
+"""Stored files, named by tenant and URI, in a local folder or in an S3 bucket."""
 
-import fcntl
-import os
 import re
-import shutil
-import stat
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from datetime import datetime
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Protocol
 
 from streams.storage.errors import MissingFile, StorageError
 from streams.storage.uris import child_uri, path_of
 
-_LOCK_COUNT = 64
+Location = Path | str  # a folder, or s3://bucket/prefix
+Key = Sequence[str]  # the tenant, then the names on the way to a file
+Change = Callable[[bytes | None], bytes | None]  # None is no file
+
 # No tenant starts with a dot, which keeps the root's own folders out of every URI's reach.
 _TENANT = re.compile(r"[a-zA-Z0-9][\w.-]{0,99}", re.ASCII)
-_ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
 class StoredFile(NamedTuple):
@@ -27,48 +24,53 @@ class StoredFile(NamedTuple):
     modified: datetime
 
 
-class Files:
-    """Safe to share between threads, and between processes that see the same directory."""
+class Backend(Protocol):
+    """`Files` says what each method does. Here an absent file is None."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root.resolve()
+    def open(self, key: Key) -> BinaryIO | None: ...
+    def read(self, key: Key) -> bytes | None: ...
+    def create(self, key: Key) -> AbstractContextManager[BinaryIO]: ...
+    def rewrite(self, key: Key, change: Change) -> None: ...
+    def stat(self, key: Key) -> tuple[int, datetime] | None: ...
+    def walk(self, key: Key) -> Iterable[tuple[str, int, datetime]]: ...
+    def delete(self, key: Key) -> None: ...
+    def delete_tree(self, key: Key) -> None: ...
+    def address(self, key: Key) -> str: ...
+
+
+class Files:
+    """Safe to share between threads, and between processes that have the same location."""
+
+    def __init__(self, location: Location) -> None:
+        self._backend = _backend_at(location)
 
     def open(self, tenant: str, uri: str) -> BinaryIO:
-        try:
-            return self._locate(tenant, uri).open("rb")
-        except (*_ABSENT, IsADirectoryError):
-            raise MissingFile(uri) from None
+        """The file is seekable, and may have no descriptor."""
+        if (file := self._backend.open(_key(tenant, uri))) is None:
+            raise MissingFile(uri)
+        return file
 
-    @contextmanager
-    def create(self, tenant: str, uri: str) -> Iterator[BinaryIO]:
+    def read(self, tenant: str, uri: str) -> bytes | None:
+        """All of a small file, or None if there is no such file."""
+        return self._backend.read(_key(tenant, uri))
+
+    def create(self, tenant: str, uri: str) -> AbstractContextManager[BinaryIO]:
         """Writes a file, which appears whole when the block ends, or not at all if the block raises."""
-        target = self._locate(tenant, uri)
         if not path_of(uri):
             raise StorageError(f"{uri} names no file")
-        partial = self._own_folder(".partial") / os.urandom(16).hex()
-        try:
-            with partial.open("xb") as file:
-                yield file
-                # A committed record will name this file, so its bytes must reach the disk first.
-                file.flush()
-                os.fsync(file.fileno())
-            try:
-                target.parent.mkdir(parents=True, exist_ok=True)
-                partial.replace(target)
-            except (FileExistsError, NotADirectoryError, IsADirectoryError):
-                raise StorageError(f"cannot write {uri}: a file and a folder would share a name") from None
-        finally:
-            partial.unlink(missing_ok=True)
+        return self._backend.create(_key(tenant, uri))
+
+    def rewrite(self, tenant: str, uri: str, change: Change) -> None:
+        """Replaces a small file by what `change` makes of it, with no other rewrite in between.
+
+        `change` may be called several times, and the last call counts. It may not rewrite anything itself.
+        """
+        self._backend.rewrite(_key(tenant, uri), change)
 
     def stat(self, tenant: str, uri: str) -> StoredFile | None:
         """The file's size and date, or None if there is no such file."""
-        try:
-            found = self._locate(tenant, uri).stat()
-        except _ABSENT:
-            return None
-        if not stat.S_ISREG(found.st_mode):
-            return None
-        return StoredFile(uri, found.st_size, datetime.fromtimestamp(found.st_mtime, UTC))
+        found = self._backend.stat(_key(tenant, uri))
+        return found and StoredFile(uri, *found)
 
     def size(self, tenant: str, uri: str) -> int:
         if (found := self.stat(tenant, uri)) is None:
@@ -79,43 +81,51 @@ class Files:
         """Deletes one file, and says whether it existed."""
         if self.stat(tenant, uri) is None:
             return False
-        self._locate(tenant, uri).unlink(missing_ok=True)
+        self._backend.delete(_key(tenant, uri))
         return True
 
     def delete_tree(self, tenant: str, uri: str) -> list[str]:
         """Deletes a folder, and returns the URIs of the files that it held."""
         deleted = self.list(tenant, uri)
-        with suppress(*_ABSENT):
-            shutil.rmtree(self._locate(tenant, uri))
+        self._backend.delete_tree(_key(tenant, uri))
         return deleted
 
+    def walk(self, tenant: str, uri: str) -> list[StoredFile]:
+        """The files under a folder, at any depth, sorted by URI."""
+        found = self._backend.walk(_key(tenant, uri))
+        return sorted(StoredFile(child_uri(uri, path), size, modified) for path, size, modified in found)
+
     def list(self, tenant: str, uri: str) -> list[str]:
-        """The sorted URIs of the files under a folder, at any depth."""
-        top = self._locate(tenant, uri)
-        return sorted(
-            child_uri(uri, f"{folder.removeprefix(str(top))}/{name}")
-            for folder, _, names in os.walk(top)
-            for name in names
-        )
+        return [file.uri for file in self.walk(tenant, uri)]
 
-    @contextmanager
-    def locked(self, tenant: str, uri: str) -> Iterator[None]:
-        """Keeps out others who lock this URI, so that it can be read and rewritten. Do not nest."""
-        stripe = zlib.crc32(bytes(self._locate(tenant, uri).relative_to(self._root))) % _LOCK_COUNT
-        with (self._own_folder(".locks") / str(stripe)).open("ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+    def address(self, tenant: str, uri: str) -> str:
+        """Where a person finds the file or folder: its path, or its s3:// URL."""
+        return self._backend.address(_key(tenant, uri))
 
-    def _locate(self, tenant: str, uri: str) -> Path:
-        if not _TENANT.fullmatch(tenant):
-            raise StorageError(f"{tenant!r} is not a tenant: use letters, digits, '.', '_' and '-'")
-        home = f"{self._root / tenant}/"
-        path = os.path.realpath(home + "/".join(path_of(uri)))
-        if not f"{path}/".startswith(home):
-            raise StorageError(f"{uri} is a link that leads out of the tenant's storage")
-        return Path(path)
 
-    def _own_folder(self, name: str) -> Path:
-        folder = self._root / name
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
+def parse_location(text: str) -> Location:
+    """What a person wrote for the storage."""
+    if "://" not in text:
+        if Path(text).is_file():
+            raise StorageError(f"{text} is a file, not a folder")
+        return Path(text)
+    from streams.storage.bucket import split_url
+
+    split_url(text := text.strip())
+    return text
+
+
+def _backend_at(location: Location) -> Backend:
+    if isinstance(location, Path):
+        from streams.storage.folder import Folder
+
+        return Folder(location)
+    from streams.storage.bucket import Bucket
+
+    return Bucket(location)
+
+
+def _key(tenant: str, uri: str) -> Key:
+    if not _TENANT.fullmatch(tenant):
+        raise StorageError(f"{tenant!r} is not a tenant: use letters, digits, '.', '_' and '-'")
+    return [tenant, *path_of(uri)]

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from streams.storage.errors import MissingFile, StorageError
+from streams.storage.errors import StorageError
 from streams.storage.files import Files
 from streams.storage.uris import NAMESPACE, ROOT, namespace_uri, path_of
 
@@ -34,7 +34,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class KeyValues:
-    """An expired entry counts as absent everywhere, and stays on disk until it is purged or replaced."""
+    """An expired entry counts as absent everywhere, and stays stored until it is purged or replaced."""
 
     def __init__(self, files: Files, clock: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
         self._files = files
@@ -42,8 +42,8 @@ class KeyValues:
 
     def get(self, tenant: str, namespace: str, key: str) -> Entry | None:
         """The entry of that very namespace."""
-        entry = self._read(tenant, _uri(namespace, key))
-        return None if entry is None or self._has_expired(entry) else entry
+        uri = _uri(namespace, key)
+        return self._live(uri, self._files.read(tenant, uri))
 
     def get_inherited(self, tenant: str, namespace: str, key: str) -> Entry | None:
         """The entry of the namespace, or else of its nearest parent that has one."""
@@ -64,39 +64,37 @@ class KeyValues:
         overwrite: bool = True,
     ) -> Entry:
         """Stores a JSON value. `type` is needed only for text that stands for a date or a duration."""
-        with self._files.locked(tenant, _uri(namespace, key)):
-            old = self.get(tenant, namespace, key)
+
+        def replace(old: Entry | None) -> Entry:
             if old and not overwrite:
                 raise StorageError(f"the key {key!r} already exists in {namespace}, and `overwrite` is false")
-            entry = msgspec.structs.replace(
+            return msgspec.structs.replace(
                 self._next_revision(namespace, key, old, value),
                 type=type or _type_of(value),
                 expires=None if ttl is None else self._expiry(ttl),
                 description=description,
             )
-            return self._write(tenant, entry)
+
+        return self._write(tenant, _uri(namespace, key), replace)
 
     def update(self, tenant: str, namespace: str, key: str, change: Callable[[Entry | None], Any]) -> Entry:
-        """Stores what `change` makes of the entry, with no write in between. Keeps expiry and description."""
-        with self._files.locked(tenant, _uri(namespace, key)):
-            old = self.get(tenant, namespace, key)
-            return self._write(tenant, self._next_revision(namespace, key, old, change(old)))
+        """Stores what `change` makes of the entry, with no write in between. Keeps expiry and description.
+
+        `change` is called again if another writer comes first.
+        """
+        return self._write(
+            tenant, _uri(namespace, key), lambda old: self._next_revision(namespace, key, old, change(old))
+        )
 
     def delete(self, tenant: str, namespace: str, key: str) -> bool:
         """Says whether the key existed."""
-        with self._files.locked(tenant, uri := _uri(namespace, key)):
-            existed = self.get(tenant, namespace, key) is not None
-            self._files.delete(tenant, uri)
-            return existed
+        uri = _uri(namespace, key)
+        return self._live(uri, self._remove(tenant, uri, expired_only=False)) is not None
 
     def purge(self, tenant: str, namespace: str, wanted: Callable[[str], bool], *, expired_only: bool) -> int:
         """Deletes the keys that `wanted` accepts, and counts them."""
-        count = 0
-        for key in filter(wanted, self._stored_keys(tenant, namespace)):
-            with self._files.locked(tenant, uri := _uri(namespace, key)):
-                if not expired_only or self.get(tenant, namespace, key) is None:
-                    count += self._files.delete(tenant, uri)
-        return count
+        uris = [_uri(namespace, key) for key in self._stored_keys(tenant, namespace) if wanted(key)]
+        return sum(self._remove(tenant, uri, expired_only=expired_only) is not None for uri in uris)
 
     def keys(self, tenant: str, namespace: str, prefix: str = "") -> list[str]:
         stored = self._stored_keys(tenant, namespace)
@@ -128,28 +126,42 @@ class KeyValues:
         except OverflowError:
             raise StorageError("the TTL ends after the year 9999; leave it out to keep the key") from None
 
-    def _has_expired(self, entry: Entry) -> bool:
-        return entry.expires is not None and entry.expires <= self._clock()
-
-    def _read(self, tenant: str, uri: str) -> Entry | None:
-        try:
-            with self._files.open(tenant, uri) as file:
-                return msgspec.json.decode(file.read(), type=Entry)
-        except MissingFile:
+    def _live(self, uri: str, stored: bytes | None) -> Entry | None:
+        if stored is None:
             return None
+        try:
+            entry = msgspec.json.decode(stored, type=Entry)
         except msgspec.DecodeError as error:
             raise StorageError(f"the entry at {uri} is corrupt ({error}); delete that file") from None
+        return None if entry.expires is not None and entry.expires <= self._clock() else entry
 
-    def _write(self, tenant: str, entry: Entry) -> Entry:
-        encoded = msgspec.json.encode(entry)
-        if len(encoded) > MAX_VALUE_BYTES:
-            raise StorageError(
-                f"the value of {entry.key!r} is over the limit of {MAX_VALUE_BYTES >> 20} MiB; "
-                "store a file and keep its URI"
-            )
-        with self._files.create(tenant, _uri(entry.namespace, entry.key)) as file:
-            file.write(encoded)
-        return entry
+    def _write(self, tenant: str, uri: str, make: Callable[[Entry | None], Entry]) -> Entry:
+        made: list[Entry] = []
+
+        def change(stored: bytes | None) -> bytes:
+            made[:] = [make(self._live(uri, stored))]
+            if len(encoded := msgspec.json.encode(made[0])) > MAX_VALUE_BYTES:
+                raise StorageError(
+                    f"the value of {made[0].key!r} is over the limit of {MAX_VALUE_BYTES >> 20} MiB; "
+                    "store a file and keep its URI"
+                )
+            return encoded
+
+        self._files.rewrite(tenant, uri, change)
+        return made[0]
+
+    def _remove(self, tenant: str, uri: str, *, expired_only: bool) -> bytes | None:
+        """Returns what it has deleted."""
+        removed = None
+
+        def change(stored: bytes | None) -> bytes | None:
+            nonlocal removed
+            stays = expired_only and self._live(uri, stored)
+            removed = None if stays else stored
+            return stored if stays else None
+
+        self._files.rewrite(tenant, uri, change)
+        return removed
 
 
 def _uri(namespace: str, key: str) -> str:

@@ -1,8 +1,24 @@
+from uuid import uuid4
+
 import pytest
 
 from streams.storage import Files
+from tests.storage.seaweed import seaweed  # noqa: F401
+
+
+@pytest.fixture(scope="session")
+def bucket(seaweed):  # noqa: F811
+    return seaweed.new_bucket()
 
 
 @pytest.fixture
-def files(tmp_path):
-    return Files(tmp_path / "storage")
+def s3_url(seaweed, bucket, monkeypatch):  # noqa: F811
+    for name, value in seaweed.environ.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{bucket}/some/{uuid4().hex}"
+
+
+@pytest.fixture(params=["folder", "s3"])
+def files(request, tmp_path):
+    """Every test that takes this is the contract of both backends."""
+    return Files(request.getfixturevalue("s3_url") if request.param == "s3" else tmp_path / "storage")

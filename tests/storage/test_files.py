@@ -1,8 +1,13 @@
+import io
+import random
+import zipfile
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streams.storage import (
+    Files,
     MissingFile,
     StorageError,
     cache_uri,
@@ -12,6 +17,7 @@ from streams.storage import (
     namespace_file_uri,
     task_run_uri,
 )
+from streams.storage.s3 import BLOCK_BYTES
 from streams.storage.uris import path_of
 
 
@@ -61,6 +67,37 @@ def test_a_file_is_written_read_measured_and_deleted(files):
     assert [files.delete("main", "kestra:///a/b.txt") for _ in range(2)] == [True, False]
 
 
+def test_odd_names_and_an_empty_file_are_kept_as_they_are(files):
+    names = ["a b+c", "100%", "%41", "é漢#?&=", "tab\there", "~[x]{y}*\\", "<&>'\""]
+    uris = sorted(child_uri("kestra:///d", name) for name in names)
+    for uri in uris:
+        put(files, uri, b"")
+    assert [(file.uri, file.size) for file in files.walk("main", "kestra:///d")] == [(uri, 0) for uri in uris]
+    for uri in uris:
+        with files.open("main", uri) as file:
+            assert file.read() == b""
+    assert files.delete_tree("main", "kestra:///d") == uris
+    assert files.list("main", "kestra:///") == []
+
+
+def test_a_large_file_is_read_in_order_and_from_anywhere(files):
+    content = random.Random(1).randbytes(2 * BLOCK_BYTES + 5)
+    put(files, "kestra:///large", content)
+    with files.open("main", "kestra:///large") as file:
+        assert file.read() == content
+        assert file.seek(-3, io.SEEK_END) == len(content) - 3
+        assert file.read(9) == content[-3:]
+        file.seek(BLOCK_BYTES - 2)
+        assert file.read(4) == content[BLOCK_BYTES - 2 : BLOCK_BYTES + 2]
+
+
+def test_an_archive_can_be_written_and_read_in_place(files):
+    with files.create("main", "kestra:///a.zip") as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("x", "inside")
+    with files.open("main", "kestra:///a.zip") as file, zipfile.ZipFile(file) as archive:
+        assert archive.read("x") == b"inside"
+
+
 @pytest.mark.parametrize("uri", ["kestra:///none", "kestra:///a", "kestra:///a/file/below"])
 def test_only_a_file_can_be_opened(files, uri):
     put(files, "kestra:///a/file")
@@ -77,11 +114,14 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(files, tmp_path
         file.flush()
         assert files.size("main", "kestra:///f") == 3
         raise RuntimeError
-    assert [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()] == [b"old"]
+    assert files.list("main", "kestra:///") == ["kestra:///f"]
+    assert files.read("main", "kestra:///f") == b"old"
+    assert not list(tmp_path.rglob(".partial/*"))
 
 
 @pytest.mark.parametrize("uri", ["kestra:///a", "kestra:///a/b/c", "kestra:///"])
-def test_a_file_cannot_take_the_place_of_a_folder(files, uri):
+def test_in_a_folder_a_file_cannot_take_the_place_of_a_folder(tmp_path, uri):
+    files = Files(tmp_path)
     put(files, "kestra:///a/b")
     with pytest.raises(StorageError):
         put(files, uri)
@@ -106,13 +146,22 @@ def test_a_tree_is_listed_and_deleted_without_its_neighbours(files):
         "kestra:///a%00",
         "/other/f",
         "file:///f",
-        "kestra:///link/f",
     ],
 )
-def test_no_uri_leaves_its_tenant(files, tmp_path, uri):
+def test_no_uri_leaves_its_tenant(files, uri):
+    put(files, "kestra:///f", tenant="other")
+    assert_refused(files, uri)
+
+
+def test_no_link_leaves_its_tenant(tmp_path):
+    files = Files(tmp_path)
     put(files, "kestra:///f", tenant="other")
     put(files, "kestra:///mine")
-    (tmp_path / "storage/main/link").symlink_to(tmp_path / "storage/other")
+    (tmp_path / "main/link").symlink_to(tmp_path / "other")
+    assert_refused(files, "kestra:///link/f")
+
+
+def assert_refused(files, uri):
     for action in (files.open, files.size, files.delete, files.delete_tree, files.list):
         with pytest.raises(StorageError) as raised:
             action("main", uri)
