@@ -9,13 +9,14 @@ execution-command:
   records:
     [Start, Describe, Kill, Pause, Resume, Restart, Replay, ChangeTaskState, ChangeState, Unqueue, ForceRun,
      SetLabels, Delete, Revive, Continue, Wake, Overdue, SlotVerdict, JobStarted, JobPage, JobEnded, JobLost, FetchPage,
-     ChildEnded, Adopt, EvaluateTrigger, Copy, Purge, Forget]
+     ChildEnded, Adopt, EvaluateTrigger, Copy, Purge, Forget, Recover, Sweep, Unpark]
 
 execution-state-change:
   purpose: The public event, on every change of an execution's state and once more when it is over
   key: execution id
   cleanup: delete
   retention: P7D
+  registered: true
   records: [StateChange]
 
 execution-journal:
@@ -27,13 +28,13 @@ execution-journal:
   records: [Journal]
 
 flow-command:
-  purpose: Whatever is decided once for a flow - deploys, slots, schedules, preconditions
+  purpose: Whatever is decided once for a flow - deploys, slots, schedules, preconditions, cursors
   key: tenant:namespace:flow
   cleanup: delete
   retention: P7D
   records:
     [Deploy, DeleteFlow, SteerTrigger, DescribeFlow, RequestSlot, ReleaseSlot, AdmitQueued, Tick, Unlock, Latch,
-     SetSkip]
+     SetSkip, ReadCursor, Advance]
 
 catalog:
   purpose: Every revision of every flow, and the skip list. Each process keeps a mirror of it
@@ -75,7 +76,15 @@ dead-letter:
   partitions: 1
   cleanup: delete
   retention: P30D
-  records: [DeadLetter]
+  records: [DeadLetter, Retried]
+
+replica-report:
+  purpose: What each replica says of itself every few seconds, for `headrace status`
+  key: replica
+  partitions: 1
+  cleanup: delete
+  retention: PT1H
+  records: [Report]
 
 layout:
   purpose: The partition count that each topic was created with
@@ -85,10 +94,11 @@ layout:
   records: [Layout]
 
 executor-changelog:
-  purpose: Live executions and their timers
+  purpose: Live executions, their timers, and the index of those that have not started
   key: row key
   cleanup: compact
-  rows: [Execution, Marker, TaskRun, Values, Booking, Text, Link, Ticket, Agenda, Timer, Position]
+  rows: [Execution, Marker, TaskRun, Values, Booking, Text, Link, Ticket, Agenda, Parked, Parking, Lane,
+    Unstarted, Timer, Position]
 
 state-change-changelog:
   purpose: How far the state-change agent has read
@@ -97,10 +107,10 @@ state-change-changelog:
   rows: [Position]
 
 flow-changelog:
-  purpose: Latest revisions, slot holders and queues, schedules, precondition windows
+  purpose: Latest revisions, slot holders and queues, schedules, precondition windows, outside triggers' cursors
   key: row key
   cleanup: compact
-  rows: [Deployed, Slots, Claim, Ticket, Schedule, Window, Timer, Position]
+  rows: [Deployed, Slots, Claim, Ticket, Schedule, Window, Cursor, Timer, Position]
 
 dispatcher-changelog:
   purpose: Waiting jobs, and each worker's slots and leases

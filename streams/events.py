@@ -39,7 +39,9 @@ def make_app(name: str, cluster: Cluster | None = None, **settings: Any) -> App:
 
 def state_changes(app: App) -> faust.Topic:
     """The topic whose values are `StateChange`s. A record that is not one is logged and passed over."""
-    return _Forgiving(app, topics=[app.cluster.prefix + _TOPIC], schema=_StateChanges(), allow_empty=False)
+    return _Forgiving(
+        app, topics=[app.cluster.prefix + _TOPIC], schema=_StateChanges(app.cluster), allow_empty=False
+    )
 
 
 def _cluster_of_environment() -> Cluster:
@@ -60,9 +62,9 @@ def _cluster_of_environment() -> Cluster:
 
 
 class _StateChanges(faust.Schema[bytes, StateChange]):
-    def __init__(self) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         super().__init__(key_serializer="raw")
-        self._codec = Codec({_TOPIC: shipped_topics()[_TOPIC]}, [StateChange], partitions=lambda _: 1)
+        self._codec = Codec({_TOPIC: shipped_topics()[_TOPIC]}, [StateChange], lambda _: 1, cluster.schemas())
 
     def loads_value(self, app: Any, message: Message, **_: Any) -> StateChange:
         headers = list(dict(message.headers or ()).items())

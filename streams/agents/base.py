@@ -1,16 +1,23 @@
 """What the four stateful agents have in common: they give the rules their surroundings, and write effects."""
 
+import logging
 from collections.abc import Iterable
 
 from streams.agents.installation import Installation
 from streams.agents.mirror import stamp
-from streams.engine.effects import CancelTimer, Count, Effect, Journaled, SetTimer, Tombstone
+from streams.engine.effects import CancelTimer, Count, Effect, Journaled, Notice, SetTimer, Tombstone
 from streams.engine.records.base import Message
+from streams.engine.records.events import StateChange
+from streams.engine.records.jobs import Job
 from streams.engine.surroundings import Surroundings
 from streams.runtime.agent import Agent
 from streams.runtime.codec import encode_json
 from streams.runtime.log import Headers, Record
 from streams.runtime.transaction import Transaction
+
+logger = logging.getLogger(__name__)
+
+TRACE = "traceparent"
 
 
 class EngineAgent(Agent):
@@ -30,13 +37,20 @@ class EngineAgent(Agent):
         installation = self._installation
         as_of = installation.catalog.offset if as_of is None else as_of
         return Surroundings(
-            transaction.table, record.time, installation.catalog, as_of, installation.settings
+            transaction.table,
+            record.time,
+            installation.catalog,
+            as_of,
+            installation.settings,
+            transaction.is_behind,
         )
 
     def _write(self, effects: Iterable[Effect], around: Surroundings, transaction: Transaction) -> None:
         headers = stamp(around.as_of)
         for effect in effects:
             match effect:
+                case StateChange() | Job() if effect.trace:
+                    transaction.send(effect, [*headers, (TRACE, effect.trace.encode())])
                 case Message():
                     transaction.send(effect, headers)
                 case Count():
@@ -50,6 +64,8 @@ class EngineAgent(Agent):
                     transaction.set_timer(*effect)
                 case CancelTimer():
                     transaction.cancel_timer(*effect)
+                case Notice():
+                    logger.info("%s (partition %d)", effect.text, transaction.partition)
                 case Tombstone():
                     transaction.send_tombstone("worker-job", effect.key, effect.group)
                     transaction.counts["tombstones"] += 1

@@ -1,11 +1,14 @@
 """The executor: holds each live execution, and applies its commands one after another."""
 
-from streams.agents.base import EngineAgent
+import re
+
+from streams.agents.base import TRACE, EngineAgent
 from streams.agents.mirror import stamp
 from streams.engine.execution import commands as rules
 from streams.engine.ids import derived_id
-from streams.engine.records.commands import Command
+from streams.engine.records.commands import TRACE_PATTERN, Command, Start
 from streams.engine.records.events import Journal
+from streams.engine.surroundings import Surroundings
 from streams.runtime.log import Record
 from streams.runtime.transaction import Transaction
 
@@ -17,6 +20,9 @@ class Executor(EngineAgent):
     topic = "execution-command"
 
     def handle(self, command: Command, record: Record, transaction: Transaction) -> None:
+        if type(command) is Start and (trace := record.header(TRACE)):
+            text = trace.decode(errors="replace")
+            command.trace = command.trace or (text if re.match(TRACE_PATTERN, text) else None)
         as_of = self._mirror.reach_stamp(record)
         if as_of is None or not command.execution_id:
             self._complete(command, record, transaction)
@@ -29,6 +35,12 @@ class Executor(EngineAgent):
         if command.execution_id:
             around = self._around(record, transaction)
             self._write(rules.apply_fault(around, command, reason), around, transaction)
+
+    def take_over(self, now: int, transaction: Transaction) -> None:
+        installation = self._installation
+        as_of = self._mirror.refresh()
+        around = Surroundings(transaction.table, now, installation.catalog, as_of, installation.settings)
+        self._write(rules.take_over(around), around, transaction)
 
     def finish(self, transaction: Transaction) -> None:
         super().finish(transaction)

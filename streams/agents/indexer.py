@@ -5,7 +5,7 @@
 """
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
@@ -178,22 +178,33 @@ def run_indexer(
         serve(cluster, Indexer(log, history, retention), stop, data_dir, on_ready)
 
 
-def rebuild(source: Cluster | Log, history: History) -> int:
-    """Reads both topics again, up to their present ends, into any database. Returns the count of records."""
+def rebuild(
+    source: Cluster | Log,
+    history: History,
+    starts: Mapping[str, Mapping[int, int]] = {},
+    left_out: Container[str] = (),
+) -> int:
+    """Reads both topics again, up to their present ends, into any database. Returns the count of records.
+
+    `starts` are offsets by topic and partition, and `left_out` the ids of executions.
+    """
     if isinstance(source, Cluster):
         with _connected(source) as log:
-            return rebuild(log, history)
+            return rebuild(log, history, starts, left_out)
     history.migrate()
     indexer = Indexer(source, history)
     identities = indexer.identities()
     # The log's ends first, so that the journal up to its own has the execution of every line.
     ends = {topic: source.ends(topic, range(source.partitions(topic))) for topic in (LINES, JOURNAL)}
-    for fetch in _read(source, identities, JOURNAL, ends[JOURNAL]):
+    for fetch in _read(source, identities, JOURNAL, starts.get(JOURNAL, {}), ends[JOURNAL]):
         foresee_deletions(history, indexer.batch(fetch)[0])
     count = 0
     for topic in TOPICS:
-        for fetch in _read(source, identities, topic, ends[topic]):
-            apply(history, indexer.batch(fetch)[0], rebuilding=True)
+        for fetch in _read(source, identities, topic, starts.get(topic, {}), ends[topic]):
+            batch, _ = indexer.batch(fetch)
+            for changes in batch.changes.values():
+                changes[:] = [each for each in changes if each.execution_id not in left_out]
+            apply(history, batch, rebuilding=True)
             count += len(fetch.records)
     return count
 
@@ -241,9 +252,11 @@ def _from_oldest(log: Log, topic: str) -> Reader:
     return log.reader(topic, dict.fromkeys(range(log.partitions(topic))))
 
 
-def _read(log: Log, identities: Mapping[str, str], topic: str, ends: Mapping[int, int]) -> Iterator[Fetch]:
+def _read(
+    log: Log, identities: Mapping[str, str], topic: str, starts: Mapping[int, int], ends: Mapping[int, int]
+) -> Iterator[Fetch]:
     """Nothing past the ends: those lines' executions may not have been read, and they are the indexer's."""
-    with closing(_from_oldest(log, topic)) as reader:
+    with closing(log.reader(topic, {number: starts.get(number) for number in ends})) as reader:
         while any(reader.positions[number] < end for number, end in ends.items()):
             records = reader.poll(0.1, RECORDS_AT_ONCE[topic])
             reached = {(topic, number): min(reader.positions[number], end) for number, end in ends.items()}

@@ -7,7 +7,7 @@ from streams.agents.mirror import Mirror
 from streams.agents.vault import StorageVault
 from streams.engine.catalog import Catalog
 from streams.engine.effects import Settings
-from streams.engine.records import commands, events, flows, jobs, rows
+from streams.engine.records import commands, cursors, events, flows, jobs, reports, rows, unstarted
 from streams.engine.records.base import Message, Row
 from streams.runtime.codec import Codec
 from streams.runtime.log import Log
@@ -16,7 +16,7 @@ from streams.tasks import Services
 
 RECORD_TYPES = {
     kind
-    for module in (commands, events, flows, jobs, rows)
+    for module in (commands, cursors, events, flows, jobs, reports, rows, unstarted)
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, Message | Row)
 }
@@ -34,7 +34,7 @@ class Installation:
         self.settings = settings
         self.services = services
         self.plugin_defaults = plugin_defaults
-        self.codec = Codec(shipped_topics(), RECORD_TYPES, log.partitions)
+        self.codec = Codec(shipped_topics(), RECORD_TYPES, log.partitions, log.schemas)
         self.catalog = Catalog(plugin_defaults)
         self.mirror = Mirror(log, self.codec, self.catalog)
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from streams.engine.effects import Cipher
-from streams.engine.values import STORED, Vault
+from streams.engine.values import STORED, Damaged, Vault
 from streams.pebble import TemplateError
 from streams.storage import Files, StorageError, child_uri, execution_uri
 
@@ -39,11 +39,13 @@ class StorageVault(Vault):
         uri = reference.removeprefix(STORED)
         if uri not in self._loaded:
             if not _STORED_FILE.fullmatch(uri):
-                raise TemplateError(f"{reference[:200]} does not name a stored value")
+                raise Damaged(f"{reference[:200]} does not name a stored value")
             try:
                 with self._files.open(self._tenant, uri) as file:
                     self._loaded[uri] = msgspec.json.decode(file.read())
-            except (StorageError, OSError, msgspec.DecodeError) as error:
+            except (StorageError, msgspec.DecodeError) as error:
+                raise Damaged(f"A stored value cannot be read: {error}") from None
+            except OSError as error:
                 raise TemplateError(f"A stored value cannot be read: {error}") from None
         return self._loaded[uri]
 

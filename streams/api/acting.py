@@ -13,7 +13,7 @@ from streams.api.lookup import find_head, is_in_history
 from streams.engine.journal import decode_row, revival
 from streams.engine.records.commands import Action, Delete, Describe, Kill, Restart
 from streams.engine.records.events import ExecutionView, Reply
-from streams.engine.records.rows import Execution, Link
+from streams.engine.records.rows import Execution, Link, link_key
 from streams.engine.records.states import State
 from streams.flow.model import Kind
 from streams.history import Filter, HistoryUnavailable
@@ -88,7 +88,9 @@ async def _revive_failed_children(call: Call, execution_id: str) -> None:
         return
     await call.archive.reaches(call.tenant, execution_id, parent.sequence)
     rows = await call.archive.query(lambda history: history.rows(call.tenant, execution_id))
-    links: list[Link] = [decode_row(row) for key, row in rows.items() if key.startswith(f"{execution_id}/c/")]
+    links: list[Link] = [
+        decode_row(row) for key, row in rows.items() if key.startswith(link_key(execution_id))
+    ]
 
     async def revive(child: str) -> None:
         reply = await call.ask(Describe(execution_id=child))

@@ -89,7 +89,7 @@ class Api:
                 await chores
 
     async def _answer(self, operation: Operation, request: Request) -> Response:
-        tenant, actor = request.path_params["tenant"], None
+        tenant, actor, unbound = request.path_params["tenant"], None, False
         if operation.needs != "nothing":
             grant = self._access.grant(request.headers.get("authorization", ""))
             if grant is None:
@@ -98,8 +98,8 @@ class Api:
                 raise ApiError(403, f"This token is for the tenant {grant.tenant}, not {tenant}")
             if operation.needs == "write" and not grant.writes:
                 raise ApiError(403, "This token may only read")
-            actor = grant.actor
-        return await operation.answer(Call(self._backend, request, tenant, actor))
+            actor, unbound = grant.actor, grant.tenant is None
+        return await operation.answer(Call(self._backend, request, tenant, actor, unbound))
 
 
 def _with_tenant(path: str) -> str:

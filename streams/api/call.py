@@ -42,6 +42,7 @@ class Call:
     request: Request
     tenant: str
     actor: str | None
+    sees_every_tenant: bool = False
 
     @property
     def installation(self) -> Installation:

@@ -39,6 +39,7 @@ PATH_PARTS = {
     "flow_id": _NAME.replace("*", "{0,99}"),
     "trigger_id": _NAME,
     "key": "[^/]+",
+    "letter": "[0-9]{1,18}",
 }
 for _part, _pattern in PATH_PARTS.items():
     register_url_convertor(_part, type("Convertor", (StringConvertor,), {"regex": _pattern})())

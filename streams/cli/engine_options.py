@@ -45,6 +45,7 @@ class EngineOptions:
     keep_markers: int
     lease: int
     deliveries: int
+    running_limit: int | None
     worker_group: str
     slots: int
     drain: int
@@ -78,6 +79,7 @@ class EngineOptions:
             keep_markers=self.keep_markers,
             lease=None if in_memory else self.lease,
             deliveries=self.deliveries,
+            running_limit=self.running_limit or 0,
             schedules=schedules,
         )
 
@@ -133,6 +135,7 @@ def engine_options(*, process_fallback: bool) -> Decorator:
         option(
             "--deliveries", type=COUNT, default=Settings.deliveries, help="Workers that a job may outlive."
         ),
+        option("--running-limit", type=COUNT, help="Executions that run at once in all, subflows aside."),
         option(
             "--worker-group", metavar="NAME", default=DEFAULT_GROUP, help="The group that the worker serves."
         ),

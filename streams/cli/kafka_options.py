@@ -22,6 +22,7 @@ class KafkaOptions:
     prefix: str
     kafka_config: Path | None
     kafka_property: Sequence[tuple[str, str]]
+    schema_registry: str | None
 
     def at(self, address: str) -> "KafkaOptions":
         return replace(self, address=address)
@@ -31,7 +32,7 @@ class KafkaOptions:
         from streams.runtime.kafka.log import KafkaLog
 
         properties = dict([*self._from_file(), *self.kafka_property])
-        return KafkaLog(Cluster(self.address or "", self.prefix, properties), replica)
+        return KafkaLog(Cluster(self.address or "", self.prefix, properties, self.schema_registry), replica)
 
     def _from_file(self) -> Iterator[tuple[str, str]]:
         lines = self.kafka_config.read_text("utf-8-sig", "replace").splitlines() if self.kafka_config else []
@@ -49,6 +50,11 @@ def _check_prefix(_context: click.Context, _parameter: click.Parameter, prefix: 
     return prefix
 
 
+schema_registry_option = option(
+    "--schema-registry", metavar="URL", help="Has state changes written as Avro, framed for this registry."
+)
+
+
 def kafka_options(*, required: bool) -> Decorator:
     return bundle(
         "kafka",
@@ -57,4 +63,5 @@ def kafka_options(*, required: bool) -> Decorator:
         option("--prefix", default="", callback=_check_prefix, help="Leads every topic's and group's name."),
         option("--kafka-config", type=FILE, help="librdkafka properties, one KEY=VALUE a line."),
         option("--kafka-property", type=Pair(), multiple=True, help="One such property. Repeatable."),
+        schema_registry_option,
     )

@@ -19,7 +19,11 @@ COMMANDS = {
     "serve": "serve:serve",
     "topics": "topics:topics",
     "skip": "skip:skip",
+    "decode": "decode:decode",
+    "backup": "backup:backup",
+    "restore": "backup:restore",
     "history": "history:history",
+    "replay": "replay:replay",
     "flow": "remote.flows:flow",
     "execution": "remote.executions:execution",
 }

@@ -25,9 +25,9 @@ from streams.runtime.topics import shipped_topics
 def serve(
     roles: tuple[str, ...], kafka: KafkaOptions, data_dir: Path, server: ServerOptions, engine: EngineOptions
 ) -> None:
-    if "worker" in roles and engine.has_secrets and not engine.encryption_key:
+    if {"worker", "trigger"} & set(roles) and engine.has_secrets and not engine.encryption_key:
         raise BadUse(
-            "This worker has secrets, and no key to encrypt what is made from them. Set "
+            "This replica has secrets, and no key to encrypt what is made from them. Set "
             "HEADRACE_ENCRYPTION_KEY, the same on every replica; make one with `openssl rand -base64 32`."
         )
     plan, signals = Plan(tuple(dict.fromkeys(roles)), data_dir, engine, server), Signals()

@@ -8,10 +8,12 @@ no longer lists it. Nor does it keep a leased job: if the worker goes, the execu
     GROUP/turn/PLACE       Ticket with the name of a lane that has jobs
     GROUP/lane/NAME        Lane: a flow's waiting jobs, or with "@" in front, those pinned to a worker
     GROUP/jobs/NAME/PLACE  Waiting
+    GROUP/sequels/NAME/PLACE  Waiting, and served first, so that under overload what has begun also ends
     GROUP/job/ID           Ticket with the job's lane and place, for cancelling it
 """
 
 import re
+from collections.abc import Iterable
 
 from streams.engine import queues
 from streams.engine.effects import CancelTimer, Effect, SetTimer, Tombstone
@@ -26,12 +28,15 @@ from streams.engine.records.jobs import (
     Job,
     Lane,
     Pool,
+    Queue,
     Seat,
     Ticket,
     Waiting,
     parse_job_id,
 )
 from streams.engine.surroundings import Surroundings
+
+SILENCE_MS = 1500
 
 
 def apply(around: Surroundings, command: Job | Heartbeat | CheckWorker) -> list[Effect]:
@@ -68,7 +73,7 @@ class _Group:
         if job.worker and job.worker not in free:
             self._lose(job.key, job.worker, handed_back=False)
             return
-        worker = job.worker or max(free, key=free.__getitem__, default=None)
+        worker = job.worker or max(self._heard(), key=free.__getitem__, default=None)
         if worker and free[worker] > 0:  # so nothing waits that it could take
             self._assign(worker, job)
         else:
@@ -111,13 +116,20 @@ class _Group:
     def cancel(self, job_id: str) -> None:
         if ticket := self._rows.get(f"{self._name}/job/{job_id}", Ticket):
             lane = self._lane(ticket.name)
-            queues.remove(self._rows, self._jobs(ticket.name), lane.jobs, ticket.place)
+            queues.remove(self._rows, *self._line(ticket.name, lane, ticket.is_sequel), ticket.place)
             self._rows.delete(f"{self._name}/job/{job_id}")
             self._rows.put(f"{self._name}/lane/{ticket.name}", lane)
             return
         for worker in self._pool.free:
             if (seat := self._seat(worker)) and job_id in seat.leases:
                 self.effects.append(Cancel(worker=worker, job_id=job_id))
+
+    def _heard(self) -> Iterable[str]:
+        """One that has missed a beat may be dead, and would keep a job for the rest of its lease."""
+        workers, since = self._pool.free, self._around.now - SILENCE_MS
+        if len(workers) < 2 or self._around.settings.lease is None:
+            return workers
+        return [each for each in workers if (seat := self._seat(each)) and seat.beat_at > since] or workers
 
     def _fill(self, worker: str) -> None:
         """Pinned jobs first: a WorkingDirectory that has begun is finished before another is opened."""
@@ -145,17 +157,19 @@ class _Group:
         if not job.worker and self._rows.get(f"{self._name}/lane/{name}", Lane) is None:
             queues.push(self._rows, f"{self._name}/turn/", self._pool.turns, Ticket(name=name))
         lane = self._lane(name)
-        place = queues.push(self._rows, self._jobs(name), lane.jobs, Waiting(job=job))
-        self._rows.put(f"{self._name}/job/{job.key}", Ticket(name=name, place=place))
+        is_sequel = job.number > 1 and not job.worker
+        place = queues.push(self._rows, *self._line(name, lane, is_sequel), Waiting(job=job))
+        self._rows.put(f"{self._name}/job/{job.key}", Ticket(name=name, place=place, is_sequel=is_sequel))
         self._rows.put(f"{self._name}/lane/{name}", lane)
 
     def _dequeue(self, name: str) -> Job | None:
         if (lane := self._rows.get(f"{self._name}/lane/{name}", Lane)) is None:
             return None
-        job = queues.pop(self._rows, self._jobs(name), lane.jobs, Waiting).job if lane.jobs.size else None
-        if job:
+        job = None
+        if lane.size:
+            job = queues.pop(self._rows, *self._line(name, lane, lane.sequels.size > 0), Waiting).job
             self._rows.delete(f"{self._name}/job/{job.key}")
-        self._rows.put(f"{self._name}/lane/{name}", lane if lane.jobs.size else None)
+        self._rows.put(f"{self._name}/lane/{name}", lane if lane.size else None)
         return job
 
     def _unseat(self, worker: str, seat: Seat, *, handed_back: bool) -> None:
@@ -193,5 +207,7 @@ class _Group:
     def _lane(self, name: str) -> Lane:
         return self._rows.get(f"{self._name}/lane/{name}", Lane) or Lane()
 
-    def _jobs(self, name: str) -> str:
-        return f"{self._name}/jobs/{name}/"
+    def _line(self, name: str, lane: Lane, of_sequels: bool) -> tuple[str, Queue]:
+        if of_sequels:
+            return f"{self._name}/sequels/{name}/", lane.sequels
+        return f"{self._name}/jobs/{name}/", lane.jobs

@@ -10,8 +10,8 @@ from streams.engine.questions.asking import Asked, core_host
 from streams.engine.records.base import flow_key
 from streams.engine.records.commands import ChildEnded, EvaluateTrigger, Purge
 from streams.engine.records.events import StateChange
-from streams.engine.records.flows import ReleaseSlot, Unlock
-from streams.engine.records.rows import Execution, Stage
+from streams.engine.records.flows import ReleaseSlot, Unlock, owner_of
+from streams.engine.records.rows import Execution, Gate, Stage
 from streams.engine.records.states import Entry
 from streams.engine.surroundings import Surroundings
 from streams.engine.times import to_millis
@@ -46,8 +46,10 @@ def pay(change: StateChange) -> list[Effect]:
     if duties := change.duties:
         key = flow_key(execution.tenant_id, execution.namespace, execution.flow_id)
         successor = duties.successor.key if duties.successor else None
-        if duties.slot:
-            effects.append(ReleaseSlot(flow=key, execution_id=execution.id, epoch=change.epoch))
+        effects += (
+            ReleaseSlot(flow=owner_of(gate, key), gate=gate, execution_id=execution.id, epoch=change.epoch)
+            for gate in [Gate.FLOW] * duties.slot + duties.gates
+        )
         if caller := duties.caller:
             effects.append(
                 ChildEnded(

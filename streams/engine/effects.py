@@ -56,13 +56,19 @@ class Count(NamedTuple):
     amount: int = 1
 
 
+class Notice(NamedTuple):
+    """A line for the process's own log."""
+
+    text: str
+
+
 class Journaled(NamedTuple):
     """Changed rows that history keeps. None is a removal."""
 
     rows: dict[str, Row | None]
 
 
-Effect = Message | SetTimer | CancelTimer | Tombstone | Count | Journaled
+Effect = Message | SetTimer | CancelTimer | Tombstone | Count | Notice | Journaled
 
 
 class Refused(Exception):
@@ -86,4 +92,5 @@ class Settings:
     keep_markers: int = 3_600_000
     lease: int | None = 10_000  # None where a worker cannot die alone
     deliveries: int = 3
+    running_limit: int = 0  # on the executions of all flows, subflows aside; 0 for none
     schedules: bool = True  # off where only one execution is wanted

@@ -36,5 +36,15 @@ def remove(rows: Rows, prefix: str, queue: Queue, place: int) -> None:
     queue.size -= 1
 
 
+def last_key(prefix: str, queue: Queue) -> str:
+    return _key(prefix, queue.next - 1)
+
+
+def count_up_to(rows: Rows, prefix: str, queue: Queue, place: int) -> int:
+    """How many stand at or before the place. Unlike the rest, this looks at each."""
+    ahead = rows.keys(prefix, _key(prefix, queue.first), place - queue.first + 1)
+    return sum(key <= _key(prefix, place) for key in ahead)
+
+
 def _key(prefix: str, place: int) -> str:
     return f"{prefix}{place:012d}"

@@ -13,3 +13,4 @@ class Surroundings:
     catalog: Catalog
     as_of: int  # the catalog offset that may be seen, and that effects are stamped with
     settings: Settings
+    is_behind: bool = False  # with its input. This may decide when something is done, but never what

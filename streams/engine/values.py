@@ -37,6 +37,16 @@ def is_hidden(value: object) -> bool:
     return type(value) is dict and value.get("type") == ENCRYPTED
 
 
+def stored_in(values: Any) -> list[str]:
+    """The references in a map that `Vault.fit` has made."""
+    candidates = values.values() if isinstance(values, dict) else [values]
+    return [each for each in candidates if isinstance(each, str) and each.startswith(STORED)]
+
+
+class Damaged(TemplateError):
+    """A stored value is gone or garbled, so trying again cannot help."""
+
+
 class Vault:
     """Opens and hides one tenant's values. `secrets` gathers every secret that has been in sight.
 

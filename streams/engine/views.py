@@ -10,6 +10,7 @@ from streams.engine.records.events import (
     ExecutionView,
     HistoryView,
     Label,
+    LogLine,
     Metadata,
     StateView,
     TaskRunView,
@@ -67,6 +68,20 @@ def task_run_view(head: Execution, run: TaskRun) -> TaskRunView:
             for each in run.attempts
         ],
         error=run.error,
+    )
+
+
+def log_line_of(head: Execution, source: str, number: int, at: int, level: str, message: str) -> LogLine:
+    return LogLine(
+        tenant=head.tenant,
+        namespace=head.namespace,
+        flow_id=head.flow_id,
+        execution_id=head.id,
+        source=source,
+        line=number,
+        at=at,
+        level=level,
+        message=message,
     )
 
 

@@ -23,6 +23,9 @@ class Agent(ABC):
         """Called in place of `handle` once that has raised. What `handle` did has been undone."""
         transaction.dead_letter(record, reason)
 
+    def take_over(self, now: int, transaction: Transaction) -> None:  # noqa: B027
+        """Called first, in this replica's first transaction on a partition that has been used."""
+
     def finish(self, transaction: Transaction) -> None:  # noqa: B027
         """Called after the last record of each transaction."""
 

@@ -28,6 +28,6 @@ def encode(message: object) -> bytes:
     return buffer.getvalue()
 
 
-def decode(value: bytes, kind: type) -> Any:
-    fields = fastavro.schemaless_reader(BytesIO(value), schema_of(kind.__name__))
+def decode(value: bytes, kind: type, written_with: Any = None) -> Any:
+    fields = fastavro.schemaless_reader(BytesIO(value), written_with or schema_of(kind.__name__))
     return msgspec.convert(fields, kind, builtin_types=(bytes,))

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from streams.runtime import avro
-from streams.runtime.errors import SetupError, TooLarge, Unreadable
+from streams.runtime import avro, registry
+from streams.runtime.errors import SetupError, TooLarge, Unavailable, Unreadable
 from streams.runtime.log import RECORD_BYTES_MAX, Headers, Record
 from streams.runtime.messages import RUNTIME_TYPES, Message
 from streams.runtime.partitioner import murmur2
@@ -22,7 +22,14 @@ encode_json = msgspec.json.Encoder().encode
 
 
 class Codec:
-    def __init__(self, topics: Topics, types: Iterable[type], partitions: Callable[[str], int]) -> None:
+    def __init__(
+        self,
+        topics: Topics,
+        types: Iterable[type],
+        partitions: Callable[[str], int],
+        schemas: registry.SchemaRegistry | None = None,
+    ) -> None:
+        self._schemas = schemas
         self._partitions = partitions
         self._topics = topics
         self._types = {kind.__name__: kind for kind in (*RUNTIME_TYPES, *types)}
@@ -34,7 +41,12 @@ class Codec:
 
     def encode(self, message: Message, headers: Headers) -> Record:
         topic = self._homes[type(message)]
-        if self._topics[topic].encoding == "json":
+        if self._schemas and self._topics[topic].registered:
+            kind = type(message).__name__
+            value = self._schemas.frame(topic, kind) + avro.encode(message)
+            framing = [("type", kind.encode()), ("schema", registry.fingerprint(kind))]
+            headers = [("encoding", registry.ENCODING), ("version", VERSION), *framing, *headers]
+        elif self._topics[topic].encoding == "json":
             value, headers = encode_json(message), JSON_HEADERS + headers
         else:
             name = type(message).__name__.encode()
@@ -56,7 +68,7 @@ class Codec:
             encoding = record.header("encoding") or encoding
         if encoding == b"json":
             return self._decode_json(record.topic, record.value)
-        if encoding == b"avro":
+        if encoding in (b"avro", registry.ENCODING):
             return self._decode_avro(record, record.value)
         raise Unreadable(f"its encoding is {encoding!r}, not json or avro")
 
@@ -74,7 +86,11 @@ class Codec:
         if name not in self._topics[record.topic].records:
             raise Unreadable(f"{record.topic} carries no record of type {name!r}")
         try:
+            if record.header("encoding") == registry.ENCODING:
+                return registry.decode(value, self._types[name], record.header("schema"), self._schemas)
             return avro.decode(value, self._types[name])
+        except (SetupError, Unavailable, Unreadable):
+            raise
         except Exception as error:  # fastavro raises whatever the bytes lead it to
             raise Unreadable(f"it is not Avro of type {name}: {error!r}") from error
 

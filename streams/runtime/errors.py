@@ -21,6 +21,10 @@ class StoreError(Exception):
     """The local store cannot be read or written."""
 
 
+class StoreCorrupt(StoreError):
+    """The local store is damaged. Its changelog has all that it held."""
+
+
 class Unreadable(Exception):
     """A record is not what its topic carries."""
 

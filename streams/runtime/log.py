@@ -6,6 +6,8 @@ from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
+from streams.runtime.registry import SchemaRegistry
+
 T = TypeVar("T")
 Headers = list[tuple[str, bytes]]
 
@@ -74,6 +76,9 @@ class Member(Protocol):
 class Log(Protocol):
     """Topics and groups go by their plain names; the log adds the installation's prefix."""
 
+    @property
+    def schemas(self) -> SchemaRegistry | None: ...
+
     def now(self) -> int:
         """Milliseconds since 1970."""
 
@@ -84,6 +89,9 @@ class Log(Protocol):
 
     def ends(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
         """The offsets after everything written so far, open transactions included."""
+
+    def offset_at(self, topic: str, partition: int, time: int) -> int:
+        """Of the first record appended at or after the time, or else the end."""
 
     def write(self, records: Sequence[Record]) -> None:
         """Returns once the log has the records. Not a transaction; safe from any thread."""

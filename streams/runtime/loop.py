@@ -9,20 +9,21 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import partial
 from threading import Event
 
 from streams.runtime.agent import Agent
 from streams.runtime.codec import Codec
-from streams.runtime.errors import InDoubt, Unavailable
+from streams.runtime.errors import InDoubt, StoreCorrupt, Unavailable
 from streams.runtime.log import Log
-from streams.runtime.restore import Checkpoint, restore
+from streams.runtime.restore import Checkpoint, Progress, restore
 from streams.runtime.shard import BATCH_RECORDS_MAX, Batch, Shard
 from streams.runtime.store import Store, Stores
 from streams.runtime.topics import changelog_of
-from streams.runtime.transaction import NEVER
+from streams.runtime.transaction import NEVER, Transaction
 
 logger = logging.getLogger(__name__)
 
@@ -40,10 +41,12 @@ class Loop:
         self.agent = agent
         self.counts: Counter[str] = Counter()  # of committed work only
         self.shards: dict[int, Shard] = {}
+        self.chores: list[Callable[[], None]] = []  # run on the loop's thread, between transactions
+        self.observers: list[Callable[[Transaction], None]] = []  # each is shown what has committed
         self._log = log
         self._codec = codec
         self._stores = stores
-        self._restoring: dict[int, tuple[Future[Store], Event]] = {}
+        self._restoring: dict[int, tuple[Future[Store], Progress]] = {}
         self._joined = False
         self._turned_at = time.monotonic()
         self._committed_at = log.now()
@@ -53,6 +56,11 @@ class Loop:
     @property
     def ready(self) -> bool:
         return self._joined and not self._restoring
+
+    @property
+    def restoring(self) -> dict[int, int]:
+        """How many offsets of its changelog each partition still lacks."""
+        return {partition: progress.left for partition, (_, progress) in list(self._restoring.items())}
 
     @property
     def is_stuck(self) -> bool:
@@ -72,6 +80,8 @@ class Loop:
         self._turned_at = time.monotonic()
         try:
             self._adopt_restored()
+            for chore in self.chores:
+                chore()
             self._poll(timeout)
             if batches := self._prepare():
                 self._commit(batches)
@@ -88,9 +98,9 @@ class Loop:
 
     def assigned(self, partitions: Iterable[int]) -> None:
         for partition in partitions:
-            cancelled = Event()
-            work = partial(restore, self._log, self._stores, self.agent, partition, cancelled)
-            self._restoring[partition] = self._log.in_background(work), cancelled
+            progress = Progress()
+            work = partial(restore, self._log, self._stores, self.agent, partition, progress)
+            self._restoring[partition] = self._log.in_background(work), progress
         self._joined = True
 
     def revoked(self, partitions: Iterable[int]) -> None:
@@ -100,8 +110,8 @@ class Loop:
             if partition in self.shards:
                 self.shards.pop(partition).store.close()
             elif partition in self._restoring:
-                future, cancelled = self._restoring.pop(partition)
-                cancelled.set()
+                future, progress = self._restoring.pop(partition)
+                progress.cancelled.set()
                 abandoned.append(future)
         for future in abandoned:
             if not future.exception():
@@ -110,10 +120,23 @@ class Loop:
     def _adopt_restored(self) -> None:
         for partition, (future, _) in list(self._restoring.items()):
             if future.done():
-                shard = Shard(self.agent, self._codec, partition, future.result())
-                self._member.seek(partition, shard.position)
-                self.shards[partition] = shard
-                del self._restoring[partition]
+                with self._mending(partition, future.result()):
+                    shard = Shard(self.agent, self._codec, partition, future.result())
+                    self._member.seek(partition, shard.position)
+                    self.shards[partition] = shard
+                    del self._restoring[partition]
+
+    @contextmanager
+    def _mending(self, partition: int, store: Store) -> Iterator[None]:
+        """A store found corrupt is restored from nothing, while the other partitions go on."""
+        try:
+            yield
+        except StoreCorrupt as error:
+            logger.warning("%s It will be restored from its changelog.", error)
+            self.counts["corrupt_stores"] += 1
+            store.wipe()
+            self.revoked([partition])
+            self.assigned([partition])
 
     def _poll(self, timeout: float) -> None:
         waiting = sum(len(shard.backlog) for shard in self.shards.values())
@@ -138,10 +161,13 @@ class Loop:
             or (idle and positions[partition] > (shard.position or 0))
         ]
         share = BATCH_SECONDS_MAX / max(1, len(busy))
-        return {
-            shard: shard.prepare(now, positions[shard.partition], time.thread_time() + share)
-            for shard in busy
-        }
+        is_behind = sum(len(shard.backlog) for shard in busy) >= BATCH_RECORDS_MAX
+        batches = {}
+        for shard in busy:
+            shard.is_behind = is_behind
+            with self._mending(shard.partition, shard.store):
+                batches[shard] = shard.prepare(now, positions[shard.partition], time.thread_time() + share)
+        return batches
 
     def _commit(self, batches: dict[Shard, Batch]) -> None:
         records = [record for batch in batches.values() for record in batch.transaction.records]
@@ -155,7 +181,10 @@ class Loop:
             raise
         self._committed_at = now = self._log.now()
         for shard, batch in batches.items():
-            shard.committed(batch, Checkpoint(self._changelog, ends[shard.partition], now))
+            with self._mending(shard.partition, shard.store):
+                shard.committed(batch, Checkpoint(self._changelog, ends[shard.partition], now))
+                for observe in self.observers:
+                    observe(batch.transaction)
             self.counts.update(batch.transaction.counts)
             self.counts["records"] += batch.taken
         self.counts["transactions"] += 1

@@ -1,6 +1,7 @@
 """A log in memory, with groups, transactions and a clock that can be moved."""
 
 import time
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
@@ -15,6 +16,9 @@ from streams.runtime.log import Owner, Record
 from streams.runtime.topics import Topics
 
 T = TypeVar("T")
+
+INSPECTED = ("dead-letter", "replica-report")  # read when somebody asks, so their tails are kept
+TAIL_RECORDS = 1000
 
 
 class Clock:
@@ -45,8 +49,10 @@ class MemoryLog:
         self, topics: Topics, partitions: int = 1, clock: Clock | None = None, *, retain: bool = False
     ):
         self.clock = clock or Clock()
+        self.schemas = None
         self.changed = Condition()  # guards everything here, and is notified of every write
         self.writes = 0
+        self.committed: defaultdict[str, dict[int, int]] = defaultdict(dict)  # input offsets, by topic
         self._retain = retain
         self._identity = uuid4().hex
         self._topics = {
@@ -69,12 +75,21 @@ class MemoryLog:
         with self.changed:
             return {partition: self._topics[topic][partition].end for partition in partitions}
 
+    def offset_at(self, topic: str, partition: int, time: int) -> int:
+        with self.changed:
+            kept = self._topics[topic][partition]
+            return kept.start + bisect_left(kept.records, time, key=lambda record: record.time)
+
     def write(self, records: Sequence[Record]) -> None:
         with self.changed:
             now = self.now()
             for record in records:
                 partition = self._topics[record.topic][record.partition]
-                if self._retain or self._readers[record.topic]:
+                if record.topic in INSPECTED and not self._retain:
+                    partition.records.append(replace(record, offset=partition.end, time=now))
+                    del partition.records[:-TAIL_RECORDS]
+                    partition.start = partition.records[0].offset
+                elif self._retain or self._readers[record.topic]:
                     partition.records.append(replace(record, offset=partition.end, time=now))
                 else:
                     partition.records.clear()
@@ -107,7 +122,7 @@ class MemoryLog:
         return partition.records[first : first + limit]
 
     def _forget_read(self, topic: str, number: int) -> None:
-        if not self._retain:
+        if not self._retain and topic not in INSPECTED:
             partition = self._topics[topic][number]
             read = min(reader._needs_from(number, partition) for reader in self._readers[topic])
             if 2 * (read - partition.start) >= len(partition.records):  # so that trimming stays linear
@@ -183,6 +198,7 @@ class MemoryMember(MemoryReader):
             if not offsets.keys() <= self._granted - self._lost:
                 raise Aborted("this replica no longer owns its partitions")
             self._log.write([*records, *rows])
+            self._log.committed[self._topic].update(offsets)
             return self._log.ends(rows[0].topic, offsets)
 
     def evict(self) -> None:

@@ -2,12 +2,13 @@
 
 import logging
 from contextlib import closing
+from dataclasses import dataclass, field
 from threading import Event
 
 import msgspec
 
 from streams.runtime.agent import Agent
-from streams.runtime.errors import Unavailable
+from streams.runtime.errors import StoreCorrupt, Unavailable
 from streams.runtime.log import Log
 from streams.runtime.store import Store, Stores
 from streams.runtime.topics import TOMBSTONE_RETENTION_MS, changelog_of
@@ -25,15 +26,25 @@ class Checkpoint(msgspec.Struct, frozen=True):
     time: int
 
 
-def restore(log: Log, stores: Stores, agent: Agent, partition: int, cancelled: Event) -> Store:
-    """The open store: up to date, unless `cancelled` was set."""
+@dataclass
+class Progress:
+    cancelled: Event = field(default_factory=Event)
+    left: int = 0  # offsets of the changelog
+
+
+def restore(log: Log, stores: Stores, agent: Agent, partition: int, progress: Progress) -> Store:
+    """The open store: up to date, unless it was cancelled."""
+    cancelled = progress.cancelled
     store = stores(agent.name, partition)
     try:
         while not cancelled.is_set():
             try:
                 log.settle(agent.name, agent.topic, partition)
-                _catch_up(log, store, changelog_of(agent.name), partition, cancelled)
+                _catch_up(log, store, changelog_of(agent.name), partition, progress)
                 break
+            except StoreCorrupt as error:
+                logger.warning("%s It will be restored from its changelog.", error)
+                store.wipe()
             except Unavailable as error:
                 logger.info("%s %d waits to be restored: %s", agent.name, partition, error)
                 cancelled.wait(0.1)
@@ -43,7 +54,7 @@ def restore(log: Log, stores: Stores, agent: Agent, partition: int, cancelled: E
     return store
 
 
-def _catch_up(log: Log, store: Store, changelog: str, partition: int, cancelled: Event) -> None:
+def _catch_up(log: Log, store: Store, changelog: str, partition: int, progress: Progress) -> None:
     # The high watermark, not the last stable offset: an open transaction may yet commit below it.
     end = log.ends(changelog, [partition])[partition]
     identity = log.identity(changelog)
@@ -52,7 +63,8 @@ def _catch_up(log: Log, store: Store, changelog: str, partition: int, cancelled:
     if position >= end:
         return
     with closing(log.reader(changelog, {partition: position or None})) as reader:
-        while position < end and not cancelled.is_set():
+        while position < end and not progress.cancelled.is_set():
+            progress.left = end - position
             changes = {record.key: record.value for record in reader.poll(0.1) if record.key}
             position = reader.positions.get(partition, position)
             # Until the end is reached, the store is only as fresh as it was when this began.

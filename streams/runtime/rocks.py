@@ -17,7 +17,7 @@ from rocksdict import (
     WriteOptions,
 )
 
-from streams.runtime.errors import StoreError
+from streams.runtime.errors import StoreCorrupt, StoreError
 
 logger = logging.getLogger(__name__)
 
@@ -102,4 +102,7 @@ class RocksStore:
         return db
 
     def _failure(self, verb: str, error: Exception) -> StoreError:
-        return StoreError(f"Cannot {verb} the local store {self._path}: {error}.")
+        is_corrupt = verb == "read" or str(error).startswith("Corruption")
+        return (StoreCorrupt if is_corrupt else StoreError)(
+            f"Cannot {verb} the local store {self._path}: {error}."
+        )

@@ -45,6 +45,8 @@ class Shard:
         self.position = stored.offset if stored else None
         self.backlog: deque[Record] = deque()  # kept until committed, so an abort needs no seek
         self.next_due = 0 if stored else NEVER
+        self.is_behind = False
+        self._is_new = stored is not None
         self._agent = agent
         self._codec = codec
         self._batch_size = BATCH_RECORDS_MAX
@@ -79,12 +81,15 @@ class Shard:
         self.store.write(batch.changes)
         for _ in range(batch.taken):
             self.backlog.popleft()
-        self.position = batch.position
+        self.position, self._is_new = batch.position, False
         self.next_due = batch.transaction.next_due
         self._batch_size = min(2 * self._batch_size, BATCH_RECORDS_MAX)
 
     def _run(self, now: int, read_up_to: int, deadline: float, handle: Handler) -> Batch:
         transaction = Transaction(self._codec, Table(self.store), self.partition, self.next_due)
+        transaction.is_behind = self.is_behind
+        if self._is_new:
+            self._agent.take_over(now, transaction)
         if self.next_due <= now:
             transaction.fire_timers(now, self._agent.topic, self._agent.timer_headers())
         taken = 0

@@ -23,6 +23,7 @@ class Topic(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     cleanup: Literal["delete", "compact"]
     retention: timedelta | None = None
     encoding: Literal["json", "avro"] = "json"
+    registered: bool = False  # framed Avro instead, where there is a schema registry
     records: tuple[str, ...] = ()
     rows: tuple[str, ...] = ()  # of the table whose changelog it is
 

@@ -21,12 +21,16 @@ class Transaction:
         self.partition = partition
         self.next_due = next_due  # no timer is due before this
         self.records: list[Record] = []
+        self.messages: list[Message] = []  # what `send` has made records of
+        self.lateness: list[int] = []  # of each timer fired, in milliseconds
+        self.is_behind = False  # whether more input waits than one transaction takes
         self.counts: Counter[str] = Counter()
         self.notes: dict[str, Any] = {}  # the agent's own, until the transaction ends
         self._codec = codec
 
     def send(self, message: Message, headers: Headers) -> None:
         self.records.append(self._codec.encode(message, headers))
+        self.messages.append(message)
 
     def send_alongside(self, message: Message) -> None:
         """To the partition of its topic that has this one's number."""
@@ -56,6 +60,7 @@ class Transaction:
                 self.next_due = due
                 return
             self.table.delete(key)
+            self.lateness.append(now - due)
             value = timer.command.encode()
             self.records.append(
                 Record(topic, self.partition, timer.key.encode(), value, JSON_HEADERS + headers)

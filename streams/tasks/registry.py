@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from streams.flow.spec import TaskSpec
+from streams.flow.spec import PluginKind, TaskSpec
 from streams.tasks.context import Context
 from streams.tasks.errors import TaskError
 from streams.tasks.plugin import Plugin, parameters_of, properties_of
@@ -16,7 +16,16 @@ from streams.tasks.plugin import Plugin, parameters_of, properties_of
 ENTRY_POINT_GROUP = "headrace.tasks"
 INTERNAL = "headrace.internal."
 
-_FAMILIES = ("families", "for_each_item", "kv", "scripts", "state", "storage", "working_directory")
+_FAMILIES = (
+    "families",
+    "for_each_item",
+    "kv",
+    "scripts",
+    "state",
+    "storage",
+    "triggers",
+    "working_directory",
+)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -29,6 +38,7 @@ _loaded = False
 def task(
     name: str,
     *,
+    kind: PluginKind = "task",
     aliases: Sequence[str] = (),
     ignored: Mapping[str, str] | None = None,
     variables: Callable[[Context], Mapping[str, Any]] | None = None,
@@ -43,6 +53,7 @@ def task(
         parameters = parameters_of(function)
         spec = TaskSpec(
             type=name,
+            kind=kind,
             properties=dict(properties_of(parameters)),
             aliases=tuple(aliases),
             description=inspect.getdoc(function) or "",

@@ -3,8 +3,9 @@
 import json
 
 from streams.agents.client import new_execution_id
+from streams.engine.execution.recovery import SWEEP_EXECUTIONS
 from streams.engine.journal import revival
-from streams.engine.records import commands, flows
+from streams.engine.records import commands, flows, reports
 from streams.engine.records.states import State
 from streams.runtime.log import Record
 from streams.runtime.messages import Layout
@@ -12,7 +13,7 @@ from streams.runtime.topics import shipped_topics
 from tests.engine.test_slots import limited
 from tests.engine.test_triggers import both, listener, upstream
 from tests.engine.test_workers import STUCK, fan_out, outlive_lease
-from tests.support.cluster import replace_worker
+from tests.support.cluster import crash, replace_worker
 from tests.support.engine import DAY, HOUR, MINUTE, NOON, MemoryEngine
 from tests.support.plugins import GATES
 from tests.support.waiting import read_all
@@ -54,6 +55,12 @@ def everything_written(directory):
         engine.do(commands.Kill, run)
         engine.until(lambda: not engine.local.worker.running)
         GATES[run].set()
+        records += _records(engine)
+    with MemoryEngine(directory, partitions=1, running_limit=1) as engine:
+        engine.start_many(2100, engine.deploy(limited(0)))
+        engine.until(lambda: len(engine.watcher.heads) > SWEEP_EXECUTIONS)
+        crash(engine, "executor")
+        engine.until(lambda: engine.messages("execution-command", commands.Sweep))
         records += _records(engine)
     return [
         ((record.header("type") or b"").decode() or json.loads(record.value)["type"], record)
@@ -117,6 +124,10 @@ def _use_everything(engine):
         [
             Record("flow-command", 0, b"junk", b"junk", []),
             engine.installation.codec.encode(Layout("reply", 2), []),
+            engine.installation.codec.encode(reports.Retried(letter=0), []),
+            engine.installation.codec.encode(
+                reports.Report(replica="one", roles=["api"], version="1", started=NOON, ready=True), []
+            ),
         ]
     )
     engine.settle()

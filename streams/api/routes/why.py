@@ -9,6 +9,7 @@ from streams.engine.records.base import Part
 from streams.engine.records.commands import Describe
 from streams.engine.records.events import ExecutionView, FlowStatus, Wait, WaitKind
 from streams.engine.records.flows import DescribeFlow
+from streams.engine.records.rows import Gate
 from streams.engine.records.states import State
 from streams.engine.times import iso_date
 
@@ -42,13 +43,16 @@ async def why(call: Call, execution_id: str) -> Why:
     reply = await call.ask(Describe(execution_id=execution_id, why=True))
     execution = reply.execution or (await complete(call, execution_id, reply)).execution
     reasons = [
-        await _slot(call, execution) if wait.kind == "slot" else _reason(wait, execution)
+        await _slot(call, execution, wait) if wait.kind == "slot" else _reason(wait, execution)
         for wait in reply.waits
     ]
     return Why(state=execution.state.current, waits=reasons)
 
 
-async def _slot(call: Call, execution: ExecutionView) -> Reason:
+async def _slot(call: Call, execution: ExecutionView, wait: Wait) -> Reason:
+    if wait.name == Gate.INSTALLATION:  # its holders may be other tenants', so they are not named
+        limit = call.backend.installation.settings.running_limit or None
+        return Reason(kind="slot", message="It waits for a slot under the installation's limit.", limit=limit)
     wish = DescribeFlow(namespace=execution.namespace, flow_id=execution.flow_id, execution_id=execution.id)
     status = (await call.ask(wish)).flow or FlowStatus()
     message = f"It waits for a slot of {execution.namespace}.{execution.flow_id}"

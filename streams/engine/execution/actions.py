@@ -3,15 +3,14 @@
 from itertools import islice
 
 from streams.engine.effects import Refused
-from streams.engine.execution import admission, endings, jobs, pauses, replays, restarts, task_runs
+from streams.engine.execution import endings, gates, jobs, pauses, replays, restarts, task_runs
 from streams.engine.execution.step import Step
 from streams.engine.ids import task_run_id
-from streams.engine.questions.asking import LABEL_BYTES_MAX
+from streams.engine.questions.asking import label_objection
 from streams.engine.records import commands
 from streams.engine.records.events import Wait, WaitKind
-from streams.engine.records.rows import Link, Stage, TaskRun
+from streams.engine.records.rows import Link, Stage, TaskRun, link_key
 from streams.engine.records.states import FINAL, State
-from streams.engine.values import size_of
 
 WAITS_MAX = 100
 
@@ -45,7 +44,7 @@ def on_unqueue(step: Step, unqueue: commands.Unqueue) -> None:
     if step.head.state is not State.QUEUED or step.head.stage is not Stage.AWAITING_SLOT:
         raise Refused("invalid", f"The execution is {step.head.state}, not QUEUED")
     if unqueue.state is State.RUNNING:
-        admission.seek_slot(step, force=True)
+        gates.seek_slot(step, force=True)
     elif unqueue.state in (State.CANCELLED, State.FAILED):
         endings.stop(step, unqueue.state)
     else:
@@ -62,7 +61,7 @@ def on_force_run(step: Step, force: commands.ForceRun) -> None:
         pauses.request_resume(step, None, force.request, force.actor)
         return
     if head.stage in (Stage.SCHEDULED, Stage.AWAITING_SLOT):
-        admission.seek_slot(step, force=True)
+        gates.seek_slot(step, force=True)
     step.reply(force.request)
 
 
@@ -84,8 +83,8 @@ def on_set_labels(step: Step, wish: commands.SetLabels) -> None:
     for key, value in wish.labels.items():
         if key.startswith("system.") and system.get(key) != value:
             raise Refused("invalid", f"`{key}` is a system label, which only the engine can set")
-    if size_of(wish.labels | system) > LABEL_BYTES_MAX:
-        raise Refused("invalid", f"An execution's labels may take {LABEL_BYTES_MAX:,} bytes in all")
+    if objection := label_objection(wish.labels | system):
+        raise Refused("invalid", objection)
     head.labels = wish.labels | system
 
 
@@ -100,7 +99,7 @@ def _waits(step: Step) -> list[Wait]:
     if head.stage is Stage.SCHEDULED:
         return [Wait(kind="timer", until=head.schedule_date)]
     if head.stage is Stage.AWAITING_SLOT:
-        return [Wait(kind="slot")]
+        return [Wait(kind="slot", name=gates.awaited(head))]
     waits = (wait for run in step.runs.under("") if not run.is_final for wait in _waits_of(step, run))
     return [*[Wait(kind="person")] * head.paused_by_hand, *islice(waits, WAITS_MAX)]
 
@@ -116,7 +115,7 @@ def _waits_of(step: Step, run: TaskRun) -> list[Wait]:
         return [wait("timer")]
     if run.job and (booking := jobs.open_booking(step, run.job)):
         return [wait("worker", booking.group)]
-    links = step.runs.every(f"{step.head.id}/c/{run.number}/", Link)
+    links = step.runs.every(link_key(step.head.id, f"{run.number}/"), Link)
     return [
         wait("child", link.child) for link in islice((each for each in links if not each.state), WAITS_MAX)
     ]

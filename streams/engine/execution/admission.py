@@ -1,21 +1,20 @@
-"""From a Start to the first task: inputs, the schedule date, the slot, and the SLAs that watch it all."""
+"""From a Start to the gates: inputs, the schedule date, and the SLAs that watch it all."""
 
-from streams.engine.effects import CancelTimer, Count, Refused, SetTimer
-from streams.engine.execution import blocks, endings
+from streams.engine.effects import Refused, SetTimer
+from streams.engine.execution import endings, gates
 from streams.engine.execution.jobs import ask
 from streams.engine.execution.step import Step
 from streams.engine.execution.verbs import Verb
 from streams.engine.questions import about_executions
-from streams.engine.questions.asking import LABEL_BYTES_MAX, Failure
+from streams.engine.questions.asking import Failure, label_objection
 from streams.engine.records.base import flow_key
-from streams.engine.records.commands import Overdue, SlotVerdict, Start, Wake
-from streams.engine.records.flows import RequestSlot, Unlock
+from streams.engine.records.commands import Overdue, Start, Wake
+from streams.engine.records.flows import Unlock
 from streams.engine.records.rows import Execution, Stage, TaskRun
 from streams.engine.records.states import Entry, State
 from streams.engine.surroundings import Surroundings
 from streams.engine.times import to_millis
 from streams.engine.triggers import DEPTH_MAX
-from streams.engine.values import size_of
 from streams.flow.loader import FlowError
 
 
@@ -35,6 +34,7 @@ def new_execution(around: Surroundings, start: Start) -> Execution:
         caller=start.caller,
         locks=start.locks,
         actor=start.actor,
+        trace=start.trace,
         depth=start.depth,
         parent_id=start.parent_id,
         original_id=start.original_id,
@@ -98,37 +98,7 @@ def admit(step: Step, root: TaskRun) -> None:
         wake = Wake(execution_id=head.id, path="", due=head.schedule_date)
         step.effects.append(SetTimer(head.schedule_date, head.id, wake))
     else:
-        seek_slot(step)
-
-
-def seek_slot(step: Step, *, force: bool = False) -> None:
-    """The limit is that of the flow's latest revision, whichever this execution runs."""
-    head, around = step.head, step.around
-    if force and head.stage is Stage.SCHEDULED and head.schedule_date is not None:
-        step.effects.append(CancelTimer(head.schedule_date, head.id))
-    latest = around.catalog.latest(head.flow_key, around.as_of)
-    if head.asked_for_slot or (latest and around.catalog.compile(latest.source).concurrency):
-        head.asked_for_slot, head.stage = True, Stage.AWAITING_SLOT
-        step.effects.append(
-            RequestSlot(flow=head.flow_key, execution_id=head.id, epoch=head.epoch, force=force)
-        )
-        if not force:
-            return
-    _launch(step)
-
-
-def on_slot_verdict(step: Step, verdict: SlotVerdict) -> None:
-    """A slot granted to an execution that has ended goes back with that ending's duties."""
-    head = step.head
-    if head.stage is not Stage.AWAITING_SLOT or verdict.epoch != head.epoch:
-        raise Refused("conflict", "It does not wait for that slot any more")
-    if verdict.state is State.RUNNING:
-        _launch(step)
-    elif verdict.state is State.QUEUED:
-        step.change(State.QUEUED)
-    else:
-        endings.explain(step, "The flow's concurrency limit has been reached")
-        endings.stop(step, State.FAILED if verdict.state is State.FAILED else State.CANCELLED)
+        gates.seek_slot(step)
 
 
 def on_overdue(step: Step, overdue: Overdue) -> None:
@@ -173,8 +143,8 @@ def _choose_revision(step: Step, start: Start) -> None:
         raise Refused(
             "invalid", f"Flows have called or triggered each other {DEPTH_MAX} deep. Is there a ring?"
         )
-    if start.labels and size_of(start.labels) > LABEL_BYTES_MAX:
-        raise Refused("invalid", f"An execution's labels may take {LABEL_BYTES_MAX:,} bytes in all")
+    if start.labels and (objection := label_objection(start.labels)):
+        raise Refused("invalid", objection)
 
 
 def _turn_away(step: Step, request: str | None, refusal: Refused) -> None:
@@ -190,16 +160,6 @@ def _turn_away_quietly(step: Step, request: str | None, refusal: Refused) -> Non
     step.is_news = False
     step.head.stage = Stage.PURGING
     step.next(Verb.PURGE_JOBS, argument="vanish")
-
-
-def _launch(step: Step) -> None:
-    step.head.stage = Stage.ACTIVE
-    if step.head.state is State.QUEUED:
-        step.effects.append(Count("executions_popped"))
-    step.change(State.RUNNING)
-    blocks.run_main(step, step.runs.root)
-    if any(each.assertion for each in step.flow.sla):
-        step.next(Verb.CHECK_SLA)
 
 
 def _set_deadlines(step: Step) -> None:

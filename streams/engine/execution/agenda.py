@@ -12,6 +12,7 @@ from streams.engine.execution import (
     listening,
     pauses,
     purge,
+    recovery,
     replays,
     restarts,
     runnables,
@@ -41,6 +42,7 @@ def _ended(step: Step, run: TaskRun) -> None:
 
 _RULES: Mapping[str, Callable[[Step, TaskRun], None]] = {
     Verb.ADMIT: admission.admit,
+    Verb.CHECK_INPUTS: recovery.check_inputs,
     Verb.CHECK_SLA: admission.check_sla,
     Verb.CONCLUDE: endings.conclude,
     Verb.HAND_OVER: endings.hand_over,

@@ -12,7 +12,7 @@ from streams.engine.execution.verbs import Verb
 from streams.engine.ids import successor_id
 from streams.engine.questions import about_tasks
 from streams.engine.questions.asking import Failure
-from streams.engine.records.rows import Phase, Stage, TaskRun
+from streams.engine.records.rows import Phase, Stage, TaskRun, link_key, link_name
 from streams.engine.records.states import State
 from streams.engine.times import to_millis
 from streams.flow.model import Kind, Retry
@@ -94,7 +94,7 @@ def begin_retry(step: Step, run: TaskRun) -> None:
             if (aside := step.runs.find(f"{parent.path}/{handler.id}")) and aside.is_final:
                 for each in (aside, *step.runs.under(aside.path)):
                     step.remove(each)
-    step.rows.delete(f"{step.head.id}/c/{run.number}/{0:08d}")  # a retry starts a new child
+    step.rows.delete(link_key(step.head.id, link_name(run.number)))  # a retry starts a new child
     step.move(run, State.CREATED)
     task_runs.settle_state(step)
     step.next(Verb.BEGIN, run)

@@ -1,7 +1,10 @@
 """The executor's one entry: a command in, effects out."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, cast
+
+from msgspec import DecodeError
 
 from streams.engine.effects import Effect, Journaled, Refused
 from streams.engine.execution import (
@@ -10,10 +13,13 @@ from streams.engine.execution import (
     agenda,
     attempts,
     endings,
+    gates,
     jobs,
     listening,
+    parking,
     pauses,
     purge,
+    recovery,
     replays,
     restarts,
     results,
@@ -23,19 +29,21 @@ from streams.engine.execution import (
 from streams.engine.execution.step import Step
 from streams.engine.records import commands
 from streams.engine.records.commands import Action, Command, Start
-from streams.engine.records.events import Reply
-from streams.engine.records.rows import Execution, Marker, Stage
+from streams.engine.records.events import Reply, Wait
+from streams.engine.records.rows import UNSTARTED, Execution, Marker, Stage
 from streams.engine.records.states import State
+from streams.engine.records.unstarted import Parked
 from streams.engine.surroundings import Surroundings
+from streams.engine.views import execution_view
 
-_HEAD = cast(type[Execution | Marker], Execution | Marker)
+_HEAD = cast(type[Execution | Marker | Parked], Execution | Marker | Parked)
 
 
 def _on_wake(step: Step, wake: commands.Wake) -> None:
     head, run = step.head, step.runs.find(wake.path)
     if not wake.path and head.stage is Stage.SCHEDULED:
         step.now = max(step.now, wake.due)
-        admission.seek_slot(step)
+        gates.seek_slot(step)
         return
     if run is None or run.due != wake.due or head.stage not in (Stage.ACTIVE, Stage.AFTER, Stage.OVER):
         raise Refused("conflict", "That timer has been cancelled")
@@ -70,7 +78,8 @@ _HANDLERS: Mapping[type, Callable[[Step, Any], None]] = {
     commands.Continue: agenda.on_continue,
     commands.Wake: _on_wake,
     commands.Overdue: admission.on_overdue,
-    commands.SlotVerdict: admission.on_slot_verdict,
+    commands.SlotVerdict: gates.on_slot_verdict,
+    commands.Recover: recovery.on_recover,
     commands.JobStarted: results.on_job_started,
     commands.JobPage: results.on_job_page,
     commands.JobEnded: results.on_job_ended,
@@ -87,16 +96,78 @@ _HANDLERS: Mapping[type, Callable[[Step, Any], None]] = {
 _REPLY_THEMSELVES = (Start, commands.Describe, commands.Resume, commands.ForceRun, commands.Replay)
 _WITHOUT_ROWS = (Stage.PURGING, Stage.REVIVING)
 _CLEAN_UP = (commands.Continue, commands.Purge)
+_MISSING = "its row is missing"
 _READ_ONLY = (Start, commands.Describe, commands.FetchPage)
 
 
 def apply(around: Surroundings, command: Command) -> list[Effect]:
     """A late or repeated command is ordinary: it changes nothing, and is told why if it asked."""
-    head = around.rows.get(command.execution_id, _HEAD)
+    if isinstance(command, commands.Unpark):
+        return parking.unpark(around.rows, command)
+    if isinstance(command, commands.Sweep):
+        return recovery.sweep(around.rows, command)
+    try:
+        head = around.rows.get(command.execution_id, _HEAD)
+    except DecodeError as error:
+        if effects := _without_head(around, command, f"its row is corrupt: {error}"):
+            return effects
+        raise
     if head is None and isinstance(command, Start):
-        step = Step(around, admission.new_execution(around, command))
-        admission.on_start(step, command)
-        return _complete(step)
+        return parking.park(around, command) if parking.is_due(around, command) else _start(around, command)
+    if isinstance(head, Parked):
+        return _to_parked(around, command, head)
+    return _to_admitted(around, command, head)
+
+
+def take_over(around: Surroundings) -> list[Effect]:
+    """This replica has started, or has been given the partition."""
+    return [*parking.take_over(around), *recovery.sweep(around.rows, None)]
+
+
+def _start(around: Surroundings, start: Start) -> list[Effect]:
+    step = Step(around, admission.new_execution(around, start))
+    step.was_unstarted = False
+    admission.on_start(step, start)
+    return _complete(step)
+
+
+def _to_parked(around: Surroundings, command: Command, parked: Parked) -> list[Effect]:
+    start, then = parked.start, replace(around, now=parked.at, as_of=parked.catalog)
+    if isinstance(command, Action) and command.tenant != start.tenant:
+        return _without_execution(around, command, None)
+    if isinstance(command, commands.Describe) and command.request:
+        view = execution_view(admission.new_execution(then, start))
+        waits = [Wait(kind="executor")] * command.why
+        return [Reply(request=command.request, verdict="done", execution=view, waits=waits)]
+    around.catalog.reach(parked.catalog)
+    effects = _start(then, start)
+    if not isinstance(command, commands.Recover):
+        around.as_of = max(around.as_of, parked.catalog)
+        return [*effects, *apply(around, command)]
+    around.as_of = parked.catalog
+    head = around.rows.get(start.key, _HEAD)
+    if isinstance(head, Execution) and head.run_count and parking.was_taken_over(around.rows, parked):
+        effects += gates.boot_up_event(head, around.now)
+    return effects
+
+
+def _without_head(around: Surroundings, command: Command, cause: str) -> list[Effect]:
+    """If the index knows of the execution, it fails to start. Otherwise there is nothing to go by."""
+    head = recovery.indexed_head(around.rows, command.execution_id)
+    if isinstance(command, commands.Recover) and command.lane and cause != _MISSING:
+        tenant, namespace, flow_id = command.lane.split(":", 2)
+        start = Start(execution_id=command.key, tenant=tenant, namespace=namespace, flow_id=flow_id)
+        head = head or admission.new_execution(around, start)
+    if head is None:
+        return []
+    step = _step(around, head)
+    recovery.fail_to_start(step, cause)
+    return [*_complete(step), *apply(around, command)]
+
+
+def _to_admitted(around: Surroundings, command: Command, head: Execution | Marker | None) -> list[Effect]:
+    if head is None and (effects := _without_head(around, command, _MISSING)):
+        return effects
     if isinstance(command, commands.Revive):
         return purge.revive(around, command, head)
     if not isinstance(head, Execution) or (
@@ -123,7 +194,12 @@ def apply(around: Surroundings, command: Command) -> list[Effect]:
 
 def apply_fault(around: Surroundings, command: Command, reason: str) -> list[Effect]:
     """The rules raised on this command. Its execution fails, and pays its duties."""
+    if isinstance(command, commands.Unpark | commands.Sweep):
+        return []
     head = around.rows.get(command.execution_id, _HEAD)
+    if isinstance(head, Parked):
+        around.catalog.reach(head.catalog)
+        around.now, around.as_of, command, head = head.at, head.catalog, head.start, None
     if head is None and isinstance(command, Start):
         command.labels, command.trigger, command.seed = {}, None, None
         head = admission.new_execution(around, command)
@@ -137,7 +213,9 @@ def apply_fault(around: Surroundings, command: Command, reason: str) -> list[Eff
         booking := jobs.open_booking(step, command.job)
     ):
         jobs.settle(step, command.job, booking)
-    if not head.is_over:
+    if head.stage in UNSTARTED:
+        recovery.fail_to_start(step, f"the engine could not go on: {reason}")
+    elif not head.is_over:
         endings.give_up(step, State.FAILED, f"The engine could not go on: {reason}")
     step.spent = agenda.STEP_BUDGET  # tidying up reads rows, so it gets a step of its own to fail in
     return [*refusal, *_complete(step)]
@@ -160,6 +238,7 @@ def _complete(step: Step) -> list[Effect]:
         step.changed[head.id] = head
     if not step.is_gone:
         step.rows.put(head.id, head)
+    recovery.keep_index(step)
     if step.changed:
         step.effects.append(Journaled(step.changed))
     return step.effects

@@ -15,7 +15,7 @@ from streams.engine.questions import about_executions
 from streams.engine.questions.asking import Failure
 from streams.engine.records.commands import Kill
 from streams.engine.records.events import Duties, ExecutionView
-from streams.engine.records.rows import Handover, Link, Stage, TaskRun
+from streams.engine.records.rows import Handover, Link, Stage, TaskRun, link_key
 from streams.engine.records.states import FINAL, State
 from streams.engine.triggers import upstream_of
 from streams.flow.model import Flow, Kind, Task
@@ -101,7 +101,7 @@ def sweep_stopped(step: Step, root: TaskRun) -> None:
 
 
 def cascade(step: Step, _root: TaskRun) -> None:
-    links, _ = step.sweep(f"{step.head.id}/c/", Link)
+    links, _ = step.sweep(link_key(step.head.id), Link)
     step.effects += (Kill(execution_id=link.child, tenant=step.head.tenant) for _, link in links)
     if step.head.successor and not step.work.cursor:
         step.effects.append(Kill(execution_id=step.head.successor, tenant=step.head.tenant))
@@ -143,14 +143,18 @@ def finish(step: Step, view: ExecutionView | None = None) -> None:
     head.stage = Stage.OVER
     change = step.announce(head.state, view)
     change.over = True
-    if head.asked_for_slot or head.caller or head.locks or head.successor:
+    if head.asked_for_slot or head.gates or head.caller or head.locks or head.successor:
         change.duties = Duties(
-            slot=head.asked_for_slot, caller=head.caller, handover=head.handover, locks=head.locks
+            slot=head.asked_for_slot,
+            gates=head.gates,
+            caller=head.caller,
+            handover=head.handover,
+            locks=head.locks,
         )
         if head.successor:
             change.duties.successor = start = replay_start(step, head.successor)
             start.schedule_date, start.caller, start.locks = head.successor_date, head.caller, head.locks
-    head.asked_for_slot, head.locks = False, None
+    head.asked_for_slot, head.gates, head.locks = False, [], None
 
 
 def explain(step: Step, reason: str) -> None:

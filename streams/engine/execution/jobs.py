@@ -74,6 +74,8 @@ def new_job(step: Step, run: TaskRun, group: str | None) -> Job:
         task_id=run.task_id,
         task_run_id=task_run_id(head.id, run.number),
         attempt=max(0, run.attempt_count - 1),
+        at=step.now,
+        trace=head.trace,
     )
 
 

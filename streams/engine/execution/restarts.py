@@ -1,7 +1,7 @@
 """Reopening an ended execution under the same id: a restart, or a changed task state."""
 
 from streams.engine.effects import Refused
-from streams.engine.execution import admission, endings, pauses, task_runs
+from streams.engine.execution import endings, gates, pauses, task_runs
 from streams.engine.execution.places import FLOWABLES, parent_path
 from streams.engine.execution.step import Step
 from streams.engine.execution.verbs import Verb
@@ -69,7 +69,7 @@ def drop_handlers(step: Step, root: TaskRun) -> None:
             task_runs.close(step, run, State.CANCELLED, stop_job=not run.is_final)
             step.remove(run)
     if is_last:
-        admission.seek_slot(step)
+        gates.seek_slot(step)
 
 
 def reopen(step: Step, run: TaskRun, *, afresh: bool) -> None:

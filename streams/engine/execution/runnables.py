@@ -8,12 +8,11 @@ from streams.engine.execution.directories import directory_of
 from streams.engine.execution.step import Step
 from streams.engine.execution.verbs import Verb
 from streams.engine.questions import about_tasks
-from streams.engine.questions.asking import LABEL_BYTES_MAX, Failure
+from streams.engine.questions.asking import Failure, label_objection
 from streams.engine.records.commands import JobEnded
 from streams.engine.records.jobs import NAME_PATTERN
 from streams.engine.records.rows import TaskRun
 from streams.engine.records.states import State
-from streams.engine.values import size_of
 from streams.flow.model import Kind
 from streams.flow.task_builder import MERGE_OUTPUTS
 
@@ -33,8 +32,8 @@ def perform(step: Step, run: TaskRun) -> None:
         step.set_timer(run, answer["sleep"])
         return
     if kind in EDITORS:
-        if size_of(labels := head.labels | answer.get("labels", {})) > LABEL_BYTES_MAX:
-            raise Failure(f"An execution's labels may take {LABEL_BYTES_MAX:,} bytes in all")
+        if objection := label_objection(labels := head.labels | answer.get("labels", {})):
+            raise Failure(objection)
         task_runs.set_running(step, run)
         head.labels, head.variables = labels, answer.get("variables", head.variables)
     if "state" in answer:

@@ -14,13 +14,13 @@ from streams.engine.execution.verbs import Verb
 from streams.engine.ids import task_run_id
 from streams.engine.records.base import Row
 from streams.engine.records.commands import JobEnded, Wake
-from streams.engine.records.events import LEVELS, ExecutionView, LogLine, Reply, StateChange
+from streams.engine.records.events import LEVELS, ExecutionView, Reply, StateChange
 from streams.engine.records.jobs import Ticket
-from streams.engine.records.rows import Execution, TaskRun, Work
+from streams.engine.records.rows import UNSTARTED, Execution, TaskRun, Work
 from streams.engine.records.states import State, record
 from streams.engine.surroundings import Surroundings
 from streams.engine.values import VALUE_BYTES_MAX, size_of
-from streams.engine.views import execution_view
+from streams.engine.views import execution_view, log_line_of
 from streams.flow.model import Flow, Task
 
 R = TypeVar("R")
@@ -47,6 +47,7 @@ class Step:
         self.agenda: deque[Work] = deque()
         self.spent = 0
         self._had_runs = head.run_count > 0
+        self.was_unstarted = head.stage in UNSTARTED
         self.result: JobEnded | None = None  # of the job that the work booked last time
         self.delivery = 1
         self.is_news = True  # whether history should hear of this step
@@ -148,22 +149,11 @@ class Step:
         if run and LEVELS[level] < LEVELS[self.task(run).log_level]:
             return
         head.log_count += 1
-        self.effects.append(
-            LogLine(
-                tenant=head.tenant,
-                namespace=head.namespace,
-                flow_id=head.flow_id,
-                execution_id=head.id,
-                source=head.id,
-                line=head.log_count,
-                at=self.now,
-                level=level,
-                message=message,
-                task_id=run.task_id if run else None,
-                task_run_id=task_run_id(head.id, run.number) if run else None,
-                attempt=max(0, run.attempt_count - 1) if run else 0,
-            )
-        )
+        line = log_line_of(head, head.id, head.log_count, self.now, level, message)
+        if run:
+            line.task_id, line.task_run_id = run.task_id, task_run_id(head.id, run.number)
+            line.attempt = max(0, run.attempt_count - 1)
+        self.effects.append(line)
 
     def change(self, state: State) -> ExecutionView | None:
         """Moves the execution itself, and tells the world."""
@@ -185,6 +175,7 @@ class Step:
             at=self.now,
             truncated=head.weight > WEIGHT_MAX,
             depth=head.depth,
+            trace=head.trace,
         )
         self.effects += change, Count("state_changes")
         return change

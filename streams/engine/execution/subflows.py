@@ -17,7 +17,7 @@ from streams.engine.execution.verbs import Verb
 from streams.engine.ids import derived_id, task_run_id
 from streams.engine.questions import about_subflows
 from streams.engine.records.commands import Adopt, ChildEnded, Kill, Restart, Start
-from streams.engine.records.rows import Block, Caller, Link, Origin, Stage, TaskRun
+from streams.engine.records.rows import Block, Caller, Link, Origin, Stage, TaskRun, link_key, link_name
 from streams.engine.records.states import State
 from streams.engine.values import Vault
 from streams.flow.model import Kind
@@ -42,11 +42,11 @@ def call_batches(step: Step, run: TaskRun) -> None:
 
 def call(step: Step, run: TaskRun) -> None:
     head, batch = step.head, step.work.argument
-    name = f"{run.number}/{batch:08d}"
-    link = step.rows.get(_link_key(step, name), Link)
+    name = link_name(run.number, batch)
+    link = step.rows.get(link_key(step.head.id, name), Link)
     if link and not link.error and link.state in (None, State.SUCCESS, State.WARNING):
         link.call, link.attempt = step.work, run.attempt_count
-        step.keep(_link_key(step, name), link)
+        step.keep(link_key(step.head.id, name), link)
         if link.state:
             _hear(step, run, link)
         return
@@ -64,7 +64,7 @@ def call(step: Step, run: TaskRun) -> None:
     else:
         step.effects.append(_start(step, run, child, plan, caller if plan["wait"] else None))
     link = Link(child=child, call=step.work, attempt=run.attempt_count, transmits=plan["transmitFailed"])
-    step.keep(_link_key(step, name), link)
+    step.keep(link_key(step.head.id, name), link)
     step.spent += 3
     if not is_batch:
         step.set_outputs(run, {"executionId": child})
@@ -78,7 +78,7 @@ def call(step: Step, run: TaskRun) -> None:
 
 
 def on_child_ended(step: Step, ended: ChildEnded) -> None:
-    head, key = step.head, _link_key(step, ended.link)
+    head, key = step.head, link_key(step.head.id, ended.link)
     link = step.rows.get(key, Link)
     if link is None or link.child != ended.child or link.call is None:
         raise Refused("conflict", "Nothing waits for that child")
@@ -113,7 +113,7 @@ def on_child_ended(step: Step, ended: ChildEnded) -> None:
 
 def on_adopt(step: Step, adopt: Adopt) -> None:
     step.is_news = False
-    step.keep(_link_key(step, f"0/{adopt.child}"), Link(child=adopt.child))
+    step.keep(link_key(step.head.id, f"0/{adopt.child}"), Link(child=adopt.child))
     # The kill came between the state change and its trigger. What the kill itself triggered is spared.
     if step.head.cascaded is not None and adopt.change <= step.head.cascaded:
         step.effects.append(Kill(execution_id=adopt.child, tenant=step.head.tenant))
@@ -122,7 +122,9 @@ def on_adopt(step: Step, adopt: Adopt) -> None:
 def batch_outputs(step: Step, merge: TaskRun) -> list[Any]:
     items = _sibling(step, merge, 1)
     return [
-        link.outputs for link in step.runs.every(_link_key(step, f"{items.number}/"), Link) if link.outputs
+        link.outputs
+        for link in step.runs.every(link_key(step.head.id, f"{items.number}/"), Link)
+        if link.outputs
     ]
 
 
@@ -143,6 +145,7 @@ def _start(step: Step, run: TaskRun, child: str, plan: dict[str, Any], caller: C
         execution_id=child,
         tenant=head.tenant,
         actor=head.actor,
+        trace=head.trace,
         namespace=plan["namespace"],
         flow_id=plan["flowId"],
         revision=plan["revision"],
@@ -198,7 +201,3 @@ def _sibling(step: Step, run: TaskRun, index: int) -> TaskRun:
     """One of the three steps of the ForEachItem that the run is in."""
     task = step.task(task_runs.parent_of(step, run)).tasks[index]
     return step.runs.at(f"{parent_path(run.path)}/{task.id}")
-
-
-def _link_key(step: Step, name: str) -> str:
-    return f"{step.head.id}/c/{name}"

@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 
 class Verb(StrEnum):
     ADMIT = auto()
+    CHECK_INPUTS = auto()
     CHECK_SLA = auto()
     CONCLUDE = auto()
     HAND_OVER = auto()

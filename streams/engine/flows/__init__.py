@@ -6,5 +6,6 @@ KEY/claim/EXECUTION  Claim
 KEY/holder/EXECUTION Ticket, so that the holders can be listed without the queue
 KEY/queue/PLACE      Ticket with the execution's id
 KEY/schedule/TRIGGER Schedule
+KEY/cursor/TRIGGER   Cursor of an outside trigger
 KEY/window/ID        Window of some preconditions
 """

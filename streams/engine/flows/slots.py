@@ -6,6 +6,7 @@ from streams.engine.records.commands import SlotVerdict
 from streams.engine.records.events import FlowStatus
 from streams.engine.records.flows import AdmitQueued, Claim, ReleaseSlot, RequestSlot, Slots
 from streams.engine.records.jobs import Ticket
+from streams.engine.records.rows import Gate
 from streams.engine.records.states import State
 from streams.flow.model import Concurrency
 
@@ -15,109 +16,140 @@ _REFUSALS = {"CANCEL": State.CANCELLED, "FAIL": State.FAILED}
 
 
 def request(rows: Rows, wish: RequestSlot) -> list[Effect]:
-    flow, slots = wish.flow, _slots(rows, wish.flow)
-    effects: list[Effect] = []
-    if claim := rows.get(_claim_key(flow, wish.execution_id), Claim):
-        if claim.epoch > wish.epoch or (
-            claim.epoch == wish.epoch and (claim.place is None or not wish.force)
-        ):
-            return []
-        # It is forced out of the queue, or a restart has overtaken its last ending's release.
-        _drop(rows, flow, slots, claim)
-        effects += _admit(rows, flow, slots)
-    claim = Claim(execution_id=wish.execution_id, epoch=wish.epoch)
-    if wish.force or (_has_room(slots) and not slots.queue.size):
-        effects.append(_grant(rows, flow, slots, claim))
-    elif slots.behavior in _REFUSALS and slots.limit:
-        effects.append(_verdict(claim, _REFUSALS[slots.behavior]))
-    else:
-        claim.place = queues.push(rows, f"{flow}/queue/", slots.queue, Ticket(name=wish.execution_id))
-        rows.put(_claim_key(flow, wish.execution_id), claim)
-        effects += _verdict(claim, State.QUEUED), Count("executions_queued")
-    rows.put(f"{flow}/slots", slots)
-    return effects
+    keeper = _Keeper(rows, wish.flow, wish.gate, recovered=wish.recovered)
+    if wish.gate is Gate.INSTALLATION and keeper.slots.limit != wish.limit:
+        keeper.slots.limit = wish.limit
+        keeper.admit()
+    keeper.request(wish)
+    return keeper.effects
 
 
 def release(rows: Rows, wish: ReleaseSlot) -> list[Effect]:
-    claim = rows.get(_claim_key(wish.flow, wish.execution_id), Claim)
-    if claim is None or claim.epoch > wish.epoch:
-        return []
-    slots = _slots(rows, wish.flow)
-    _drop(rows, wish.flow, slots, claim)
-    return _admit(rows, wish.flow, slots)
+    keeper = _Keeper(rows, wish.flow, wish.gate)
+    if (claim := keeper.claim(wish.execution_id)) and claim.epoch <= wish.epoch:
+        keeper.drop(claim)
+        keeper.admit()
+    return keeper.effects
 
 
 def set_limit(rows: Rows, flow: str, concurrency: Concurrency | None) -> list[Effect]:
-    if concurrency is None and rows.get(f"{flow}/slots", Slots) is None:
-        return []
-    slots = _slots(rows, flow)
-    slots.limit, slots.behavior = (concurrency.limit, concurrency.behavior) if concurrency else (0, "QUEUE")
-    return _admit(rows, flow, slots)
-
-
-def admit_queued(rows: Rows, wish: AdmitQueued) -> list[Effect]:
-    return _admit(rows, wish.flow, _slots(rows, wish.flow))
-
-
-def status(rows: Rows, flow: str, execution_id: str | None) -> FlowStatus:
-    slots = _slots(rows, flow)
-    holders = rows.keys(f"{flow}/holder/", "", min(slots.held, LISTED_MAX))
-    line = queues.peek(rows, f"{flow}/queue/", slots.queue, LISTED_MAX, Ticket)
-    found = FlowStatus(
-        limit=slots.limit,
-        holders=[key.rpartition("/")[2] for key in holders],
-        queued=slots.queue.size,
-        next_in_line=[ticket.name for _, ticket in line],
-    )
-    claim = rows.get(_claim_key(flow, execution_id), Claim) if execution_id else None
-    if claim and claim.place is not None:
-        start = f"{flow}/queue/{slots.queue.first:012d}"
-        ahead = rows.keys(f"{flow}/queue/", start, claim.place - slots.queue.first + 1)
-        found.place = sum(int(key.rpartition("/")[2]) <= claim.place for key in ahead)
-    return found
-
-
-def _admit(rows: Rows, flow: str, slots: Slots) -> list[Effect]:
-    """Gives every free slot to the oldest in the queue."""
-    effects: list[Effect] = []
-    rows.put(f"{flow}/slots", slots)
-    while slots.queue.size and _has_room(slots):
-        if len(effects) == GRANTS_AT_A_TIME:
-            return [*effects, AdmitQueued(flow=flow)]
-        ticket = queues.pop(rows, f"{flow}/queue/", slots.queue, Ticket)
-        if claim := rows.get(_claim_key(flow, ticket.name), Claim):
-            effects.append(_grant(rows, flow, slots, claim))
+    effects = []
+    for gate in (Gate.FLOW, Gate.ENTRY):
+        keeper = _Keeper(rows, flow, gate)
+        if keeper.exists or (concurrency and gate is Gate.FLOW):
+            keeper.slots.limit = concurrency.limit if concurrency else 0
+            keeper.slots.behavior = concurrency.behavior if concurrency else "QUEUE"
+            keeper.admit()
+            effects += keeper.effects
     return effects
 
 
-def _grant(rows: Rows, flow: str, slots: Slots, claim: Claim) -> SlotVerdict:
-    claim.place = None
-    slots.held += 1
-    rows.put(_claim_key(flow, claim.execution_id), claim)
-    rows.put(f"{flow}/holder/{claim.execution_id}", Ticket(name=claim.execution_id))
-    return _verdict(claim, State.RUNNING)
+def admit_queued(rows: Rows, wish: AdmitQueued) -> list[Effect]:
+    keeper = _Keeper(rows, wish.flow, wish.gate, recovered=wish.recovered)
+    keeper.admit()
+    return keeper.effects
 
 
-def _drop(rows: Rows, flow: str, slots: Slots, claim: Claim) -> None:
-    rows.delete(_claim_key(flow, claim.execution_id))
-    if claim.place is None:
-        slots.held -= 1
-        rows.delete(f"{flow}/holder/{claim.execution_id}")
-    else:
-        queues.remove(rows, f"{flow}/queue/", slots.queue, claim.place)
+def status(rows: Rows, flow: str, execution_id: str | None) -> FlowStatus:
+    """A flow's two gates are shown as one, with the queue of the inner one in front."""
+    found = FlowStatus()
+    for gate in (Gate.FLOW, Gate.ENTRY):
+        _Keeper(rows, flow, gate).describe(found, execution_id)
+    return found
 
 
-def _has_room(slots: Slots) -> bool:
-    return not slots.limit or slots.held < slots.limit
+class _Keeper:
+    """Of one gate. `recovered` marks its grants as made on account of a recovery."""
 
+    def __init__(self, rows: Rows, flow: str, gate: Gate, *, recovered: bool = False) -> None:
+        self.effects: list[Effect] = []
+        self._rows = rows
+        self._flow = flow
+        self._gate = gate
+        self._recovered = recovered
+        self._prefix = f"{flow}/entry" if gate is Gate.ENTRY else flow
+        self._queue = f"{self._prefix}/queue/"
+        stored = rows.get(f"{self._prefix}/slots", Slots)
+        self.exists = stored is not None
+        like = stored or rows.get(f"{flow}/slots", Slots) or Slots()
+        self.slots = stored or Slots(limit=like.limit, behavior=like.behavior)
 
-def _verdict(claim: Claim, state: State) -> SlotVerdict:
-    return SlotVerdict(execution_id=claim.execution_id, epoch=claim.epoch, state=state)
+    def request(self, wish: RequestSlot) -> None:
+        slots = self.slots
+        if claim := self.claim(wish.execution_id):
+            is_forced_out = wish.force and claim.place is not None
+            if claim.epoch > wish.epoch or (claim.epoch == wish.epoch and not is_forced_out):
+                if wish.recovered and claim.epoch == wish.epoch and claim.place is None:
+                    self._tell(claim, State.RUNNING)  # in case the first word became a dead letter
+                return
+            self.drop(claim)  # or a restart has overtaken its last ending's release
+            self.admit()
+        claim = Claim(execution_id=wish.execution_id, epoch=wish.epoch)
+        if wish.force or (self._has_room and not slots.queue.size):
+            self._grant(claim)
+        elif slots.behavior in _REFUSALS and slots.limit:
+            self._tell(claim, _REFUSALS[slots.behavior])
+        else:
+            claim.place = queues.push(self._rows, self._queue, slots.queue, Ticket(name=wish.execution_id))
+            self._rows.put(self._claim_key(wish.execution_id), claim)
+            self._tell(claim, State.QUEUED)
+            self.effects.append(Count("executions_queued"))
+        self._rows.put(f"{self._prefix}/slots", slots)
 
+    def claim(self, execution_id: str) -> Claim | None:
+        return self._rows.get(self._claim_key(execution_id), Claim)
 
-def _slots(rows: Rows, flow: str) -> Slots:
-    return rows.get(f"{flow}/slots", Slots) or Slots()
+    def admit(self) -> None:
+        """Gives every free slot to the oldest in the queue."""
+        self._rows.put(f"{self._prefix}/slots", self.slots)
+        while self.slots.queue.size and self._has_room:
+            if len(self.effects) >= GRANTS_AT_A_TIME:
+                self.effects.append(AdmitQueued(flow=self._flow, gate=self._gate, recovered=self._recovered))
+                return
+            if claim := self.claim(queues.pop(self._rows, self._queue, self.slots.queue, Ticket).name):
+                self._grant(claim)
 
+    def drop(self, claim: Claim) -> None:
+        self._rows.delete(self._claim_key(claim.execution_id))
+        if claim.place is None:
+            self.slots.held -= 1
+            self._rows.delete(f"{self._prefix}/holder/{claim.execution_id}")
+        else:
+            queues.remove(self._rows, self._queue, self.slots.queue, claim.place)
 
-def _claim_key(flow: str, execution_id: str) -> str:
-    return f"{flow}/claim/{execution_id}"
+    def describe(self, found: FlowStatus, execution_id: str | None) -> None:
+        rows, queue = self._rows, self.slots.queue
+        claim = self.claim(execution_id) if execution_id else None
+        if claim and claim.place is not None:
+            found.place = found.queued + queues.count_up_to(rows, self._queue, queue, claim.place)
+        holders = rows.keys(f"{self._prefix}/holder/", "", min(self.slots.held, LISTED_MAX))
+        line = queues.peek(rows, self._queue, queue, LISTED_MAX - len(found.next_in_line), Ticket)
+        found.limit = self.slots.limit
+        found.holders = sorted({*found.holders, *(key.rpartition("/")[2] for key in holders)})
+        found.queued += queue.size
+        found.next_in_line += (ticket.name for _, ticket in line)
+
+    @property
+    def _has_room(self) -> bool:
+        return not self.slots.limit or self.slots.held < self.slots.limit
+
+    def _grant(self, claim: Claim) -> None:
+        claim.place = None
+        self.slots.held += 1
+        self._rows.put(self._claim_key(claim.execution_id), claim)
+        self._rows.put(f"{self._prefix}/holder/{claim.execution_id}", Ticket(name=claim.execution_id))
+        self._tell(claim, State.RUNNING)
+
+    def _tell(self, claim: Claim, state: State) -> None:
+        self.effects.append(
+            SlotVerdict(
+                execution_id=claim.execution_id,
+                epoch=claim.epoch,
+                state=state,
+                gate=self._gate,
+                recovered=self._recovered,
+            )
+        )
+
+    def _claim_key(self, execution_id: str) -> str:
+        return f"{self._prefix}/claim/{execution_id}"

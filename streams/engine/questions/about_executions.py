@@ -12,6 +12,7 @@ from streams.engine.questions.asking import (
     question,
 )
 from streams.engine.questions.inputs import checked_inputs
+from streams.engine.values import Damaged
 from streams.flow.conditions import Facts, holds
 from streams.flow.inputs import type_output
 from streams.flow.model import Check, Output
@@ -60,6 +61,17 @@ def admit(asked: Asked) -> Answer | None:
         if failing := [each.message for each in broken if each.behavior == "FAIL_EXECUTION"]:
             answer["error"] = f"Failed by the flow's checks: {'; '.join(failing)}"
     return answer
+
+
+@question(lambda asked: [])
+def damaged_input(asked: Asked) -> str | None:
+    """What is wrong with the first of these stored values that can never be read."""
+    try:
+        for reference in asked.argument:
+            asked.vault.load(reference)
+    except Damaged as error:
+        return str(error)
+    return None
 
 
 def _passes(asked: Asked, check: Check) -> bool:

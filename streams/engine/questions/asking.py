@@ -138,9 +138,15 @@ def log_line(vault: Vault, text: str) -> str:
     return vault.seal_text(text)
 
 
-def check_labels(labels: dict[str, str]) -> dict[str, str]:
+def label_objection(labels: dict[str, str]) -> str | None:
     if size_of(labels) > LABEL_BYTES_MAX:
-        raise PropertyError(f"an execution's labels may take {LABEL_BYTES_MAX:,} bytes in all")
+        return f"An execution's labels may take {LABEL_BYTES_MAX:,} bytes in all"
+    return None
+
+
+def check_labels(labels: dict[str, str]) -> dict[str, str]:
+    if objection := label_objection(labels):
+        raise PropertyError(objection)
     return labels
 
 

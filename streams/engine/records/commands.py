@@ -5,11 +5,13 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from streams.engine.records.base import MAIN_TENANT, Message, Part
-from streams.engine.records.rows import Caller, Handover, Origin, TaskRun, Values
+from streams.engine.records.rows import Caller, Gate, Handover, Origin, TaskRun, Values
 from streams.engine.records.states import Entry, State
 
 # No separator of the table's keys can be in it.
 ExecutionId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}\Z")]
+TRACE_PATTERN = r"^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}\Z"  # a W3C traceparent
+Trace = Annotated[str, Meta(pattern=TRACE_PATTERN)]
 
 
 class Command(Message, kw_only=True):
@@ -59,6 +61,7 @@ class Start(Action, kw_only=True):
     original_created: int | None = None
     attempt_number: int = 1
     seed: Seed | None = None
+    trace: Trace | None = None
 
     @property
     def key(self) -> str:
@@ -149,6 +152,27 @@ class Overdue(Command, kw_only=True):
 class SlotVerdict(Command, kw_only=True):
     epoch: int
     state: State  # RUNNING grants the slot
+    gate: Gate = Gate.FLOW
+    recovered: bool = False
+
+
+class Recover(Command, kw_only=True):
+    """Takes up an execution that has not started. `lane` is its flow's key, if its start was parked."""
+
+    attempt: int
+    lane: str | None = None
+
+
+class Sweep(Command, kw_only=True):
+    """Goes on writing recover commands for a partition's unstarted executions, after this one."""
+
+    count: int
+
+
+class Unpark(Command, kw_only=True):
+    """Sends for the next batch of a partition's parked starts. Its id only chooses the partition."""
+
+    attempt: int
 
 
 class JobStarted(Command, kw_only=True):

@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 from streams.engine.records.base import Message, Part
 from streams.engine.records.commands import Start
+from streams.engine.records.cursors import Cursor
 from streams.engine.records.flows import Schedule
-from streams.engine.records.rows import Caller, Handover, Origin
+from streams.engine.records.rows import Caller, Gate, Handover, Origin
 from streams.engine.records.states import State
 
 
@@ -79,6 +80,7 @@ class Duties(Part, kw_only=True):
     """What an ending owes, besides its purge."""
 
     slot: bool = False
+    gates: list[Gate] = []
     caller: Caller | None = None
     handover: Handover | None = None
     locks: str | None = None
@@ -98,6 +100,7 @@ class StateChange(Message, kw_only=True):
     truncated: bool = False  # the task runs are left out
     depth: int = 0
     duties: Duties | None = None
+    trace: str | None = None
 
     @property
     def key(self) -> str:
@@ -149,7 +152,7 @@ class Wait(Part, kw_only=True):
     task_id: str | None = None
     task_run_id: str | None = None
     until: int | None = None
-    name: str | None = None  # of the worker group, or the child's id
+    name: str | None = None  # of the worker group or the gate, or the child's id
 
 
 class FlowStatus(Part, kw_only=True):
@@ -159,6 +162,7 @@ class FlowStatus(Part, kw_only=True):
     next_in_line: list[str] = []
     place: int | None = None  # of the execution asked about, from 1
     schedules: dict[str, Schedule] = {}
+    cursors: dict[str, Cursor] = {}  # without their values
 
 
 Verdict = Literal["done", "missing", "purged", "conflict", "invalid"]
@@ -177,6 +181,7 @@ class Reply(Message, kw_only=True):
     waits: list[Wait] = []
     revision: int = 0
     flow: FlowStatus | None = None
+    cursor: Cursor | None = None
 
     @property
     def key(self) -> str:

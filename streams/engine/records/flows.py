@@ -7,9 +7,15 @@ from msgspec import Meta, field
 from streams.engine.records.base import MAIN_TENANT, Message, Part, Row, flow_key
 from streams.engine.records.commands import Adopt, ExecutionId, Start
 from streams.engine.records.jobs import Name, Queue
+from streams.engine.records.rows import Gate
 from streams.engine.records.states import State
 
 FlowKey = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][^/:]*:[^/:]+:[^/:]+\Z", max_length=500)]
+INSTALLATION = "all:*:*"  # the key of no flow, under which the installation's slots are kept
+
+
+def owner_of(gate: Gate, flow: str) -> str:
+    return INSTALLATION if gate is Gate.INSTALLATION else flow
 
 
 class FlowCommand(Message, kw_only=True):
@@ -73,15 +79,22 @@ class RequestSlot(FlowCommand, kw_only=True):
     execution_id: ExecutionId
     epoch: int
     force: bool = False
+    gate: Gate = Gate.FLOW
+    limit: int = 0  # the installation's, at its gate
+    recovered: bool = False
 
 
 class ReleaseSlot(FlowCommand, kw_only=True):
     execution_id: ExecutionId
     epoch: int
+    gate: Gate = Gate.FLOW
 
 
 class AdmitQueued(FlowCommand, kw_only=True):
     """Goes on emptying a queue that one step could not."""
+
+    gate: Gate = Gate.FLOW
+    recovered: bool = False
 
 
 class Tick(FlowCommand, kw_only=True):

@@ -49,6 +49,8 @@ class Job(Message, kw_only=True):
     log_to_file: bool = False
     worker: Name | None = None  # the only one that may run it
     directory: str | None = None
+    at: int = 0  # when it was booked
+    trace: str | None = None
 
     @property
     def key(self) -> str:
@@ -141,6 +143,11 @@ class Lane(Row, kw_only=True):
     """The waiting jobs of one flow, or those that only one worker may run."""
 
     jobs: Queue = field(default_factory=Queue)
+    sequels: Queue = field(default_factory=Queue)  # those that are not their execution's first
+
+    @property
+    def size(self) -> int:
+        return self.jobs.size + self.sequels.size
 
 
 class Waiting(Row, kw_only=True):
@@ -152,3 +159,4 @@ class Ticket(Row, kw_only=True):
 
     name: str
     place: int = 0
+    is_sequel: bool = False

@@ -1,4 +1,4 @@
-"""The executor's table. Every key starts with the execution's id:
+"""The executor's table. An execution's keys start with its id:
 
 ID               Execution, the head; a Marker once it has been purged
 ID/r/PATH        TaskRun. PATH names the flowables around it, so a prefix is a subtree
@@ -9,6 +9,8 @@ ID/c/RUN/BATCH   Link to an execution that this one started
 ID/p/RUN         Ticket with the path of a paused task run
 ID/a/PAGE        Agenda that a step left for the next
 ID/h/NUMBER      Agenda that is held until a pause ends
+
+`unstarted.py` has the rest.
 """
 
 from enum import StrEnum
@@ -37,6 +39,15 @@ class Stage(StrEnum):
 
 
 _OVER = (Stage.OVER, Stage.PURGING, Stage.REVIVING)
+UNSTARTED = frozenset({Stage.ADMITTING, Stage.SCHEDULED, Stage.AWAITING_SLOT})
+
+
+class Gate(StrEnum):
+    """Where slots are asked for, in order. `execution/gates.py` says why there are three."""
+
+    ENTRY = "ENTRY"
+    INSTALLATION = "INSTALLATION"
+    FLOW = "FLOW"
 
 
 class Phase(StrEnum):
@@ -166,6 +177,7 @@ class Execution(Row, kw_only=True):
     handover: Handover | None = None
     locks: str | None = None  # the id of the schedule that waits for it
     actor: str | None = None
+    trace: str | None = None  # a W3C traceparent
     depth: int = 0  # of subflows and flow triggers above it
     parent_id: str | None = None  # the source of a replay
     original_id: str | None = None
@@ -191,7 +203,8 @@ class Execution(Row, kw_only=True):
     attempt_states: list[State] = []  # of task runs that have been retried
     paused_by_hand: bool = False
     cascaded: int | None = None  # how many state changes had been announced when a kill spread from it
-    asked_for_slot: bool = False
+    asked_for_slot: bool = False  # at the FLOW gate
+    gates: list[Gate] = []  # the others that it has asked at
     deadlines: list[int] = []  # of its SLA timers
     agenda: Pages | None = None
     held: int = 0  # the number of the last work held; 0 once all is released
@@ -235,6 +248,14 @@ class Booking(Row, kw_only=True):
 
 class Text(Row, kw_only=True):
     text: str
+
+
+def link_key(execution_id: str, name: str = "") -> str:
+    return f"{execution_id}/c/{name}"
+
+
+def link_name(run_number: int, batch: int = 0) -> str:
+    return f"{run_number}/{batch:08d}"
 
 
 class Link(Row, kw_only=True):

@@ -16,6 +16,7 @@ from streams.runtime.messages import Layout
 from streams.runtime.topics import TOMBSTONE_RETENTION_MS, Topic, Topics
 
 LAYOUT = "layout"
+RESTORING = "restoring"  # in the place of a topic's name: its count is 1 while a backup is being restored
 PARTITIONS_DEFAULT = 12
 SETTLE_SECONDS = 30
 
@@ -77,6 +78,11 @@ class TopicAdmin:
         with translated("list topics"):
             described = self._log.admin.list_topics(timeout=REQUEST_SECONDS).topics
         recorded = self._recorded()
+        if recorded.get(RESTORING):
+            raise SetupError(
+                "A restore into these topics has not finished. If it was interrupted, restore again under "
+                "another --prefix, or delete them first."
+            )
         found = []
         for name in names:
             full_name, count = self._prefix + name, self._log.partitions(name)

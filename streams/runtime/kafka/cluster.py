@@ -10,6 +10,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException
 
 from streams.runtime.errors import SetupError, Unavailable
+from streams.runtime.registry import SchemaRegistry
 
 logger = logging.getLogger(__name__)
 
@@ -52,11 +53,15 @@ class Cluster:
     address: str
     prefix: str = ""
     properties: Mapping[str, str] = field(default_factory=dict)  # librdkafka's
+    schema_registry: str | None = field(default=None, repr=False)  # a URL
 
     def __post_init__(self) -> None:
         fixed = {*_PRODUCER_FIXED, *_CONSUMER_FIXED, "group.id", "transactional.id"}
         if clash := sorted(fixed & self.properties.keys()):
             raise SetupError(f"The Kafka property {clash[0]} cannot be set: exactly-once depends on it.")
+
+    def schemas(self) -> SchemaRegistry | None:
+        return SchemaRegistry(self.schema_registry, self.prefix) if self.schema_registry else None
 
     def admin_config(self) -> dict[str, Any]:
         return self._config({})

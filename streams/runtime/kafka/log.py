@@ -36,6 +36,7 @@ class KafkaLog:
 
     def __init__(self, cluster: Cluster, replica: str = "") -> None:
         self.cluster = cluster
+        self.schemas = cluster.schemas()
         self._replica = replica
         self._admin, self._counts = _connect(cluster)
         timeout = {"message.timeout.ms": int(REQUEST_SECONDS * 1000)}
@@ -67,8 +68,16 @@ class KafkaLog:
             return str(found[name].result().topic_id)
 
     def ends(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+        return self._offsets(topic, partitions, OffsetSpec.latest())
+
+    def offset_at(self, topic: str, partition: int, time: int) -> int:
+        end = self.ends(topic, [partition])[partition]  # first, or a record could slip in between
+        found = self._offsets(topic, [partition], OffsetSpec.for_timestamp(time))[partition]
+        return end if found < 0 else found
+
+    def _offsets(self, topic: str, partitions: Iterable[int], which: Any) -> dict[int, int]:
         name = self.cluster.prefix + topic
-        wanted = {TopicPartition(name, partition): OffsetSpec.latest() for partition in partitions}
+        wanted = {TopicPartition(name, partition): which for partition in partitions}
 
         def ask() -> dict[int, int]:
             found = self.admin.list_offsets(
@@ -76,7 +85,7 @@ class KafkaLog:
             )
             return {each.partition: future.result().offset for each, future in found.items()}
 
-        with translated(f"tell the end of {name}"):
+        with translated(f"tell the offsets of {name}"):
             try:
                 return ask()
             except KafkaException as exception:

@@ -1,0 +1,105 @@
+"""An executor that is behind puts starts aside, so that results and kills need not wait for them.
+
+A parked start is later applied as of its own time and stamp, and before any other command for its
+execution. So parking changes when things happen but never what does, and a replay need not park.
+Flows take turns; within one, starts keep their order.
+"""
+
+from streams.engine import queues
+from streams.engine.effects import Count, Effect, Notice, Rows
+from streams.engine.records.base import flow_key
+from streams.engine.records.commands import Recover, Start, Unpark
+from streams.engine.records.jobs import Lane, Ticket
+from streams.engine.records.rows import Values
+from streams.engine.records.unstarted import Parked, Parking
+from streams.engine.surroundings import Surroundings
+
+PARKING = "!parking"
+TURNS = "!turn/"
+PAGE_STARTS = 200  # also a batch: what a kill can have to wait for
+
+
+def is_due(around: Surroundings, start: Start) -> bool:
+    """A start that somebody waits for is never parked: there are only as many as there are waiters."""
+    if not around.is_behind and around.rows.get(PARKING, Parking) is None:
+        return False
+    if start.request or start.caller or start.locks or start.parent_id or start.seed:
+        return False
+    return around.is_behind or around.rows.get(_lane_key(_flow_of(start)), Lane) is not None
+
+
+def park(around: Surroundings, start: Start) -> list[Effect]:
+    rows, flow = around.rows, _flow_of(start)
+    effects: list[Effect] = [Count("starts_parked")]
+    rows.put(start.key, Parked(start=start, at=around.now, catalog=around.as_of))
+    if (parking := rows.get(PARKING, Parking)) is None:
+        parking = Parking(route=start.key)
+        effects.append(Unpark(execution_id=parking.route, attempt=parking.attempt))
+    if (lane := rows.get(_lane_key(flow), Lane)) is None:
+        lane = Lane()
+        queues.push(rows, TURNS, parking.turns, Ticket(name=flow))
+    last_key = queues.last_key(_pages(flow), lane.jobs)
+    if lane.jobs.size and (page := rows.get(last_key, Values)) and len(page.values) < PAGE_STARTS:
+        page.values.append(start.key)
+        rows.put(last_key, page)
+    else:
+        queues.push(rows, _pages(flow), lane.jobs, Values(values=[start.key]))
+        rows.put(_lane_key(flow), lane)
+    parking.size += 1
+    rows.put(PARKING, parking)
+    return effects
+
+
+def unpark(rows: Rows, wish: Unpark) -> list[Effect]:
+    """Sends for a batch of starts, and books the next batch behind it.
+
+    A lane goes only a round after its last page, so that no new start overtakes that page.
+    """
+    parking = rows.get(PARKING, Parking)
+    if parking is None or parking.attempt != wish.attempt:
+        return []
+    effects: list[Effect] = []
+    for _ in range(min(parking.turns.size, PAGE_STARTS)):
+        if len(effects) >= PAGE_STARTS:
+            break
+        turn = queues.pop(rows, TURNS, parking.turns, Ticket)
+        flow, lane = turn.name, rows.get(_lane_key(turn.name), Lane)
+        if lane and lane.jobs.size:
+            page = queues.pop(rows, _pages(flow), lane.jobs, Values)
+            effects += (Recover(execution_id=each, attempt=wish.attempt, lane=flow) for each in page.values)
+            queues.push(rows, TURNS, parking.turns, turn)
+            rows.put(_lane_key(flow), lane)
+        else:
+            rows.delete(_lane_key(flow))
+    parking.size -= len(effects)
+    rows.put(PARKING, parking if parking.turns.size else None)
+    return [*effects, wish] if parking.turns.size else effects
+
+
+def take_over(around: Surroundings) -> list[Effect]:
+    if (parking := around.rows.get(PARKING, Parking)) is None:
+        return []
+    parking.attempt += 1
+    parking.taken_over = around.now
+    around.rows.put(PARKING, parking)
+    return [
+        Unpark(execution_id=parking.route, attempt=parking.attempt),
+        Notice(f"Recovering {parking.size:,} parked starts"),
+    ]
+
+
+def was_taken_over(rows: Rows, parked: Parked) -> bool:
+    parking = rows.get(PARKING, Parking)
+    return parking is not None and parked.at <= parking.taken_over
+
+
+def _flow_of(start: Start) -> str:
+    return flow_key(start.tenant, start.namespace, start.flow_id)
+
+
+def _lane_key(flow: str) -> str:
+    return f"!lane/{flow}"
+
+
+def _pages(flow: str) -> str:
+    return f"!page/{len(flow)}/{flow}/"  # names from kcat are not checked yet, so one could lead another

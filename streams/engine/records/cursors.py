@@ -1,0 +1,45 @@
+"""What passes between the flow agent and the triggers that watch the outside world."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from streams.engine.records.base import Part, Row
+from streams.engine.records.commands import ExecutionId
+from streams.engine.records.flows import FlowRequest
+
+FIRINGS_MAX = 1000
+
+
+class Cursor(Row, kw_only=True):
+    """All that is known of an outside trigger."""
+
+    trigger_type: str
+    version: int = 0
+    value: Any = None  # the plugin's own: how far it has got
+    at: int | None = None  # of the last advance
+    error: str | None = None
+    holders: list[str] = []  # the executions that lock it
+    disabled: bool = False
+
+
+class Firing(Part, kw_only=True):
+    execution_id: ExecutionId
+    variables: Any = None
+    gated: bool = False  # the trigger's conditions could not be evaluated, and the execution will say why
+
+
+class ReadCursor(FlowRequest, kw_only=True):
+    trigger_id: str
+
+
+class Advance(FlowRequest, kw_only=True):
+    """Moves a cursor and starts executions, or does neither if the cursor is no longer at `version`."""
+
+    trigger_id: str
+    revision: int
+    version: int
+    value: Any = None  # None leaves it as it is
+    firings: Annotated[list[Firing], Meta(max_length=FIRINGS_MAX)] = []
+    exclusive: bool = False  # these executions lock the trigger until they are over
+    error: str | None = None

@@ -1,0 +1,54 @@
+"""The records that exist for operators. No rule reads them."""
+
+from streams.engine.records.base import Message, Part
+
+
+class Holding(Part, kw_only=True):
+    """A partition of an agent's input that a replica owns."""
+
+    agent: str
+    partition: int
+    position: int = 0
+    restoring: int | None = None  # changelog records left
+
+
+class Occupancy(Part, kw_only=True):
+    slots: int
+    busy: int
+
+
+class Census(Part, kw_only=True):
+    """A worker group, as its dispatcher knows it."""
+
+    group: str
+    workers: dict[str, Occupancy] = {}
+    waiting: dict[str, int] = {}  # jobs, by tenant
+
+
+class Report(Message, kw_only=True):
+    """A replica's whole condition. It writes one every few seconds."""
+
+    replica: str
+    roles: list[str]
+    version: str
+    started: int
+    ready: bool
+    leaving: bool = False
+    stuck: list[str] = []  # agents
+    worker: str | None = None
+    holdings: list[Holding] = []
+    groups: list[Census] = []
+
+    @property
+    def key(self) -> str:
+        return self.replica
+
+
+class Retried(Message, kw_only=True):
+    """The dead letter at the offset `letter` has been sent to its topic again."""
+
+    letter: int
+
+    @property
+    def key(self) -> str:
+        return f"retried:{self.letter}"

@@ -1,0 +1,41 @@
+"""The executor's index of executions that were accepted and have not started.
+
+ID                  Parked, in the place of its head
+!parking            Parking
+!turn/PLACE         Ticket with the key of a flow that has a lane
+!lane/FLOW          Lane, whose `jobs` are pages
+!page/FLOW/PLACE    Values: the ids of parked starts, oldest first
+!unstarted/ID       Unstarted, for an execution that is CREATED or QUEUED
+"""
+
+from msgspec import field
+
+from streams.engine.records.base import Row
+from streams.engine.records.commands import Start
+from streams.engine.records.jobs import Queue
+from streams.engine.records.rows import Execution
+
+
+class Parked(Row, kw_only=True):
+    """A start that has been put aside, with the time and the stamp that it will be applied as of."""
+
+    start: Start
+    at: int
+    catalog: int
+
+
+class Parking(Row, kw_only=True):
+    """A partition has one for as long as it has a lane."""
+
+    route: str  # an id that leads a command to this partition
+    turns: Queue = field(default_factory=Queue)
+    attempt: int = 1  # rises with each takeover
+    taken_over: int = 0  # when the last one was
+    size: int = 0  # of all lanes, in starts
+
+
+class Unstarted(Row, kw_only=True):
+    """`head` is a copy without the values: enough to fail it and pay its duties without the real one."""
+
+    head: Execution
+    attempt: int = 0  # of the last recover command that claimed it
