@@ -1,0 +1,185 @@
+"""The promises, as demands on the evidence. It shares no code with the engine, so it shares no mistake.
+
+Each demand yields a sentence for each breach. The load reopens no execution, so each ends exactly once.
+"""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from math import inf
+
+FINAL = {"SUCCESS", "WARNING", "FAILED", "KILLED", "CANCELLED"}
+
+
+@dataclass
+class Terms:
+    """What the run did and asked for."""
+
+    acknowledged: dict[str, dict] = field(
+        default_factory=dict
+    )  # each start's allowed endings: state, outputs
+    flow_limits: dict[str, int] = field(default_factory=dict)
+    running_limit: float = inf
+    listeners: dict[str, str] = field(default_factory=dict)  # by flow, the one that its success triggers
+    standstill_max: float = inf  # seconds
+    history: dict[str, str] | None = None  # each execution's state, as the API's search gave it at the end
+
+
+def check(evidence, terms):
+    """The breaches of each demand that has any."""
+    found = {demand.__name__: list(demand(evidence, terms)) for demand in DEMANDS}
+    return {name: breaches for name, breaches in found.items() if breaches}
+
+
+def every_start_ends(evidence, terms):
+    for execution in sorted({*terms.acknowledged, *evidence.starts, *evidence.chains}):
+        chain = evidence.chains.get(execution)
+        if not chain:
+            yield f"{execution} is lost"
+        elif not any(change.over for change in chain):
+            yield f"{execution} of {chain[-1].flow} is stuck in {chain[-1].new}"
+
+
+def nothing_else_runs(evidence, terms):
+    """As a start would that was tried again and counted twice."""
+    for execution, chain in evidence.chains.items():
+        if execution not in terms.acknowledged and not chain[0].caller and not chain[0].upstream:
+            yield f"{execution} of {chain[0].flow} ran, and is no start that was acknowledged"
+
+
+def endings_are_right(evidence, terms):
+    for execution, allowed in terms.acknowledged.items():
+        if (end := _ending(evidence, execution)) and (end.new, end.outputs) not in allowed.items():
+            yield f"{execution} ended {end.new} with {end.outputs}, not as one of {allowed}"
+    for letter in evidence.dead_letters:
+        yield f"a dead letter from {letter}"
+
+
+def chains_are_unbroken_and_single(evidence, _terms):
+    for execution, chain in evidence.chains.items():
+        first = chain[0]
+        begins = (first.number, first.old, first.new, first.over) == (1, None, "CREATED", False)
+        if not begins or not all(_follows(*pair) for pair in pairwise(chain)):
+            steps = (f"{each.number}:{each.old}>{each.new}{' over' * each.over}" for each in chain)
+            yield f"{execution} went {', '.join(steps)}"
+
+
+def limits_hold(evidence, terms):
+    for flow, limit in terms.flow_limits.items():
+        if (peak := most_running(evidence, flow)) > limit:
+            yield f"{peak} executions of {flow} ran at once, and its limit is {limit}"
+    if (peak := most_running(evidence)) > terms.running_limit:
+        yield f"{peak} executions ran at once, and the installation's limit is {terms.running_limit}"
+
+
+def subflows_report_once(evidence, _terms):
+    callers = {child: chain[0].caller for child, chain in evidence.chains.items() if chain[0].caller}
+    for (parent, task_run), count in Counter(callers.values()).items():
+        if count > 1:
+            yield f"the task run {task_run} of {parent} has {count} subflows"
+    for child in sorted({*callers, *evidence.results}):
+        end = _ending(evidence, child)
+        owed = [(callers[child][0], end.new)] if end and child in callers else []
+        if (told := evidence.results.get(child, [])) != owed:
+            yield f"the result of {child} was delivered as {told}, not as {owed}"
+
+
+def triggers_fire_once(evidence, terms):
+    owed = Counter(
+        (execution, terms.listeners[chain[0].flow])
+        for execution, chain in evidence.chains.items()
+        if chain[0].flow in terms.listeners and any(change.new == "SUCCESS" for change in chain)
+    )
+    fired = Counter()
+    for execution, chain in evidence.chains.items():
+        if chain[0].upstream:  # the executor ignores a repeated start, so only the commands would show one
+            fired[chain[0].upstream, chain[0].flow] += max(1, len(evidence.starts.get(execution, ())))
+    for pair in sorted({*owed, *fired}):
+        if fired[pair] != owed[pair]:
+            yield f"{pair[0]} triggered {pair[1]} {fired[pair]} times, not {owed[pair]}"
+
+
+def nothing_is_decided_twice(evidence, _terms):
+    """The executor ignores a repeated grant or result, so no chain shows an agent that reran its input."""
+    for decision, count in evidence.decisions.items():
+        if count > 1:
+            yield f"{decision} was decided {count} times"
+
+
+def progress_is_steady(evidence, terms):
+    for partition, seconds in standstills(evidence).items():
+        if seconds > terms.standstill_max:
+            yield f"partition {partition} had work and ended none of it for {seconds:.0f} s"
+
+
+def history_agrees(evidence, terms):
+    if terms.history is not None:
+        states = {execution: chain[-1].new for execution, chain in evidence.chains.items()}
+        for execution in sorted({*states, *terms.history}):
+            if (shown := terms.history.get(execution)) != (state := states.get(execution)):
+                yield f"history has {execution} as {shown}, and the topic as {state}"
+
+
+DEMANDS = (
+    every_start_ends,
+    nothing_else_runs,
+    endings_are_right,
+    chains_are_unbroken_and_single,
+    limits_hold,
+    subflows_report_once,
+    triggers_fire_once,
+    nothing_is_decided_twice,
+    progress_is_steady,
+    history_agrees,
+)
+
+
+def most_running(evidence, flow=None):
+    """Of one flow or, without one, of all but subflows.
+
+    A slot is passed on only after the record of the ending has been read, and the brokers share a clock.
+    So in a sound run the next holder's record is never dated earlier, though it may be dated the same.
+    """
+    edges = []
+    for chain in evidence.chains.values():
+        counts = chain[0].flow == flow if flow else not chain[0].caller
+        if counts and (began := _first_time(chain, lambda change: change.new == "RUNNING")) < inf:
+            ended = _first_time(chain, lambda change: change.over)
+            edges += (began, 2, 1), (ended, 1 if ended > began else 3, -1)
+    return max(accumulate(step for _, _, step in sorted(edges)), default=0)
+
+
+def standstills(evidence):
+    """By partition, the longest time for which it had executions and none of them ended."""
+    edges = defaultdict(list)
+    for execution, chain in evidence.chains.items():
+        began = min([chain[0].time, *evidence.starts.get(execution, ())])
+        edges[chain[0].partition].append((began, False))
+        if end := _ending(evidence, execution):
+            edges[chain[0].partition].append((end.time, True))
+    longest = dict.fromkeys(edges, 0.0)
+    for partition, moments in edges.items():
+        live, since = 0, 0.0
+        for time, is_ending in sorted(moments):
+            if live:
+                longest[partition] = max(longest[partition], time - since)
+            if is_ending or not live:
+                since = time
+            live += -1 if is_ending else 1
+    return longest
+
+
+def _follows(before, after):
+    return (
+        not before.over
+        and (after.number, after.old, after.partition) == (before.number + 1, before.new, before.partition)
+        and after.over == (after.old == after.new) == (before.new in FINAL)
+    )
+
+
+def _ending(evidence, execution):
+    return next((change for change in evidence.chains.get(execution, ()) if change.over), None)
+
+
+def _first_time(chain, is_wanted):
+    return next((change.time for change in chain if is_wanted(change)), inf)
