@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+ReplicaState = Literal["ready", "starting", "restoring", "stuck", "silent"]
+
 
 class _View(Struct, rename="camel", kw_only=True, frozen=True):
     pass
@@ -13,7 +15,7 @@ class ReplicaStatus(_View, kw_only=True, frozen=True):
     name: str
     roles: list[str]
     version: str
-    state: Literal["ready", "starting", "restoring", "stuck", "silent"]
+    state: ReplicaState
     started: str
     last_heard: str
 
@@ -24,6 +26,7 @@ class PartitionStatus(_View, kw_only=True, frozen=True):
     lag: int  # committed records that wait; transaction markers do not count
     oldest_unread_seconds: float
     restoring: int | None  # changelog records left, during a restore
+    lost_records: bool  # retention has dropped some that were never processed
 
 
 class AgentStatus(_View, kw_only=True, frozen=True):

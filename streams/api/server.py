@@ -2,22 +2,22 @@
 
 import asyncio
 import socket
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, closing, nullcontext
 from threading import Event
 from typing import Any, Protocol
 
 import uvicorn
 import uvloop
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
-from prometheus_client.core import CounterMetricFamily
-from prometheus_client.registry import Collector
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from streams.agents.metrics import ClusterMetrics, ReplicaMetrics
+from streams.agents.survey import Survey
 from streams.runtime.errors import SetupError
 from streams.runtime.loop import Loop
 
@@ -29,6 +29,8 @@ HEADER_NAMES = "header_names"  # in a request's scope: each as it was spelled, b
 
 class Application(Protocol):
     """`streams.api.app.Api`, which a role without the API never imports."""
+
+    survey: Survey
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None: ...
 
@@ -46,9 +48,11 @@ def serve_http(
 ) -> None:
     """Serves until `stop` is set, from any thread. Raises SetupError if the port cannot be had."""
 
+    own = ReplicaMetrics(loops, ready)
+    collectors = [REGISTRY, own, *([ClusterMetrics(api.survey.status)] if api else [])]
+
     def metrics(_: Request) -> Response:
-        text = generate_latest(REGISTRY) + generate_latest(_Counts(loops))
-        return Response(text, media_type=CONTENT_TYPE_LATEST)
+        return Response(b"".join(map(generate_latest, collectors)), media_type=CONTENT_TYPE_LATEST)
 
     async def liveness(_: Request) -> Response:
         return _health(not any(loop.is_stuck for loop in loops))
@@ -69,7 +73,7 @@ def serve_http(
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=GRACE_SECONDS,
     )
-    with _listen(host, port) as listener:
+    with closing(own), _listen(host, port) as listener:
         uvloop.run(_serve(uvicorn.Server(config), listener, stop, api))
 
 
@@ -102,17 +106,3 @@ class _Http(HttpToolsProtocol):
         super().on_header(name, value)
         scope: Any = self.scope
         scope.setdefault(HEADER_NAMES, {})[name.lower()] = name
-
-
-class _Counts(Collector):
-    def __init__(self, loops: Sequence[Loop]) -> None:
-        self._loops = loops
-
-    def collect(self) -> Iterator[CounterMetricFamily]:
-        counts = {loop.agent.name: dict(loop.counts) for loop in self._loops}
-        for name in sorted({name for each in counts.values() for name in each}):
-            family = CounterMetricFamily(f"headrace_{name}", name.replace("_", " "), labels=["agent"])
-            for agent, each in counts.items():
-                if name in each:
-                    family.add_metric([agent], each[name])
-            yield family

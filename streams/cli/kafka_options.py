@@ -22,6 +22,8 @@ class KafkaOptions:
     prefix: str
     kafka_config: Path | None
     kafka_property: Sequence[tuple[str, str]]
+    kafka_username: str | None
+    kafka_password: str | None
     schema_registry: str | None
 
     def at(self, address: str) -> "KafkaOptions":
@@ -31,7 +33,9 @@ class KafkaOptions:
         from streams.runtime.kafka.cluster import Cluster
         from streams.runtime.kafka.log import KafkaLog
 
+        login = {"sasl.username": self.kafka_username, "sasl.password": self.kafka_password}
         properties = dict([*self._from_file(), *self.kafka_property])
+        properties |= {key: value for key, value in login.items() if value}
         return KafkaLog(Cluster(self.address or "", self.prefix, properties, self.schema_registry), replica)
 
     def _from_file(self) -> Iterator[tuple[str, str]]:
@@ -50,6 +54,9 @@ def _check_prefix(_context: click.Context, _parameter: click.Parameter, prefix: 
     return prefix
 
 
+prefix_option = option(
+    "--prefix", default="", callback=_check_prefix, help="Leads every topic's and group's name."
+)
 schema_registry_option = option(
     "--schema-registry", metavar="URL", help="Has state changes written as Avro, framed for this registry."
 )
@@ -60,8 +67,10 @@ def kafka_options(*, required: bool) -> Decorator:
         "kafka",
         KafkaOptions,
         option("--kafka", "address", metavar="ADDRESS", required=required, help="Brokers, as HOST:PORT,..."),
-        option("--prefix", default="", callback=_check_prefix, help="Leads every topic's and group's name."),
+        prefix_option,
         option("--kafka-config", type=FILE, help="librdkafka properties, one KEY=VALUE a line."),
         option("--kafka-property", type=Pair(), multiple=True, help="One such property. Repeatable."),
+        option("--kafka-username", metavar="NAME", help="For SASL."),
+        option("--kafka-password", metavar="SECRET", help="For SASL. Its variable needs no quoting."),
         schema_registry_option,
     )

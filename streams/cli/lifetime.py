@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from streams.cli.json_log import JsonFormatter
+
 POLL_SECONDS = 0.1
 YOUNG_OBJECTS_MAX = 50_000
 
@@ -48,9 +50,16 @@ class Signals:
             raise KeyboardInterrupt
 
 
-def start_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("streams").setLevel(logging.INFO)
+def start_logging(form: str = "text", level: str = "info") -> None:
+    """`level` is Headrace's own. The libraries' is always WARNING."""
+    handler = logging.StreamHandler()
+    if form == "json":
+        handler.setFormatter(JsonFormatter())
+        logging.captureWarnings(True)
+    logging.basicConfig(
+        format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING, handlers=[handler]
+    )
+    logging.getLogger("streams").setLevel(level.upper())
 
 
 def settle_memory() -> None:

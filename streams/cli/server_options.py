@@ -1,4 +1,4 @@
-"""The options of a server's port and of its history. Neither library is imported until it is needed."""
+"""The options of a server's port, history, log and traces. No library is imported until it is needed."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import click
+
 from streams.api.access import Access
 from streams.cli.errors import BadUse
 from streams.cli.options import PORT, Config, Duration, bundle, option
+from streams.storage.extras import require_extra
 
 if TYPE_CHECKING:
     from streams.history import History
@@ -24,6 +27,9 @@ class ServerOptions:
     tokens: Sequence[str]
     history_url: str | None
     history_retention: int | None
+    log_format: str
+    log_level: str
+    otlp_endpoint: str | None
 
     def access(self, config: Config) -> Access:
         return Access(self.host, self.basic_auth, self.tokens, [config.url] if config.url else [])
@@ -38,6 +44,15 @@ def open_history(url: str | None, data_dir: Path) -> Iterator["History"]:
             yield history
     except (BadDatabase, HistoryUnavailable) as error:
         raise BadUse(str(error)) from None
+
+
+def _check_tracing(_context: click.Context, _parameter: click.Parameter, url: str | None) -> str | None:
+    if url:
+        if not url.startswith(("http://", "https://")):
+            raise click.BadParameter("write a URL, such as http://collector:4318")
+        for library in ("opentelemetry", "opentelemetry.sdk", "opentelemetry.exporter"):
+            require_extra("tracing", library)
+    return url
 
 
 history_option = option(
@@ -58,4 +73,19 @@ server_options = bundle(
     option("--token", "tokens", metavar="NAME:TENANT:read|write:SECRET", multiple=True, help="Repeatable."),
     history_option,
     option("--history-retention", type=Duration(), show_default="for ever", help="How long history is kept."),
+    option(
+        "--log-format", type=click.Choice(["text", "json"]), default="text", help="Of this process's log."
+    ),
+    option(
+        "--log-level",
+        type=click.Choice(["debug", "info", "warning"], case_sensitive=False),
+        default="info",
+        help="At debug, every state change is logged.",
+    ),
+    option(
+        "--otlp-endpoint",
+        metavar="URL",
+        callback=_check_tracing,
+        help="An OTLP/HTTP receiver, to which the executor sends traces.",
+    ),
 )

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import click
 
+from streams.cli.acls import acls
 from streams.cli.errors import UNSUCCESSFUL
 from streams.cli.kafka_options import KafkaOptions, kafka_options
 from streams.cli.options import COUNT, bundle, option
@@ -23,7 +24,10 @@ sizing_options = bundle(
 
 @click.group()
 def topics() -> None:
-    """Create or compare the topics."""
+    """Create or compare the topics, or print the grants on them."""
+
+
+topics.add_command(acls)
 
 
 @topics.command()

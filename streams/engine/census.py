@@ -11,7 +11,9 @@ ROWS_MAX = 100_000  # of a group's seats, and of its lanes
 
 
 def census(rows: Rows) -> list[Census]:
-    return [Census(group=name, workers=_seats(rows, name), waiting=_waiting(rows, name)) for name in _groups(rows)]
+    return [
+        Census(group=name, workers=_seats(rows, name), waiting=_waiting(rows, name)) for name in _groups(rows)
+    ]
 
 
 def _groups(rows: Rows, prefix: str = "") -> Iterator[str]:

@@ -1,0 +1,131 @@
+"""Reads the dead letters, and sends one to its topic again."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from streams.agents.status import Letter
+from streams.engine.effects import Refused
+from streams.engine.records.reports import Retried
+from streams.engine.times import iso_date
+from streams.runtime.codec import Codec
+from streams.runtime.errors import SetupError, Unreadable
+from streams.runtime.log import Log, Record
+from streams.runtime.messages import DeadLetter
+from streams.runtime.probe import Probe
+from streams.runtime.topics import shipped_topics
+
+TOPIC = "dead-letter"
+RECENT_OFFSETS = 10_000
+PREVIEW_CHARACTERS = 200
+RETRY_HEADER = "retry-of"  # so that a record that dies again names its earlier letter
+
+
+class DeadLetters:
+    """For one thread at a time."""
+
+    def __init__(self, log: Log, codec: Codec, probe: Probe) -> None:
+        self._log = log
+        self._codec = codec
+        self._probe = probe
+        self._recent: dict[int, Letter] = {}
+        self._position = 0
+
+    def recent(self) -> list[Letter]:
+        """The newest first, with only the start of each value. No record is read twice."""
+        first = self._log.ends(TOPIC, [0])[0] - RECENT_OFFSETS
+        for record, message in self._messages(max(first, self._position)):
+            self._position = record.offset + 1
+            if isinstance(message, DeadLetter):
+                self._recent[record.offset] = self._shown(record, message, PREVIEW_CHARACTERS)
+            elif letter := self._recent.get(message.letter):
+                self._recent[letter.number] = replace(
+                    letter, retried=[*letter.retried, iso_date(record.time)]
+                )
+        retention = self._probe.retention(TOPIC)
+        since = iso_date(max(0, self._log.now() - retention)) if retention else ""
+        self._recent = {n: each for n, each in self._recent.items() if n >= first and each.date >= since}
+        return list(reversed(self._recent.values()))
+
+    def one(self, number: int) -> Letter:
+        return self._find(number)[0]
+
+    def retry(self, number: int, *, again: bool = False) -> Letter:
+        letter, dead = self._find(number)
+        topic = shipped_topics().get(dead.topic)
+        if dead.truncated:
+            raise Refused(
+                "invalid",
+                f"Dead letter {number} holds only the start of its record, so it cannot be retried. "
+                f"The whole is at offset {dead.offset} of partition {dead.partition} of {dead.topic}.",
+            )
+        if not (topic and topic.records and 0 <= dead.partition < self._log.partitions(dead.topic)):
+            raise Refused("invalid", f"Dead letter {number} names no partition that an agent reads.")
+        if letter.retried and not again:
+            raise Refused(
+                "conflict",
+                f"Dead letter {number} was retried at {letter.retried[-1]}. "
+                "To send it once more, add --again (in the API, again=true).",
+            )
+        key = None if dead.original_key is None else dead.original_key.encode()
+        headers = [
+            (name, text.encode()) for name, text in (dead.headers | {RETRY_HEADER: str(number)}).items()
+        ]
+        self._log.write([Record(dead.topic, dead.partition, key, dead.value, headers)])
+        # Second, so that a letter is never marked without having been sent.
+        self._log.write([self._codec.encode(Retried(letter=number), [])])
+        return replace(letter, retried=[*letter.retried, iso_date(self._log.now())])
+
+    def _find(self, number: int) -> tuple[Letter, DeadLetter]:
+        found, retried = None, []
+        for record, message in self._messages(number):
+            if record.offset == number and isinstance(message, DeadLetter):
+                found = record, message
+            elif not found:
+                break
+            elif message == Retried(letter=number):
+                retried.append(iso_date(record.time))
+        if not found:
+            raise missing(number)
+        return replace(self._shown(*found), retried=retried), found[1]
+
+    def _messages(self, offset: int) -> Iterator[tuple[Record, DeadLetter | Retried]]:
+        for record in self._probe.tail(TOPIC, offset):
+            with suppress(Unreadable):
+                yield record, self._codec.decode(record)
+
+    def _shown(self, record: Record, dead: DeadLetter, characters: int | None = None) -> Letter:
+        return Letter(
+            number=record.offset,
+            date=iso_date(record.time),
+            topic=dead.topic,
+            partition=dead.partition,
+            offset=dead.offset,
+            reason=dead.reason,
+            tenant=self._tenant(dead),
+            key=dead.original_key,
+            headers=dead.headers,
+            value=None if dead.value is None else dead.value.decode(errors="replace")[:characters],
+            truncated=dead.truncated,
+            retried=[],
+        )
+
+    def _tenant(self, dead: DeadLetter) -> str | None:
+        """Never guessed: a record that is given to the wrong tenant shows it another's data."""
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            if named := msgspec.json.decode(dead.value or b"", type=_Owned).tenant:
+                return named
+            with suppress(Unreadable, SetupError, KeyError):
+                message = self._codec.decode(Record(dead.topic, dead.partition, None, dead.value, []))
+                return getattr(message, "tenant", None)  # the default, which the JSON leaves out
+        return None
+
+
+class _Owned(msgspec.Struct):
+    tenant: str | None = None
+
+
+def missing(number: int) -> Refused:
+    return Refused("missing", f"There is no dead letter {number}.")

@@ -1,0 +1,100 @@
+"""Tells the installation what this replica is and holds, which Kafka's own tools cannot see."""
+
+import logging
+import socket
+import time
+from collections.abc import Callable, Collection, Sequence
+from importlib.metadata import version
+from threading import Event
+
+from msgspec.structs import replace
+
+from streams.agents.dispatcher import Dispatcher
+from streams.agents.installation import Installation
+from streams.engine.census import census
+from streams.engine.records.reports import Census, Holding, Report
+from streams.runtime.errors import Unavailable
+from streams.runtime.loop import Loop
+from streams.runtime.table import Table
+
+logger = logging.getLogger(__name__)
+
+REPORT_SECONDS = 2.0
+STARTING_SECONDS = 0.2  # between looks at a replica that is not ready, so that the news of it is prompt
+CENSUS_SECONDS = 1.0
+
+
+class Reporter:
+    """`identity` tells this replica from the others on its host, and should survive a restart."""
+
+    def __init__(
+        self,
+        installation: Installation,
+        identity: str,
+        roles: Collection[str],
+        loops: Sequence[Loop],
+        is_ready: Callable[[], bool],
+        worker: str | None = None,
+    ) -> None:
+        self._installation = installation
+        self._loops = loops
+        self._is_ready = is_ready
+        self._groups: list[Census] = []
+        self._counted_at = 0.0
+        self._constants = Report(
+            replica=f"{socket.gethostname()}-{identity[:6]}",
+            roles=list(roles),
+            version=version("headrace"),
+            started=installation.log.now(),
+            ready=False,
+            worker=worker,
+        )
+        for loop in loops:
+            if loop.agent.name == Dispatcher.name:
+                loop.chores.append(lambda loop=loop: self._count(loop))  # type: ignore[misc]
+
+    def run(self, stop: Event) -> None:
+        while not stop.is_set():
+            self._write(report := self._report())
+            due = time.monotonic() + REPORT_SECONDS
+            while time.monotonic() < due and self._is_ready() == report.ready:
+                if stop.wait(REPORT_SECONDS if report.ready else STARTING_SECONDS):
+                    break
+        self._write(replace(self._constants, leaving=True))
+
+    def _report(self) -> Report:
+        return replace(
+            self._constants,
+            ready=self._is_ready(),
+            stuck=[loop.agent.name for loop in self._loops if loop.is_stuck],
+            holdings=[holding for loop in self._loops for holding in _holdings(loop)],
+            groups=self._groups,
+        )
+
+    def _write(self, report: Report) -> None:
+        try:
+            self._installation.log.write([self._installation.codec.encode(report, [])])
+        except Unavailable as error:  # the agents say so too
+            logger.debug("A report is dropped: %s", error)
+
+    def _count(self, dispatcher: Loop) -> None:
+        """On the dispatcher's thread, the only one that may read its stores."""
+        if time.monotonic() > self._counted_at + CENSUS_SECONDS:
+            self._groups = [
+                each for shard in dispatcher.shards.values() for each in census(Table(shard.store))
+            ]
+            self._counted_at = time.monotonic()
+
+
+def _holdings(loop: Loop) -> list[Holding]:
+    name = loop.agent.name
+    return [
+        *(
+            Holding(agent=name, partition=number, restoring=left)
+            for number, left in dict(loop.restoring).items()
+        ),
+        *(
+            Holding(agent=name, partition=number, position=shard.position or 0)
+            for number, shard in dict(loop.shards).items()
+        ),
+    ]

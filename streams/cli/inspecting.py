@@ -1,0 +1,79 @@
+"""What `status` and `dead-letter` ask: Kafka itself, which works with every replica down, or a server."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import wraps
+from typing import Any, Protocol
+
+import click
+import msgspec
+from click.core import ParameterSource
+
+from streams.agents.status import ClusterStatus, Letter
+from streams.cli.errors import BadUse
+from streams.cli.kafka_options import KafkaOptions, kafka_options
+from streams.cli.remote.server import Server, server_options
+from streams.engine.effects import Refused
+
+_TYPED = ParameterSource.COMMANDLINE
+
+
+class Source(Protocol):
+    def status(self) -> ClusterStatus: ...
+
+    def letters(self) -> list[Letter]: ...
+
+    def letter(self, number: int) -> Letter: ...
+
+    def retry(self, number: int, *, again: bool) -> Letter: ...
+
+
+class _Remote:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+
+    def status(self) -> ClusterStatus:
+        return msgspec.convert(self._server.get("/cluster"), ClusterStatus)
+
+    def letters(self) -> list[Letter]:
+        return msgspec.convert(self._server.search("/cluster/dead-letters", None), list[Letter])
+
+    def letter(self, number: int) -> Letter:
+        return msgspec.convert(self._server.get(f"/cluster/dead-letters/{number}"), Letter)
+
+    def retry(self, number: int, *, again: bool) -> Letter:
+        path = f"/cluster/dead-letters/{number}/retry"
+        return msgspec.convert(self._server.call("POST", path, params={"again": again}), Letter)
+
+
+def source_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command receives a `Source` as its parameter `source`."""
+
+    @wraps(command)
+    def call(kafka: KafkaOptions, server: Server, **given: Any) -> None:
+        context = click.get_current_context()
+        typed = {name for name in ("address", "url") if context.get_parameter_source(name) is _TYPED}
+        if len(typed) == 2:
+            raise BadUse("Give --kafka or --server, not both.")
+        if kafka.address and "url" not in typed:
+            with _on_kafka(kafka) as survey:
+                command(source=survey, **given)
+        else:
+            command(source=_Remote(server), **given)
+
+    return kafka_options(required=False)(server_options(call))
+
+
+@contextmanager
+def _on_kafka(kafka: KafkaOptions) -> Iterator[Source]:
+    from streams.agents.survey import Survey
+    from streams.runtime.kafka.admin import TopicAdmin
+    from streams.runtime.topics import shipped_topics
+
+    with closing(kafka.connect()) as log:
+        TopicAdmin(log, shipped_topics()).require()
+        try:
+            with closing(Survey(log)) as survey:
+                yield survey
+        except Refused as refusal:
+            raise BadUse(str(refusal)) from None

@@ -1,0 +1,22 @@
+"""The process's log as one JSON object a line."""
+
+import json
+import logging
+
+from streams.engine.times import iso_date
+
+FIELDS = ("executionId", "tenant", "namespace", "flowId", "state", "traceId")  # given to a logger as `extra`
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": iso_date(int(record.created * 1000)),
+            "level": record.levelname,
+            "logger": record.name,
+            "message": record.getMessage(),
+            **{name: value for name in FIELDS if (value := getattr(record, name, None))},
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)  # unlike msgspec, it takes the lone surrogates that a file's name may bring

@@ -1,0 +1,24 @@
+"""What a server tells of itself besides its metrics: its reports, its log and its traces."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from streams.agents.narration import narrate
+from streams.agents.replica import replica_name
+from streams.agents.reporter import Reporter
+
+if TYPE_CHECKING:
+    from streams.cli.node import Node
+
+
+def observe(node: "Node") -> None:
+    plan, replica = node.plan, node.replica
+    narrate(node.loops)
+    worker = replica.worker.id if replica.worker else None
+    identity = replica_name(plan.data_dir)
+    reporter = Reporter(node.installation, identity, plan.roles, node.loops, node.is_ready, worker)
+    replica.spawn("reporter", partial(reporter.run, replica.stopping))
+    if plan.server.otlp_endpoint and "executor" in plan.roles:
+        from streams.agents.tracing import Tracer
+
+        replica.spawn("tracer", partial(Tracer(plan.server.otlp_endpoint, node.loops).run, replica.stopping))

@@ -1,0 +1,64 @@
+"""`headrace status`: how an installation is, and what is wrong with it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import click
+
+from streams.agents.status import AgentStatus, ClusterStatus
+from streams.cli.errors import UNSUCCESSFUL
+from streams.cli.inspecting import Source, source_options
+from streams.cli.options import json_option
+from streams.cli.printing import harmless, print_json, print_table, span
+
+
+@click.command()
+@json_option
+@source_options
+def status(source: Source, as_json: bool) -> None:
+    """Show the replicas, partitions, lag, restores and workers. Exits 1 if anything is wrong."""
+    found = source.status()
+    if as_json:
+        print_json(found)
+    else:
+        _print(found)
+    if found.problems:
+        raise SystemExit(UNSUCCESSFUL)
+
+
+def _print(found: ClusterStatus) -> None:
+    _section(
+        ("REPLICA", "ROLES", "STATE", "RELEASE", "STARTED"),
+        [
+            (it.name, ", ".join(it.roles), it.state, it.version, f"{it.started[:19]}Z")
+            for it in found.replicas
+        ],
+    )
+    _section(
+        ("AGENT", "TOPIC", "PARTITIONS", "LAG", "OLDEST", "RESTORING", "HELD BY"),
+        [_agent_row(each) for each in found.agents],
+    )
+    _section(
+        ("WORKER GROUP", "WORKERS", "SLOTS", "BUSY", "WAITING"),
+        [(it.name, len(it.workers), it.slots, it.busy, f"{it.waiting:,}") for it in found.worker_groups],
+    )
+    click.echo(harmless("\n".join(found.problems)) or "Nothing is wrong.")
+
+
+def _agent_row(agent: AgentStatus) -> Sequence[object]:
+    owners = Counter(each.replica for each in agent.partitions if each.replica)
+    return (
+        agent.name,
+        agent.topic,
+        len(agent.partitions),
+        f"{agent.lag:,}",
+        span(agent.oldest_unread_seconds * 1000) if agent.lag else "-",
+        sum(each.restoring is not None for each in agent.partitions) or "-",
+        ", ".join(f"{name} ({count})" for name, count in sorted(owners.items())) or "-",
+    )
+
+
+def _section(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        print_table(headings, rows)
+        click.echo()
