@@ -30,12 +30,19 @@ def new_execution_id() -> str:
 
 
 class Client:
-    """Any thread may send; one at a time may `poll`."""
+    """Any thread may send; one at a time may `poll`.
 
-    def __init__(self, installation: Installation) -> None:
+    `listener` is for a caller that sends requests by itself, under names from `new_request_name`. It is
+    given their replies, as many at a time as have come.
+    """
+
+    def __init__(
+        self, installation: Installation, listener: Callable[[list[Reply]], object] = lambda _: None
+    ) -> None:
         self.installation = installation
         self.pump: Callable[[float], object] = self.poll  # what `ask` does while it waits
         self._address = f"c{secrets.token_hex(8)}"
+        self._listener = listener
         self._numbers = count()
         self._waiting: dict[str, Future[Reply]] = {}
         partition = installation.codec.partition(REPLY, self._address)
@@ -47,11 +54,14 @@ class Client:
         headers = stamp(installation.mirror.end())
         installation.log.write([installation.codec.encode(message, headers) for message in messages])
 
+    def new_request_name(self) -> str:
+        return f"{self._address}/{next(self._numbers)}"
+
     def submit(self, requests: Sequence[Request]) -> list[Future[Reply]]:
         """Cancel a future to stop waiting for it."""
         futures = []
         for request in requests:
-            request.request = name = f"{self._address}/{next(self._numbers)}"
+            request.request = name = self.new_request_name()
             self._waiting[name] = future = Future[Reply]()
             future.add_done_callback(lambda _, name=name: self._waiting.pop(name, None))  # type: ignore[misc]
             futures.append(future)
@@ -78,13 +88,17 @@ class Client:
         return [future.result() for future in futures]
 
     def poll(self, timeout: float) -> None:
-        own = self._address.encode()
+        own, unclaimed = self._address.encode(), []
         for record in self._replies.poll(timeout):
             if record.key == own:
                 with suppress(Unreadable):
                     reply = self.installation.codec.decode(record)
-                    if (future := self._waiting.get(reply.request)) and future.set_running_or_notify_cancel():
+                    if (future := self._waiting.get(reply.request)) is None:
+                        unclaimed.append(reply)
+                    elif future.set_running_or_notify_cancel():
                         future.set_result(reply)
+        if unclaimed:
+            self._listener(unclaimed)
 
     def pack_inputs(
         self,

@@ -22,7 +22,7 @@ from streams.engine.records.events import Reply
 from streams.engine.records.flows import Revision
 from streams.engine.records.rows import Origin
 from streams.engine.records.states import State
-from streams.engine.values import is_hidden
+from streams.engine.values import VALUE_BYTES_MAX, is_hidden, size_of
 from streams.flow.model import Trigger
 from streams.flow.properties import PropertyError, convert
 from streams.pebble import TemplateError, is_template
@@ -46,12 +46,14 @@ _ANSWERED = (
     "state",
     "url",
 )
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _WITHOUT_BODY = (204, 205, 304)
+_QUICK_BODY_BYTES = 32_000
 
 
 @routes.on(f"PUT {_PATH}", needs="nothing", takes=BYTES, extras=(IDEMPOTENCY_KEY,))
-@routes.on(f"POST {_PATH}", needs="nothing", takes=BYTES, extras=(IDEMPOTENCY_KEY,))
 @routes.on(f"GET {_PATH}", needs="nothing", extras=(IDEMPOTENCY_KEY,))
+@routes.on(f"POST {_PATH}", needs="nothing", takes=BYTES, extras=(IDEMPOTENCY_KEY,))
 async def fire_webhook(call: Call, namespace: str, flow_id: str, key: str) -> Response:
     """Start an execution from the flow's Webhook trigger that has this key."""
     revision, trigger = await _find(call, namespace, flow_id, key)
@@ -59,11 +61,7 @@ async def fire_webhook(call: Call, namespace: str, flow_id: str, key: str) -> Re
         raise ApiError(409, "The flow or its webhook is disabled")
 
     async def start(execution_id: str) -> Reply:
-        body, vault = (
-            await bodies.read(call.request),
-            call.installation.vault(call.tenant, (namespace, flow_id, execution_id)),
-        )
-        variables = await run_in_threadpool(lambda: vault.fit(_variables(call, body)))
+        variables = await _fitted_variables(call, (namespace, flow_id, execution_id))
         wish = Start(
             execution_id=execution_id,
             actor=revision.actor,
@@ -83,10 +81,12 @@ async def fire_webhook(call: Call, namespace: str, flow_id: str, key: str) -> Re
 
     waits = bool(trigger.properties.get("wait"))
     execution = await start_once(call, revision, start, wait=waits)
-    shown = msgspec.json.decode(await call.encode(execution))
-    answer = {name: shown[name] for name in _ANSWERED if name in shown}
+    encoded = await call.encode(execution)
+    fields = _FIELDS.decode(encoded)
+    answer = {name: fields[name] for name in _ANSWERED if name in fields}
     if not waits:
         return Response(msgspec.json.encode(answer), media_type=JSON)
+    shown = msgspec.json.decode(encoded)
     status = await run_in_threadpool(_status, call, revision, trigger, execution, shown)
     if trigger.properties.get("returnOutputs"):
         answer = shown.get("outputs", {})
@@ -114,6 +114,15 @@ async def _find(call: Call, namespace: str, flow_id: str, key: str) -> tuple[Rev
             if same_secret(own.strip(), key):
                 return revision, trigger
     raise unknown
+
+
+async def _fitted_variables(call: Call, execution: tuple[str, str, str]) -> Any:
+    """A thread costs more than all else in a request, so only a long parse or a write to storage gets one."""
+    body = await bodies.read(call.request)
+    if len(body) <= _QUICK_BODY_BYTES and size_of(variables := _variables(call, body)) <= VALUE_BYTES_MAX:
+        return variables
+    vault = call.installation.vault(call.tenant, execution)
+    return await run_in_threadpool(lambda: vault.fit(_variables(call, body)))
 
 
 def _variables(call: Call, body: bytes) -> dict[str, Any]:
