@@ -1,4 +1,4 @@
-"""The flow agent: revisions, slots, schedules and precondition windows."""
+"""The flow agent: revisions, slots, schedules, cursors and precondition windows."""
 
 from streams.agents.base import EngineAgent
 from streams.engine.effects import Refused

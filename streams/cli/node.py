@@ -12,9 +12,12 @@ from typing import TYPE_CHECKING
 from streams.agents.installation import Installation
 from streams.agents.replica import ROLES as ENGINE_ROLES
 from streams.agents.replica import Replica
+from streams.agents.trigger_group import TriggerGroup
+from streams.agents.triggers import Everything, Share, Triggers
 from streams.cli.engine_options import EngineOptions
 from streams.cli.hosts import LoneEngine, replica_of
 from streams.cli.lifetime import Signals, settle_memory
+from streams.cli.observing import observe
 from streams.cli.server_options import API_PORT, ServerOptions, open_history
 from streams.runtime.kafka.log import KafkaLog
 from streams.runtime.memory import MemoryLog
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-ROLES = (*ENGINE_ROLES, "indexer", "api")
+ROLES = (*ENGINE_ROLES, "trigger", "indexer", "api")
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Node:
 
     def run(self, signals: Signals, where: str) -> None:
         """Returns on a signal, or when a role has failed."""
+        observe(self)
         if self.plan.port:
             self._listen(self.plan.port)
         has_failed = self.replica.stopping.is_set
@@ -71,6 +75,11 @@ class Node:
             logger.info("Ready: %s %s%s", ", ".join(self.plan.roles), where, port)
         signals.wait(has_failed)
         logger.info("Stopping")
+
+    def watch_triggers(self, share: Share) -> None:
+        triggers = Triggers(self.installation, share)
+        self.checks.append(lambda: triggers.ready)
+        self.replica.spawn("triggers", partial(triggers.run, self.replica.stopping))
 
     def _listen(self, port: int) -> None:
         from streams.api.server import serve_http
@@ -87,6 +96,8 @@ class Node:
 @contextmanager
 def on_kafka(plan: Plan, log: KafkaLog, spare_keys: Collection[str] = ()) -> Iterator[Node]:
     with _node(plan, log, spare_keys, plan.roles) as node:
+        if "trigger" in plan.roles:
+            node.watch_triggers(TriggerGroup(log.cluster))
         if node.history and "indexer" in plan.roles:
             from streams.agents.indexer import run_indexer
 
@@ -116,6 +127,7 @@ def in_memory(plan: Plan, log: MemoryLog, spare_keys: Collection[str]) -> Iterat
         node.checks.append(lambda: engine.ready)
         node.loops += engine.loops
         replica.spawn("engine", turn_until_stopped)
+        node.watch_triggers(Everything(node.installation))
         yield node
 
 

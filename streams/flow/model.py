@@ -140,7 +140,7 @@ class Preconditions:
 class Trigger:
     id: str
     type: str  # as written
-    kind: Literal["flow", "schedule", "webhook"]
+    kind: Literal["flow", "schedule", "webhook", "outside"]  # the last is a plugin's
     disabled: bool = False
     conditions: tuple[Condition, ...] = ()
     inputs: Mapping[str, Any] = field(default_factory=dict)  # templates

@@ -39,6 +39,8 @@ class PropertyError(ValueError):
 
 def convert(value: Any, annotation: Any) -> Any:
     """The rendered `value` as an instance of `annotation`."""
+    if annotation is Any or (type(value) is annotation and annotation in (str, int, bool)):
+        return value
     origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if origin in (Any, object):
         return value
@@ -174,6 +176,8 @@ def _to_decimal(value: Any, wanted: str = "a number") -> Decimal:
 
 
 def _to_int(value: Any) -> int:
+    if type(value) is str and len(value) < 19 and value.isascii() and value.isdigit():
+        return int(value)
     number = _to_decimal(value, "a whole number")
     if number != int(number):
         raise expected("a whole number", value)

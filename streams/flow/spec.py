@@ -1,8 +1,10 @@
-"""How a task type describes its properties, for `validate`, the JSON Schema and the worker."""
+"""How a plugin's type describes its properties, for `validate`, the JSON Schema and the worker."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
+
+PluginKind = Literal["task", "polling trigger", "realtime trigger"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +19,7 @@ class Property:
 class TaskSpec:
     type: str
     properties: Mapping[str, Property]  # by Kestra's camelCase name
+    kind: PluginKind = "task"
     aliases: tuple[str, ...] = ()
     description: str = ""
     # Properties that Kestra accepts and that have no effect here, each with the reason for the warning.

@@ -23,7 +23,7 @@ class TriggerBuilder:
         self._flow_id = flow_id
 
     def trigger(self, node: Node) -> Trigger:
-        kind = TRIGGER_KINDS[node["type"]]
+        kind = TRIGGER_KINDS.get(node["type"], "outside")
         conditions = [*node.get("conditions", ()), *node.get("scheduleConditions", ())]
         preconditions = [_preconditions(node["preconditions"])] if "preconditions" in node else []
         if kind == "flow":

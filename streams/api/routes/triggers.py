@@ -1,4 +1,4 @@
-"""Triggers and backfills. Only a schedule has a state, and only a schedule can be steered."""
+"""Triggers and backfills. Only schedules and outside triggers have a state, and can be steered."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
@@ -13,7 +13,7 @@ from streams.api.routes.flows import written
 from streams.api.routing import Instant, Number, PageSize, Routes
 from streams.engine.records import flows
 from streams.engine.records.base import Part
-from streams.engine.records.events import Label
+from streams.engine.records.events import FlowStatus, Label
 from streams.engine.records.flows import DescribeFlow, Revision, Schedule, SteerTrigger
 from streams.engine.records.jobs import Name
 from streams.engine.times import iso_date, to_millis
@@ -52,6 +52,7 @@ class TriggerState(TriggerId, kw_only=True):
     execution_id: str | None = None  # the one that locks it
     stop_after: list[str] = []  # noqa: RUF012
     backfill: Backfill | None = None
+    error: str | None = None  # of an outside trigger's last try
 
 
 class Described(Part, kw_only=True):
@@ -102,7 +103,7 @@ async def list_triggers(
 
 @routes.on("PUT /triggers")
 async def update_trigger(call: Call, body: TriggerChange) -> TriggerState:
-    """Disable or enable a schedule, or start a backfill."""
+    """Disable or enable a trigger, or start a backfill."""
     backfill = None
     # A client sends back the state that it read. A backfill in it that is under way must not start over.
     if (wish := body.backfill) and wish.current_date is None:
@@ -123,7 +124,7 @@ async def update_trigger(call: Call, body: TriggerChange) -> TriggerState:
 
 @routes.on("POST /triggers/{namespace}/{flow_id}/{trigger_id}/unlock")
 async def unlock_trigger(call: Call, namespace: str, flow_id: str, trigger_id: str) -> TriggerState:
-    """Let a schedule fire though its last execution is not over."""
+    """Let a trigger fire though its last execution is not over."""
     return await _steer(
         call, TriggerId(namespace=namespace, flow_id=flow_id, trigger_id=trigger_id), unlock=True
     )
@@ -154,7 +155,7 @@ async def _steer(call: Call, which: TriggerId, **changes: Any) -> TriggerState:
     reply = call.accept(await call.ask(wish))
     revision = await call.revision(which.namespace, which.flow_id, reply.revision)
     [trigger] = (each for each in call.flow(revision).triggers if each.id == which.trigger_id)
-    return _state(call, Declared(revision, trigger), reply.flow.schedules if reply.flow else {})
+    return _state(call, Declared(revision, trigger), reply.flow)
 
 
 async def _search(
@@ -170,19 +171,22 @@ async def _search(
 
 
 async def _states(call: Call, declared: list[Declared]) -> list[TriggerState]:
-    scheduled = list({names_of(each.revision) for each in declared if each.trigger.kind == "schedule"})
-    replies = await asyncio.gather(
-        *(call.ask(DescribeFlow(namespace=each[0], flow_id=each[1])) for each in scheduled)
+    asked = list(
+        {names_of(each.revision) for each in declared if each.trigger.kind in ("schedule", "outside")}
     )
-    schedules = {
-        name: reply.flow.schedules for name, reply in zip(scheduled, replies, strict=True) if reply.flow
-    }
-    return [_state(call, each, schedules.get(names_of(each.revision), {})) for each in declared]
+    replies = await asyncio.gather(
+        *(call.ask(DescribeFlow(namespace=each[0], flow_id=each[1])) for each in asked)
+    )
+    statuses = {name: reply.flow for name, reply in zip(asked, replies, strict=True)}
+    return [_state(call, each, statuses.get(names_of(each.revision))) for each in declared]
 
 
-def _state(call: Call, declared: Declared, schedules: Mapping[str, Schedule]) -> TriggerState:
-    revision, trigger = declared
-    (namespace, flow_id), row = names_of(revision), schedules.get(trigger.id) or Schedule(definition="")
+def _state(call: Call, declared: Declared, status: FlowStatus | None) -> TriggerState:
+    (revision, trigger), status = declared, status or FlowStatus()
+    (namespace, flow_id), row = (
+        names_of(revision),
+        status.schedules.get(trigger.id) or Schedule(definition=""),
+    )
     state = TriggerState(
         tenant_id=call.tenant,
         namespace=namespace,
@@ -194,6 +198,10 @@ def _state(call: Call, declared: Declared, schedules: Mapping[str, Schedule]) ->
         execution_id=row.holder,
         stop_after=sorted(trigger.stop_after),
     )
+    if cursor := status.cursors.get(trigger.id):
+        state.disabled, state.date = cursor.disabled, iso_date(cursor.at or revision.at)
+        state.execution_id = next(iter(cursor.holders), None)
+        state.error = call.installation.vault(call.tenant).reveal(cursor.error)
     if backfill := row.backfill:
         state.backfill = Backfill(
             start=iso_date(backfill.start),

@@ -1,11 +1,15 @@
 """The flow agent's one entry: a command in, effects out."""
 
+from msgspec.structs import replace
+
 from streams.engine.effects import Effect, Refused
 from streams.engine.flows import slots, windows
+from streams.engine.flows.cursors import CursorKeeper, cursor_key
 from streams.engine.flows.schedules import Scheduler, cancel_timer, schedule_key
 from streams.engine.questions.asking import USER_ERRORS
 from streams.engine.records import flows
 from streams.engine.records.base import Message
+from streams.engine.records.cursors import Advance, Cursor, ReadCursor
 from streams.engine.records.events import FlowStatus, Reply
 from streams.engine.records.flows import Deployed, Revision, Schedule
 from streams.engine.surroundings import Surroundings
@@ -25,11 +29,12 @@ def apply(around: Surroundings, command: Message) -> list[Effect]:
             return slots.release(around.rows, command)
         case flows.AdmitQueued():
             return slots.admit_queued(around.rows, command)
-        case flows.Tick() | flows.Unlock():
-            scheduler = _scheduler(around, command.flow, command.trigger_id)
-            if scheduler is None:
-                return []
-            return scheduler.tick(command) if isinstance(command, flows.Tick) else scheduler.unlock(command)
+        case flows.Tick():
+            keeper = _keeper(around, command.flow, command.trigger_id)
+            return keeper.tick(command) if isinstance(keeper, Scheduler) else []
+        case flows.Unlock():
+            keeper = _keeper(around, command.flow, command.trigger_id)
+            return keeper.unlock(command) if keeper else []
         case flows.Latch():
             return _latch(around, command)
         case flows.SetSkip():
@@ -51,6 +56,8 @@ def refuse(command: Message, refusal: Refused) -> list[Effect]:
 def _request(around: Surroundings, wish: flows.FlowRequest) -> list[Effect]:
     if isinstance(wish, flows.Deploy):
         return _deploy(around, wish)
+    if isinstance(wish, ReadCursor | Advance):
+        return _serve_cursor(around, wish)
     if (latest := _latest(around, wish.key)) is None:
         raise Refused("missing", f"There is no flow {wish.namespace}.{wish.flow_id}")
     effects: list[Effect] = []
@@ -67,14 +74,28 @@ def _request(around: Surroundings, wish: flows.FlowRequest) -> list[Effect]:
         around.rows.put(wish.key, Deployed(latest=gone))
         return [gone, *_drop_triggers(around, wish.key, None), *_reply(wish.request, gone.revision)]
     if isinstance(wish, flows.SteerTrigger):
-        if (scheduler := _scheduler(around, wish.key, wish.trigger_id)) is None:
-            raise Refused("missing", f"The flow has no schedule {wish.trigger_id}")
-        effects = scheduler.steer(wish)
+        if (keeper := _keeper(around, wish.key, wish.trigger_id)) is None:
+            raise Refused("missing", f"The flow has no schedule or outside trigger {wish.trigger_id}")
+        effects = keeper.steer(wish)
     status = slots.status(
         around.rows, wish.key, wish.execution_id if isinstance(wish, flows.DescribeFlow) else None
     )
     status.schedules = {key.rpartition("/")[2]: row for key, row in _schedules(around, wish.key)}
+    status.cursors = {
+        key.rpartition("/")[2]: replace(row, value=None) for key, row in _cursors(around, wish.key)
+    }
     return [*effects, *_reply(wish.request, latest.revision, status)]
+
+
+def _serve_cursor(around: Surroundings, wish: ReadCursor | Advance) -> list[Effect]:
+    keeper = _keeper(around, wish.key, wish.trigger_id)
+    if not isinstance(keeper, CursorKeeper):
+        raise Refused("missing", f"The flow has no outside trigger {wish.trigger_id}")
+    effects = keeper.advance(wish) if isinstance(wish, Advance) else []
+    if wish.request:
+        row = keeper.row if isinstance(wish, ReadCursor) else replace(keeper.row, value=None)
+        effects.append(Reply(request=wish.request, verdict="done", cursor=row))
+    return effects
 
 
 def _deploy(around: Surroundings, wish: flows.Deploy) -> list[Effect]:
@@ -129,6 +150,10 @@ def _drop_triggers(around: Surroundings, key: str, flow: Flow | None) -> list[Ef
         if name not in schedules:
             effects += cancel_timer(name, row)
             around.rows.delete(name)
+    types = {cursor_key(key, each.id): each.type for each in triggers}
+    for name, cursor in _cursors(around, key):
+        if types.get(name) != cursor.trigger_type:
+            around.rows.delete(name)
     kept = {f"{key}/window/{each.id}" for trigger in triggers for each in trigger.preconditions}
     for name in around.rows.keys(f"{key}/window/", "", TRIGGERS_MAX):
         if name not in kept:
@@ -160,17 +185,24 @@ def _latch(around: Surroundings, match: flows.Latch) -> list[Effect]:
     return windows.latch(around.rows, now, match)
 
 
-def _scheduler(around: Surroundings, key: str, trigger_id: str) -> Scheduler | None:
+def _keeper(around: Surroundings, key: str, trigger_id: str) -> Scheduler | CursorKeeper | None:
+    """The rules for a trigger that has a row."""
     if latest := _latest(around, key):
         flow = around.catalog.compile(latest.source)
         for trigger in flow.triggers:
             if trigger.id == trigger_id and trigger.kind == "schedule":
                 return Scheduler(around, latest, flow, trigger)
+            if trigger.id == trigger_id and trigger.kind == "outside":
+                return CursorKeeper(around, latest, flow, trigger)
     return None
 
 
 def _schedules(around: Surroundings, key: str) -> list[tuple[str, Schedule]]:
     return around.rows.scan(schedule_key(key, ""), "", TRIGGERS_MAX, Schedule)
+
+
+def _cursors(around: Surroundings, key: str) -> list[tuple[str, Cursor]]:
+    return around.rows.scan(cursor_key(key, ""), "", TRIGGERS_MAX, Cursor)
 
 
 def _latest(around: Surroundings, key: str) -> Revision | None:

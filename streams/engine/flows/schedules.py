@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 
 from streams.engine.effects import CancelTimer, Count, Effect, Refused, SetTimer
 from streams.engine.flows.dates import Dates
+from streams.engine.flows.starts import triggered_start
 from streams.engine.ids import derived_id
 from streams.engine.records.commands import Start
 from streams.engine.records.flows import Backfill, Revision, Schedule, SteerTrigger, Tick, Unlock
-from streams.engine.records.rows import Origin
 from streams.engine.surroundings import Surroundings
 from streams.engine.times import to_millis
 from streams.flow.model import Flow, Trigger
@@ -29,9 +29,8 @@ class Scheduler:
         self._revision = revision
         self._flow = flow
         self._trigger = trigger
-        self._tenant = revision.flow.partition(":")[0]
         self._key = schedule_key(revision.flow, trigger.id)
-        self.dates = Dates(around, self._tenant, flow, revision.revision, trigger)
+        self.dates = Dates(around, revision.flow.partition(":")[0], flow, revision.revision, trigger)
         self.row = around.rows.get(self._key, Schedule) or Schedule(definition="")
 
     def deploy(self) -> list[Effect]:
@@ -127,21 +126,13 @@ class Scheduler:
         row.fired += 1
         execution_id = derived_id(self._key, revision.revision, row.fired, variables["date"])
         row.holder = None if trigger.allow_concurrent else execution_id
-        return Start(
-            execution_id=execution_id,
-            tenant=self._tenant,
-            actor=revision.actor,
-            namespace=self._flow.namespace,
-            flow_id=self._flow.id,
-            revision=revision.revision,
-            inputs=backfill and backfill.inputs,
-            input_templates=dict(trigger.inputs),
-            label_templates=dict(trigger.labels),
-            labels={"system.from": "trigger"} | (backfill.labels if backfill else {}),
-            trigger=Origin(id=trigger.id, type=trigger.type, variables=variables),
-            gated=self.dates.verdict(datetime.fromisoformat(variables["date"])) is None,
-            locks=trigger.id if row.holder or trigger.stop_after else None,
-        )
+        start = triggered_start(revision, self._flow, trigger, execution_id, variables)
+        start.gated = self.dates.verdict(datetime.fromisoformat(variables["date"])) is None
+        start.locks = trigger.id if row.holder or trigger.stop_after else None
+        if backfill:
+            start.inputs = backfill.inputs
+            start.labels |= backfill.labels
+        return start
 
     def _arm(self) -> list[Effect]:
         row = self.row

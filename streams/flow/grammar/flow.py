@@ -30,7 +30,7 @@ from streams.flow.grammar.shapes import (
     required,
 )
 from streams.flow.grammar.tasks import ENGINE_TASKS, IGNORED_MODIFIERS, MODIFIERS, WORKER_GROUP, worker_shape
-from streams.flow.grammar.triggers import TRIGGERS
+from streams.flow.grammar.triggers import ANY_TRIGGER, TRIGGERS, outside_shape
 from streams.flow.problems import Finding
 from streams.flow.spec import TaskSpec
 
@@ -167,27 +167,30 @@ _MEMBERS = {
 
 
 class Grammar:
-    """The members of each family. Without specs, any type of task may be a worker's."""
+    """The members of each family. Without specs, any type of task or trigger may be a plugin's."""
 
     def __init__(self, specs: Mapping[str, TaskSpec] | None) -> None:
         self.specs = specs
-        self._worker_shapes: dict[str, Shape] = {}
+        self._plugin_shapes: dict[str, Shape] = {}
 
     def names(self, family: Family) -> list[str]:
-        return [*_MEMBERS[family.noun], *(self.specs or () if family.noun == "task" else ())]
+        plugins = (name for name, spec in (self.specs or {}).items() if spec.kind.endswith(family.noun))
+        return [*_MEMBERS[family.noun], *plugins]
 
     def member(self, family: Family, name: str) -> Shape | None:
-        if name in _MEMBERS[family.noun] or family.noun != "task":
+        if name in _MEMBERS[family.noun] or family.noun not in ("task", "trigger"):
             return _MEMBERS[family.noun].get(name)
         if self.specs is None:
-            return ANY_TASK
-        if name not in self._worker_shapes and name in self.specs:
-            self._worker_shapes[name] = worker_shape(self.specs[name])
-        return self._worker_shapes.get(name)
+            return ANY_TASK if family.noun == "task" else ANY_TRIGGER
+        if name not in self.specs or not (spec := self.specs[name]).kind.endswith(family.noun):
+            return None
+        if name not in self._plugin_shapes:
+            self._plugin_shapes[name] = worker_shape(spec) if spec.kind == "task" else outside_shape(spec)
+        return self._plugin_shapes[name]
 
     def plugin(self, name: str) -> Shape | None:
         """The task, trigger or condition of exactly this name."""
         shapes = (
             self.member(family, name) for family in (Family("trigger"), Family("condition"), Family("task"))
         )
-        return next((shape for shape in shapes if shape and shape is not ANY_TASK), None)
+        return next((shape for shape in shapes if shape and not shape.is_open), None)

@@ -73,13 +73,16 @@ def kind_of(task: Node) -> Kind:
     return KINDS.get(task.get("type", ""), Kind.WORKER)
 
 
-def worker_shape(spec: TaskSpec) -> Shape:
-    fields = {
+def plugin_fields(spec: TaskSpec) -> dict[str, Field]:
+    return {
         name: Field(Template(each.annotation), each.description, each.required, default=each.default)
         for name, each in spec.properties.items()
     }
+
+
+def worker_shape(spec: TaskSpec) -> Shape:
     ignored = IGNORED_MODIFIERS | dict(spec.ignored)
-    return Shape(spec.type, fields | MODIFIERS, spec.description, spec.aliases, ignored=ignored)
+    return Shape(spec.type, plugin_fields(spec) | MODIFIERS, spec.description, spec.aliases, ignored=ignored)
 
 
 def _timeout_has_no_effect(task: Node) -> Iterator[Finding]:

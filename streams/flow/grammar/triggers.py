@@ -30,10 +30,12 @@ from streams.flow.grammar.shapes import (
     required,
     warning,
 )
+from streams.flow.grammar.tasks import plugin_fields
 from streams.flow.problems import Finding
 from streams.flow.properties import PropertyError
+from streams.flow.spec import TaskSpec
 
-TriggerKind = Literal["flow", "schedule", "webhook"]
+TriggerKind = Literal["flow", "schedule", "webhook", "outside"]
 TRIGGER_KINDS: dict[str, TriggerKind] = {}  # by every name of every type below
 
 _SHARED = {
@@ -51,9 +53,25 @@ _IGNORED = {
     "version": "one version of each plugin is installed",
     "assets": "assets are not tracked",
     "workerGroup": "this trigger does not run on a worker",
-    **dict.fromkeys(("failOnTriggerError", "interval"), "it concerns polling triggers"),
+    "interval": "it concerns polling triggers",
+    "failOnTriggerError": "a trigger's error is shown in its state, and starts no execution",
     **dict.fromkeys(("logLevel", "minLogLevel", "logToFile"), "this trigger has no log of its own"),
 }
+
+
+INTERVAL_DEFAULT, TIMEOUT_DEFAULT = "PT1M", "PT10M"
+_POLLING = {
+    "interval": Field(DURATION, "The time between polls.", default=INTERVAL_DEFAULT),
+    "timeout": Field(DURATION, "A poll that takes longer is given up.", default=TIMEOUT_DEFAULT),
+}
+ANY_TRIGGER = Shape("a trigger", _SHARED | _POLLING, ignored=_IGNORED, is_open=True)
+
+
+def outside_shape(spec: TaskSpec) -> Shape:
+    fields = plugin_fields(spec) | _SHARED | (_POLLING if spec.kind == "polling trigger" else {})
+    ignored = {name: reason for name, reason in {**_IGNORED, **spec.ignored}.items() if name not in fields}
+    rules = (no_windows("conditions"),)
+    return Shape(spec.type, fields, spec.description, spec.aliases, ignored=ignored, rules=rules)
 
 
 def _check_zone(name: str) -> None:

@@ -1,0 +1,25 @@
+"""The Start that a trigger of the flow agent sends."""
+
+from typing import Any
+
+from streams.engine.records.commands import Start
+from streams.engine.records.flows import Revision
+from streams.engine.records.rows import Origin
+from streams.flow.model import Flow, Trigger
+
+
+def triggered_start(
+    revision: Revision, flow: Flow, trigger: Trigger, execution_id: str, variables: Any
+) -> Start:
+    return Start(
+        execution_id=execution_id,
+        tenant=revision.flow.partition(":")[0],
+        actor=revision.actor,
+        namespace=flow.namespace,
+        flow_id=flow.id,
+        revision=revision.revision,
+        input_templates=dict(trigger.inputs),
+        label_templates=dict(trigger.labels),
+        labels={"system.from": "trigger"},
+        trigger=Origin(id=trigger.id, type=trigger.type, variables=variables),
+    )

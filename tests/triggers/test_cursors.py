@@ -1,0 +1,89 @@
+"""The flow agent's side, with the test in the place of the trigger role."""
+
+import pytest
+
+from streams.engine.records.commands import Resume
+from streams.engine.records.cursors import Advance, Firing
+from streams.engine.records.flows import Backfill, DeleteFlow, SetSkip, SkipEntry, SteerTrigger
+from streams.flow.json_schema import flow_schema
+from streams.flow.loader import load
+from streams.tasks import specs
+from tests.support.cluster import crash
+from tests.support.engine import source_of
+from tests.triggers.watching import flow_with
+
+ITEMS = {"type": "test.NewItems", "source": "none"}
+WATCH = {"namespace": "test", "flow_id": "flow", "trigger_id": "watch"}
+
+
+def advance(engine, version, *names, revision=1, **fields):
+    firings = [Firing(execution_id=name, variables={"item": name}) for name in names]
+    reply = engine.ask(Advance, **WATCH, revision=revision, version=version, firings=firings, **fields)
+    engine.settle()
+    return reply.verdict
+
+
+def test_of_two_advances_from_one_version_only_the_first_counts(engine):
+    engine.deploy(flow_with(ITEMS))
+    assert advance(engine, 0, "a", "b", value=2) == "done"
+    crash(engine, "flow")
+    assert advance(engine, 0, "c", value=9) == "conflict"
+    assert advance(engine, 1) == "done"
+    assert (sorted(engine.ids("flow")), engine.cursor().value) == (["a", "b"], 2)
+
+
+def test_a_cursor_outlives_a_deploy_but_not_its_trigger(engine):
+    engine.deploy(flow_with(ITEMS))
+    advance(engine, 0, value=2)
+    engine.deploy(flow_with(ITEMS | {"interval": "PT5S"}))
+    assert engine.cursor().value == 2
+    engine.deploy(flow_with({"type": "Webhook", "key": "k"}), flow_with(ITEMS))
+    assert engine.cursor().value is None
+    assert advance(engine, 0, "from-the-first-revision") == "conflict"
+    assert advance(engine, 0, value=1, revision=4) == "done"
+    engine.do(DeleteFlow, namespace="test", flow_id="flow")
+    assert advance(engine, 1, "late", revision=4) == "missing"
+    assert (list(engine.table("flow")), engine.ids("flow")) == (["main:test:flow"], [])
+
+
+@pytest.mark.parametrize("how", ["trigger", "flow", "steered", "skipped"])
+def test_a_trigger_that_is_off_neither_moves_nor_starts(engine, how):
+    engine.deploy(flow_with(ITEMS | {"disabled": how == "trigger"}, disabled=how == "flow"))
+    engine.do(SteerTrigger, **WATCH, disabled=how == "steered")
+    engine.client.ask(SetSkip(entry=SkipEntry(kind="flow", name="main:test:flow"), skipped=how == "skipped"))
+    assert advance(engine, 0, "a", value=1) == "conflict"
+    assert (engine.ids("flow"), engine.cursor().value) == ([], None)
+
+
+def test_the_lock_goes_with_the_last_holder_and_stop_after_disables(engine):
+    engine.deploy(flow_with(ITEMS | {"stopAfter": ["SUCCESS"]}, tasks=[{"id": "wait", "type": "Pause"}]))
+    advance(engine, 0, "a", "b", exclusive=True)
+    assert (engine.cursor().holders, engine.cursor().disabled) == (["a", "b"], False)
+    engine.do(Resume, "a")
+    engine.settle()
+    assert (engine.cursor().holders, engine.cursor().disabled) == (["b"], True)
+    engine.do(SteerTrigger, **WATCH, unlock=True, disabled=False)
+    assert (engine.cursor().holders, engine.cursor().disabled) == ([], False)
+    assert engine.ask(SteerTrigger, **WATCH, unlock=True).verdict == "conflict"
+    assert engine.ask(SteerTrigger, **WATCH, backfill=Backfill(start=0)).verdict == "invalid"
+
+
+@pytest.mark.parametrize(
+    ("flow", "words"),
+    [
+        (flow_with({"type": "test.NewItems"}), "`source` is required"),
+        (flow_with(ITEMS | {"sorce": "a"}), "did you mean `source`?"),
+        (flow_with(ITEMS | {"interval": "soon"}), "duration"),
+        (flow_with({"type": "test.Echo"}), "unknown trigger type"),
+        (flow_with(ITEMS, tasks=[{"id": "a", **ITEMS}]), "unknown task type"),
+    ],
+)
+def test_a_trigger_is_checked_against_its_plugin(flow, words):
+    [problem] = load(source_of(flow), specs=specs()).problems
+    assert words in problem.text
+
+
+def test_the_json_schema_has_it_among_the_triggers_alone():
+    families = flow_schema(specs())["definitions"]
+    assert "test.NewItems" in families["trigger"]["properties"]["type"]["enum"]
+    assert "test.NewItems" not in families["task"]["properties"]["type"]["enum"]

@@ -1,0 +1,188 @@
+"""The Kafka trigger against a real broker."""
+
+import json
+from datetime import UTC, datetime
+from uuid import uuid4
+
+import pytest
+from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+
+from streams.engine.records.cursors import ReadCursor
+from streams.runtime.kafka.broker import free_port
+from tests.support.engine import KEY, KafkaEngine
+from tests.support.processes import HEADRACE
+from tests.triggers.watching import flow_with
+
+
+class Topic:
+    def __init__(self, address):
+        self.name = f"orders-{uuid4().hex[:8]}"
+        self.settings = {"bootstrap.servers": address}
+        self.admin = AdminClient(self.settings)
+
+    def create(self, partitions=2):
+        self.admin.create_topics([NewTopic(self.name, partitions)])[self.name].result()
+        return self
+
+    def send(self, *values, partition=0, **fields):
+        producer = Producer(self.settings | {"enable.idempotence": True, "allow.auto.create.topics": False})
+        for value in values:
+            producer.produce(self.name, value, partition=partition, **fields)
+        assert producer.flush(60) == 0
+
+    def group(self):
+        return Consumer(self.settings | {"group.id": self.name})
+
+    def trigger(self, reset="earliest", **more):
+        properties = self.settings | ({"auto.offset.reset": reset} if reset else {})
+        kind = "io.kestra.plugin.kafka.RealtimeTrigger"
+        return {"type": kind, "topic": self.name, "groupId": self.name, "properties": properties, **more}
+
+
+@pytest.fixture
+def topic(broker, monkeypatch):
+    monkeypatch.setattr("streams.tasks.triggers.kafka_reading.DISCOVER_SECONDS", 0.5)
+    monkeypatch.setattr("streams.agents.trigger_runner.REALTIME_RETRY_SECONDS", 0.5)
+    return Topic(broker.address)
+
+
+def values(engine, count, flow_id="flow"):
+    return sorted(each["value"] for each in engine.fired(count, flow_id))
+
+
+def test_two_flows_of_one_group_each_get_every_record_with_kestras_variables(engine, topic):
+    topic.create().send(
+        b'{"total": 7}', partition=1, key=b"k", headers={"from": "shop"}, timestamp=1_900_000_000_000
+    )
+    engine.add_triggers()
+    engine.deploy(
+        flow_with(topic.trigger(valueDeserializer="JSON", since="2020-01-01T00:00:00Z"), "parsed"),
+        flow_with(topic.trigger(since="2020-01-01T00:00:00Z"), "plain"),
+    )
+    assert engine.fired(1, "parsed") == [
+        {
+            "key": "k",
+            "value": {"total": 7},
+            "topic": topic.name,
+            "headers": [{"from": "shop"}],
+            "partition": 1,
+            "timestamp": "2030-03-17T17:46:40Z",
+            "offset": 0,
+        }
+    ]
+    topic.send(b"8")
+    assert values(engine, 2, "plain") == ["8", '{"total": 7}']
+    assert engine.fired(2, "parsed")[1]["value"] == 8
+
+
+def test_neither_a_doubled_reader_nor_a_reset_group_starts_a_record_again(engine, topic):
+    topic.create()
+    replicas = [engine.add_triggers(), engine.add_triggers()]
+    engine.deploy(flow_with(topic.trigger()))
+    sent = [f"{number:03}" for number in range(301)]
+    topic.send(*sent[:280])
+    topic.send(*sent[280:300], partition=1)
+    engine.fired(300)
+    group = topic.group()
+    engine.until(lambda: group.committed([TopicPartition(topic.name, 0)], 30)[0].offset == 280)
+    for replica in replicas:
+        replica.stop()
+    group.commit(offsets=[TopicPartition(topic.name, 0, 0)], asynchronous=False)
+    group.close()
+    engine.add_triggers()
+    topic.send(sent[300])
+    engine.until(lambda: sent[300] in values(engine, 301))
+    assert values(engine, 301) == sent
+
+
+def test_it_begins_at_the_groups_offset_or_else_at_the_end(engine, topic):
+    topic.create().send("taken", "waiting")
+    topic.send("old", partition=1)
+    group = topic.group()
+    group.commit(offsets=[TopicPartition(topic.name, 0, 1)], asynchronous=False)
+    group.close()
+    engine.add_triggers()
+    engine.deploy(flow_with(topic.trigger(reset=None)))
+    engine.fired(1)
+    topic.send("new", partition=1)
+    assert values(engine, 2) == ["new", "waiting"]
+
+
+def test_a_topic_or_partition_that_appears_later_is_read_from_its_start(engine, topic):
+    engine.add_triggers()
+    engine.deploy(flow_with(topic.trigger(reset=None)))
+    engine.deploy(flow_with(topic.trigger(reset=None, topic=None, topicPattern=f"{topic.name}.*"), "pattern"))
+    assert engine.error() == f"Kafka: there is no topic {topic.name}"
+    engine.until(lambda: engine.cursor("pattern").value)
+    topic.create(1).send("a")
+    engine.fired(1)
+    topic.admin.create_partitions([NewPartitions(topic.name, 2)])[topic.name].result()
+    engine.until(lambda: len(topic.admin.list_topics(topic.name, 30).topics[topic.name].partitions) == 2)
+    topic.send("b", partition=1)
+    assert values(engine, 2) == values(engine, 2, "pattern") == ["a", "b"]
+    assert engine.cursor().error is None
+
+
+def test_bad_large_and_aborted_records_hold_up_no_other(engine, topic):
+    topic.create()
+    producer = Producer(topic.settings | {"transactional.id": topic.name})
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    producer.produce(topic.name, b'"aborted"', partition=0)
+    producer.flush(60)
+    producer.abort_transaction(60)
+    topic.send(b"{not json", json.dumps("x" * 900_000), b'"last"')
+    engine.add_triggers()
+    trigger = topic.trigger(valueDeserializer="JSON", since=datetime(2020, 1, 1, tzinfo=UTC).isoformat())
+    engine.deploy(flow_with(trigger), flow_with(trigger | {"onSerdeError": {"type": "SKIPPED"}}, "skipping"))
+    assert values(engine, 3) == ["last", "x" * 900_000, "{not json"]
+    assert [each["value"] for each in engine.fired(3) if "not JSON" in each.get("error", "")] == ["{not json"]
+    assert values(engine, 2, "skipping") == ["last", "x" * 900_000]
+
+
+def test_an_unreachable_cluster_and_a_wrong_property_are_named(engine, topic, monkeypatch):
+    monkeypatch.setattr("streams.tasks.triggers.kafka_reading.REQUEST_SECONDS", 2)
+    engine.add_triggers()
+    engine.deploy(flow_with(topic.trigger(properties={"bootstrap.servers": f"127.0.0.1:{free_port()}"})))
+    engine.deploy(flow_with(topic.trigger(properties=topic.settings | {"colour": "red"}), "wrong"))
+    assert "colour" in engine.error("wrong")
+    assert "Connection refused" in engine.error()
+
+
+def test_replicas_share_the_flows_and_take_over_from_one_that_is_killed(tmp_path, cluster, processes, topic):
+    topic.create()
+    with KafkaEngine(tmp_path, cluster) as engine:
+        partition = engine.installation.codec.partition
+        flows = {partition("flow-command", f"main:test:{name}"): name for name in "abcdefgh"}.values()
+        replicas = [
+            processes.start(
+                *(HEADRACE, "serve", "trigger", "--kafka", cluster.address, "--prefix", cluster.prefix),
+                *("--data-dir", tmp_path / disk, "--kafka-property", "session.timeout.ms=6000"),
+                env={"HEADRACE_ENCRYPTION_KEY": KEY},
+            )
+            for disk in ("one", "two")
+        ]
+        group = f"{cluster.prefix}trigger"
+
+        def shares():
+            members = topic.admin.describe_consumer_groups([group])[group].result().members
+            return [len(member.assignment.topic_partitions) for member in members]
+
+        engine.until(
+            lambda: all("Ready" in processes.output(each) for each in replicas) and shares() == [1, 1]
+        )
+        engine.deploy(*(flow_with(topic.trigger(since="2020-01-01T00:00:00Z"), name) for name in flows))
+        topic.send(*map(str, range(10)))
+        engine.until(lambda: all(engine.ids(name) for name in flows))
+        replicas[0].kill()
+        topic.send(*map(str, range(10, 20)))
+        for name in flows:
+            engine.until(lambda name=name: len(engine.ids(name)) >= 20)
+            assert sorted(
+                int(engine.get(each)["trigger"]["variables"]["value"]) for each in engine.ids(name)
+            ) == [*range(20)]
+            cursor = engine.do(ReadCursor, namespace="test", flow_id=name, trigger_id="watch").cursor
+            assert cursor.value["topics"][topic.name]["next"] == {"0": 20, "1": 0}
+        replicas[1].terminate()
+        assert replicas[1].wait(60) == 0

@@ -1,0 +1,107 @@
+"""The S3 trigger against SeaweedFS."""
+
+import pytest
+
+from streams.tasks.triggers import s3
+from tests.storage.seaweed import seaweed  # noqa: F401
+from tests.triggers.watching import flow_with
+
+READ = [
+    {"id": "read", "type": "Return", "format": "{% for o in trigger.objects %}{{ read(o.uri) }};{% endfor %}"}
+]
+
+
+@pytest.fixture
+def bucket(seaweed):  # noqa: F811
+    return Bucket(seaweed)
+
+
+class Bucket:
+    def __init__(self, service):
+        self.service = service
+        self.name = service.new_bucket()
+        self.store = service.store(self.name)
+
+    def put(self, *keys, content=None):
+        for key in keys:
+            self.store.put(key, (content or key).encode())
+
+    def keys(self):
+        return [each["path"] for each in self.store.list().collect()]
+
+    def flow(self, **more):
+        trigger = {"type": "io.kestra.plugin.aws.s3.Trigger", "bucket": self.name, "interval": "PT0.1S"}
+        return flow_with(trigger | self.service.properties | more, tasks=READ)
+
+
+def changes(engine, count):
+    return [[(each["key"], each["changeType"]) for each in fired["objects"]] for fired in engine.fired(count)]
+
+
+def test_objects_that_stay_fire_once_for_each_version_a_few_at_a_time(engine, bucket):
+    bucket.put("in/a.csv", "in/b.csv", "in/c.csv", "in/notes.txt", "in/deep/d.csv", "other/e.csv")
+    engine.add_triggers()
+    engine.deploy(bucket.flow(action="NONE", prefix="in/", delimiter="/", regexp=r".*\.csv", maxFiles=2))
+    assert changes(engine, 2) == [[("in/a.csv", "CREATE"), ("in/b.csv", "CREATE")], [("in/c.csv", "CREATE")]]
+    bucket.put("in/b.csv", content="changed")
+    engine.fired(3)
+    engine.let_poll()
+    assert changes(engine, 3)[2:] == [[("in/b.csv", "UPDATE")]]
+    assert [engine.end(each).values("read") for each in engine.ids("flow")] == [
+        ["in/a.csv;in/b.csv;"],
+        ["in/c.csv;"],
+        ["changed;"],
+    ]
+
+
+def test_on_update_passes_over_new_objects(engine, bucket):
+    bucket.put("a", "b")
+    engine.add_triggers()
+    engine.deploy(bucket.flow(action="NONE", on="UPDATE"))
+    engine.let_poll(times=1)
+    bucket.put("b", content="changed")
+    assert changes(engine, 1) == [[("b", "UPDATE")]]
+
+
+def test_a_move_within_the_watched_prefix_fires_no_more_and_loses_nothing(engine, bucket):
+    bucket.put("a.csv")
+    engine.add_triggers()
+    engine.deploy(bucket.flow(action="MOVE", moveTo={"key": "done/"}))
+    engine.until(lambda: bucket.keys() == ["done/a.csv"])
+    engine.let_poll()
+    assert (changes(engine, 1), bucket.keys()) == ([[("a.csv", "CREATE")]], ["done/a.csv"])
+
+
+def test_a_move_to_another_bucket(engine, bucket):
+    archive = Bucket(bucket.service)
+    bucket.put("in/a.csv")
+    engine.add_triggers()
+    engine.deploy(bucket.flow(action="MOVE", moveTo={"bucket": archive.name, "key": "2030"}))
+    engine.until(lambda: bucket.keys() == [])
+    assert archive.store.get("2030/a.csv").bytes() == b"in/a.csv"
+
+
+def test_a_failure_between_the_start_and_the_delete_starts_nothing_twice(engine, bucket, monkeypatch):
+    bucket.put("a")
+    with monkeypatch.context() as patch:
+        patch.setattr(s3._Action, "take", lambda *_: 1 / 0)
+        engine.add_triggers()
+        engine.deploy(bucket.flow(action="DELETE"))
+        assert "ZeroDivisionError" in engine.error()
+        assert bucket.keys() == ["a"]
+    engine.until(lambda: bucket.keys() == [])
+    engine.let_poll()
+    assert changes(engine, 1) == [[("a", "CREATE")]]
+    bucket.put("a")
+    assert changes(engine, 2) == [[("a", "CREATE")]] * 2
+
+
+def test_a_wrong_key_and_too_many_objects_are_named(engine, bucket, monkeypatch):
+    monkeypatch.setattr(s3, "REMEMBERED_MAX", 1)
+    bucket.put("a", "b")
+    engine.add_triggers()
+    engine.deploy(
+        bucket.flow(action="NONE", secretKeyId="wrong") | {"id": "wrong"}, bucket.flow(action="NONE")
+    )
+    assert "SignatureDoesNotMatch" in engine.error("wrong")
+    assert "Narrow `prefix`" in engine.error()
