@@ -101,10 +101,10 @@ executor-changelog:
     Unstarted, Timer, Position]
 
 state-change-changelog:
-  purpose: How far the state-change agent has read
+  purpose: How far the state-change agent has read, and the purges that are not due yet
   key: row key
   cleanup: compact
-  rows: [Position]
+  rows: [Timer, Position]
 
 flow-changelog:
   purpose: Latest revisions, slot holders and queues, schedules, precondition windows, outside triggers' cursors

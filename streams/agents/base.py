@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from streams.agents.installation import Installation
 from streams.agents.mirror import stamp
+from streams.engine import duties
 from streams.engine.effects import CancelTimer, Count, Effect, Journaled, Notice, SetTimer, Tombstone
 from streams.engine.records.base import Message
 from streams.engine.records.events import StateChange
@@ -18,6 +19,8 @@ from streams.runtime.transaction import Transaction
 logger = logging.getLogger(__name__)
 
 TRACE = "traceparent"
+DUTIES = "duties"
+DONE = ("done", b"true")  # on the tombstone of a job that needs no cancelling
 
 
 class EngineAgent(Agent):
@@ -49,8 +52,11 @@ class EngineAgent(Agent):
         headers = stamp(around.as_of)
         for effect in effects:
             match effect:
-                case StateChange() | Job() if effect.trace:
-                    transaction.send(effect, [*headers, (TRACE, effect.trace.encode())])
+                case StateChange():
+                    urgency = DUTIES, duties.urgency(around, effect).value
+                    transaction.send(effect, [*headers, urgency, *_trace_header(effect.trace)])
+                case Job():
+                    transaction.send(effect, headers + _trace_header(effect.trace))
                 case Message():
                     transaction.send(effect, headers)
                 case Count():
@@ -67,5 +73,11 @@ class EngineAgent(Agent):
                 case Notice():
                     logger.info("%s (partition %d)", effect.text, transaction.partition)
                 case Tombstone():
-                    transaction.send_tombstone("worker-job", effect.key, effect.group)
+                    transaction.send_tombstone(
+                        "worker-job", effect.key, effect.group, [DONE] * effect.is_done
+                    )
                     transaction.counts["tombstones"] += 1
+
+
+def _trace_header(trace: str | None) -> Headers:
+    return [(TRACE, trace.encode())] if trace else []

@@ -1,6 +1,6 @@
 """The dispatcher: leases jobs to workers that have room for them."""
 
-from streams.agents.base import EngineAgent
+from streams.agents.base import DONE, EngineAgent
 from streams.engine import dispatch
 from streams.engine.records.jobs import CheckWorker, Heartbeat, Job
 from streams.runtime.log import Record
@@ -10,6 +10,11 @@ from streams.runtime.transaction import Transaction
 class Dispatcher(EngineAgent):
     name = "dispatcher"
     topic = "worker-job"
+
+    def ignores(self, record: Record) -> bool:
+        return DONE in record.headers
+
+    can_wait = ignores
 
     def handle(
         self, command: Job | Heartbeat | CheckWorker, record: Record, transaction: Transaction

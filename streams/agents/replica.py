@@ -29,6 +29,7 @@ AGENTS: Mapping[str, tuple[type[EngineAgent], ...]] = {
 }
 ROLES = (*AGENTS, "worker")
 DRAIN_SECONDS_DEFAULT = 25.0
+LINGER_MS = 500
 
 
 def replica_name(data_dir: Path) -> str:
@@ -67,7 +68,8 @@ class Replica:
         stores = partial(RocksStore, data_dir / "tables")
         kinds = [kind for role in roles for kind in AGENTS.get(role, ())]
         self.loops = [
-            Loop(kind(installation), installation.log, installation.codec, stores) for kind in kinds
+            Loop(kind(installation), installation.log, installation.codec, stores, LINGER_MS)
+            for kind in kinds
         ]
         self.worker = None
         if "worker" in roles:

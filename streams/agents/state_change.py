@@ -1,15 +1,26 @@
-"""The state-change agent: turns each state change into its duties. It holds only its position."""
+"""The state-change agent: turns each state change into its duties. It holds only the timers of purges."""
 
-from streams.agents.base import EngineAgent
+from streams.agents.base import DUTIES, EngineAgent
 from streams.engine import duties
+from streams.engine.duties import Urgency
 from streams.engine.records.events import StateChange
 from streams.runtime.log import Record
 from streams.runtime.transaction import Transaction
+
+_IDLE = (DUTIES, Urgency.NEVER.value)
+_PATIENT = (DUTIES, Urgency.LATER.value)
 
 
 class StateChangeAgent(EngineAgent):
     name = "state-change"
     topic = "execution-state-change"
+    timer_topic = "execution-command"
+
+    def ignores(self, record: Record) -> bool:
+        return _IDLE in record.headers
+
+    def can_wait(self, record: Record) -> bool:
+        return _IDLE in record.headers or _PATIENT in record.headers
 
     def handle(self, change: StateChange, record: Record, transaction: Transaction) -> None:
         around = self._around(record, transaction)

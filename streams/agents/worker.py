@@ -9,6 +9,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
+from functools import partial
 from queue import Empty, SimpleQueue
 from threading import BoundedSemaphore, Semaphore, Thread
 
@@ -55,9 +56,11 @@ class Worker:
         self._line_room = BoundedSemaphore(UNSENT_LINES_MAX)
         self._outbox: list[Record] = []
         self._unsent_lines = 0
+        self._unstarted: list[RunningJob] = []
         self._unannounced: set[str] = set()
         self._cancelled: dict[str, tuple[float, bool]] = {}  # when, and whether a result is still wanted
         self._received = 0
+        self._leases = 0  # as the dispatcher counts them: those in the last beat, and those assigned since
         self._beat: Heartbeat | None = None
         self._beat_at = 0.0
         partition = installation.codec.partition(INBOX, self.id)
@@ -85,6 +88,7 @@ class Worker:
                 self._send(each)
             else:
                 self._end(*each)
+        self._start_threads()
         self._watch_clocks()
         self._report()
         return bool(mail)
@@ -127,6 +131,7 @@ class Worker:
             return
         if isinstance(message, Assign):
             self._received = max(self._received, message.serial)
+            self._leases += 1
             self._begin(message)
         elif isinstance(message, Cancel) and message.job_id in self.running:
             self._cancel(message.job_id, answer=False)
@@ -143,7 +148,19 @@ class Worker:
         self.running[job.key] = running = RunningJob(self._installation, self.id, job, self._post)
         if job.plugin:
             self._unannounced.add(job.key)
-        self._threads.start(lambda: self._post((running, running.run())))
+        self._unstarted.append(running)
+
+    def _start_threads(self) -> None:
+        """Only once all the mail has been read, which may have the cancel of a job right behind the job."""
+        for running in self._unstarted:
+            if running.job.key in self._cancelled:
+                self._end(running, [])
+            else:
+                self._threads.start(partial(self._run, running))
+        self._unstarted.clear()
+
+    def _run(self, running: RunningJob) -> None:
+        self._post((running, running.run()))
 
     def _end(self, running: RunningJob, result: list[Message]) -> None:
         job = running.job
@@ -178,7 +195,9 @@ class Worker:
             if job_id in self._cancelled:
                 if now > self._cancelled[job_id][0] + CANCEL_SECONDS:
                     logger.warning(
-                        "The job %s ignores its cancel; its thread is left to end by itself", job_id
+                        "The job %s ignores its cancel; its thread is left to end by itself",
+                        job_id,
+                        extra={"executionId": job.execution_id},
                     )
                     self._end(running, [running.timed_out()])
             elif running.deadline and now > running.deadline:
@@ -200,7 +219,6 @@ class Worker:
             running=list(self.running),
             leaving=leaving,
         )
-        is_due = bool(installation.settings.lease) and now > self._beat_at + BEAT_SECONDS
         try:
             if self._outbox:
                 installation.log.write(self._outbox)
@@ -208,12 +226,22 @@ class Worker:
             if self._unsent_lines:
                 self._line_room.release(self._unsent_lines)
                 self._unsent_lines = 0
-            if beat != self._beat or is_due:
+            if self._must_send(beat, now):
                 installation.log.write([installation.codec.encode(beat, [])])
                 self._beat, self._beat_at, self.ready = beat, now, True
+                self._leases = len(beat.running)
                 installation.mirror.refresh()
         except Unavailable as error:
             logger.warning("The worker will try again: %s", error)
+
+    def _must_send(self, beat: Heartbeat, now: float) -> bool:
+        """Each beat costs the dispatcher a transaction. While it sees room to spare, the next one will do."""
+        if not self._installation.settings.lease or self._beat is None:
+            return beat != self._beat
+        is_tight = 2 * self._leases >= self._slots and self._leases > len(beat.running)
+        return (
+            is_tight or beat.leaving or beat.slots != self._beat.slots or now > self._beat_at + BEAT_SECONDS
+        )
 
 
 class _Threads:

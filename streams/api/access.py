@@ -6,6 +6,7 @@ import hmac
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -86,6 +87,7 @@ class Access:
         return is_loopback(name) or any(name == url.hostname for url in self._urls)
 
 
+@lru_cache(maxsize=64)
 def is_loopback(host: str) -> bool:
     try:
         return ip_address(host).is_loopback

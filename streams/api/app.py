@@ -14,6 +14,7 @@ from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
 from streams.agents.installation import Installation
+from streams.agents.survey import Survey
 from streams.api import openapi
 from streams.api.access import Access
 from streams.api.archive import Archive
@@ -41,6 +42,7 @@ class Api:
         self._installation = installation
         self._history = history
         self._access = access
+        self.survey = Survey(installation.log)
         routes = [
             Route(each.pattern, partial(self._answer, each), methods=[each.method]) for each in OPERATIONS
         ]
@@ -78,7 +80,7 @@ class Api:
             await asyncio.gather(*(tap.close() for tap in taps))
 
         with closing(Exchange(installation)) as exchange, closing(Archive(self._history)) as archive:
-            self._backend = Backend(installation, exchange, archive, *taps, stop)
+            self._backend = Backend(installation, exchange, archive, self.survey, *taps, stop)
             hearing = asyncio.create_task(asyncio.to_thread(hear_replies))
             hearing.add_done_callback(lambda _: stop.set())  # without replies there is no API
             chores = asyncio.gather(hearing, close_taps())
@@ -87,6 +89,7 @@ class Api:
             finally:
                 left.set()
                 await chores
+                await asyncio.to_thread(self.survey.close)
 
     async def _answer(self, operation: Operation, request: Request) -> Response:
         tenant, actor, unbound = request.path_params["tenant"], None, False

@@ -1,5 +1,6 @@
 """What a route is given: the request, who makes it and for which tenant, and the ways to the engine."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from threading import Event
@@ -10,12 +11,13 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from streams.agents.installation import Installation
+from streams.agents.survey import Survey
 from streams.api.archive import Archive
 from streams.api.errors import ApiError
 from streams.api.exchange import Exchange
 from streams.api.taps import Tap
 from streams.engine.records.base import flow_key
-from streams.engine.records.commands import Action
+from streams.engine.records.commands import TRACE_PATTERN, Action, Start
 from streams.engine.records.events import Reply
 from streams.engine.records.flows import FlowRequest, Revision
 from streams.engine.values import MARK, Vault, is_hidden
@@ -31,6 +33,7 @@ class Backend:
     installation: Installation
     exchange: Exchange
     archive: Archive
+    survey: Survey
     state_changes: Tap
     journal: Tap
     stop: Event
@@ -56,10 +59,13 @@ class Call:
     def files(self) -> Files:
         return self.installation.services.files
 
-    async def ask(self, request: Action | FlowRequest) -> Reply:
+    async def ask(self, request: Action | FlowRequest, as_of: int | None = None) -> Reply:
         """Asks in this call's tenant, so that no route can forget to."""
         request.tenant, request.actor = self.tenant, request.actor or self.actor
-        return await self.backend.exchange.ask(request)
+        trace = self.request.headers.get("traceparent", "")
+        if isinstance(request, Start) and re.match(TRACE_PATTERN, trace):
+            request.trace = trace
+        return await self.backend.exchange.ask(request, as_of)
 
     def accept(self, reply: Reply, statuses: Mapping[str, int] = {}) -> Reply:
         """Raises unless the verdict is "done". `statuses` are the route's own, by verdict."""

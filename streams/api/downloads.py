@@ -16,8 +16,10 @@ CHUNK_BYTES = 2**18
 async def download(call: Call, uri: str) -> Response:
     """Always as an attachment: a stored page must not run with this server's origin."""
     file = await run_in_threadpool(call.files.open, call.tenant, uri)
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
     headers = {
-        "Content-Length": str(os.fstat(file.fileno()).st_size),
+        "Content-Length": str(size),
         "Content-Disposition": "attachment",
         "X-Content-Type-Options": "nosniff",
     }

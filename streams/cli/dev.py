@@ -53,7 +53,7 @@ def dev(
     if memory:  # a history that outlived the log would name flows that are gone
         server = replace(server, history_url=server.history_url or "sqlite://")
     plan, signals = Plan(ROLES, data_dir, engine, server), Signals()
-    start_logging()
+    start_logging(server.log_format, server.log_level)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         keys = [stack.enter_context(_own_key(data_dir))]
         if memory:

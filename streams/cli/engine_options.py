@@ -14,7 +14,6 @@ from streams.cli.names import checked_name
 from streams.cli.options import (
     COUNT,
     FOLDER,
-    NEW_FOLDER,
     Config,
     Decorator,
     Duration,
@@ -27,7 +26,7 @@ from streams.engine.effects import Settings
 from streams.engine.records.jobs import DEFAULT_GROUP
 from streams.engine.times import iso_duration
 from streams.runtime.log import Log
-from streams.storage import Files, Keyring, KeyValues, Secrets
+from streams.storage import Files, Keyring, KeyValues, Location, Secrets, parse_location
 from streams.tasks import Services
 
 DRAIN_DEFAULT = "PT25S"
@@ -37,7 +36,7 @@ LEASE_MIN = 2000  # a worker's heartbeats are a second apart
 @dataclass(frozen=True)
 class EngineOptions:
     config: Config
-    storage: Path | None
+    storage: Location | None
     secrets_dir: Path | None
     encryption_key: str | None
     keep_jobs: int
@@ -83,10 +82,10 @@ class EngineOptions:
             schedules=schedules,
         )
 
-    def storage_in(self, data_dir: Path) -> Path:
+    def storage_in(self, data_dir: Path) -> Location:
         return self.storage or data_dir / "storage"
 
-    def installation(self, log: Log, settings: Settings, storage: Path, data_dir: Path) -> Installation:
+    def installation(self, log: Log, settings: Settings, storage: Location, data_dir: Path) -> Installation:
         made = services(storage, self.secrets_dir, data_dir / "work", self.allow_process_fallback)
         return Installation(log, settings, made, self.config.plugin_defaults)
 
@@ -99,16 +98,19 @@ def template_settings(config: Config) -> dict[str, dict[str, str]]:
     return {"globals": config.globals, "envs": envs, "kestra": kestra}
 
 
-def services(storage: Path, secrets_dir: Path | None, work_root: Path, fallback: bool = False) -> Services:
+def services(
+    storage: Location, secrets_dir: Path | None, work_root: Path, fallback: bool = False
+) -> Services:
     files = Files(storage)
     return Services(files, KeyValues(files), Secrets(os.environ, secrets_dir), work_root, fallback)
 
 
 storage_option = option(
     "--storage",
-    type=NEW_FOLDER,
+    type=parse_location,
+    metavar="DIR|URL",
     show_default="storage in the data dir",
-    help="Files and KV. Every replica must see the same folder.",
+    help="Files and KV: a folder that every replica sees, or s3://bucket/prefix.",
 )
 secrets_option = option("--secrets-dir", type=FOLDER, help="A file per secret, beside SECRET_* variables.")
 

@@ -12,6 +12,7 @@ from streams.cli.errors import BadUse
 from streams.cli.options import DATA_DIR_DEFAULT, Config, config_option, option, read_yaml
 from streams.engine.records.base import MAIN_TENANT
 from streams.pebble import TemplateError, render
+from streams.storage import Location
 from streams.tasks import Context, Identity, TaskError
 
 
@@ -37,7 +38,7 @@ def evaluate(
     variables: dict[str, Any],
     namespace: str,
     config: Config,
-    storage: Path | None,
+    storage: Location | None,
     secrets_dir: Path | None,
 ) -> None:
     """Print a rendered template, with no added newline."""

@@ -18,6 +18,8 @@ COMMANDS = {
     "broker": "broker:broker",
     "serve": "serve:serve",
     "topics": "topics:topics",
+    "status": "status:status",
+    "dead-letter": "dead_letter:dead_letter",
     "skip": "skip:skip",
     "decode": "decode:decode",
     "backup": "backup:backup",

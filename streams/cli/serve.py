@@ -31,7 +31,7 @@ def serve(
             "HEADRACE_ENCRYPTION_KEY, the same on every replica; make one with `openssl rand -base64 32`."
         )
     plan, signals = Plan(tuple(dict.fromkeys(roles)), data_dir, engine, server), Signals()
-    start_logging()
+    start_logging(server.log_format, server.log_level)
     log = kafka.connect(replica_name(data_dir))
     TopicAdmin(log, shipped_topics()).require()
     with on_kafka(plan, log) as node:

@@ -1,8 +1,9 @@
 """What follows from a state change. The executor only announces it; every duty is paid from here."""
 
 from datetime import datetime
+from enum import Enum
 
-from streams.engine.effects import Effect
+from streams.engine.effects import Effect, SetTimer
 from streams.engine.execution.endings import NO_FLOW
 from streams.engine.execution.variables import Variables
 from streams.engine.questions import about_triggers
@@ -18,6 +19,12 @@ from streams.engine.times import to_millis
 from streams.engine.triggers import DEPTH_MAX, audiences, fire, match_argument
 from streams.engine.values import Vault
 from streams.pebble import NeedsWorker
+
+
+class Urgency(bytes, Enum):
+    NEVER = b"none"
+    LATER = b"later"
+    NOW = b"now"
 
 
 def apply(around: Surroundings, change: StateChange) -> list[Effect]:
@@ -38,6 +45,17 @@ def apply(around: Surroundings, change: StateChange) -> list[Effect]:
         )
         effects += _match(around, _head_of(change), wish)
     return effects
+
+
+def urgency(around: Surroundings, change: StateChange) -> Urgency:
+    """The executor says this beside each state change, so that most need not even be decoded."""
+    if change.over:
+        return Urgency.NOW if change.duties or not change.purge_at else Urgency.LATER
+    execution = change.execution
+    listeners = around.catalog.listeners(
+        execution.tenant_id, execution.namespace, execution.flow_id, around.as_of
+    )
+    return Urgency.NOW if listeners and change.old_state else Urgency.NEVER
 
 
 def pay(change: StateChange) -> list[Effect]:
@@ -74,7 +92,11 @@ def pay(change: StateChange) -> list[Effect]:
             )
         if duties.successor:
             effects.append(duties.successor)
-    return [*effects, Purge(execution_id=execution.id, epoch=change.epoch)]
+    purge = Purge(execution_id=execution.id, epoch=change.epoch)
+    return [
+        *effects,
+        SetTimer(change.purge_at, f"{execution.id}/{change.epoch}", purge) if change.purge_at else purge,
+    ]
 
 
 def _match(around: Surroundings, head: Execution, wish: EvaluateTrigger) -> list[Effect]:

@@ -49,6 +49,7 @@ class Tombstone(NamedTuple):
 
     key: str
     group: str
+    is_done: bool = False
 
 
 class Count(NamedTuple):

@@ -10,11 +10,12 @@ from streams.engine.effects import Count, Effect
 from streams.engine.execution.variables import nest
 from streams.engine.ids import derived_id
 from streams.engine.records.commands import Adopt, Audience, EvaluateTrigger, Start
-from streams.engine.records.events import LogLine, StateChange
+from streams.engine.records.events import StateChange
 from streams.engine.records.flows import Latch
 from streams.engine.records.rows import Execution, Origin
 from streams.engine.records.states import State
 from streams.engine.surroundings import Surroundings
+from streams.engine.views import log_line_of
 from streams.flow.interests import interests
 from streams.flow.model import Flow
 
@@ -71,7 +72,7 @@ def fire(around: Surroundings, head: Execution, change: EvaluateTrigger, match: 
     effects: list[Effect] = []
     start = None
     if "error" in match:
-        effects.append(_warning(head, child, change.at, match["error"]))
+        effects.append(log_line_of(head, child, 1, change.at, "WARN", match["error"]))
     else:
         [trigger] = (each for each in flow.triggers if each.id == audience.trigger_id)
         variables = upstream_of(head, change.state, change.at, None)["trigger"]
@@ -108,17 +109,3 @@ def fire(around: Surroundings, head: Execution, change: EvaluateTrigger, match: 
 
 def started(start: Start, adopt: Adopt) -> list[Effect]:
     return [start, adopt, Count("triggers_fired")]
-
-
-def _warning(head: Execution, source: str, at: int, message: str) -> LogLine:
-    return LogLine(
-        tenant=head.tenant,
-        namespace=head.namespace,
-        flow_id=head.flow_id,
-        execution_id=head.id,
-        source=source,
-        line=1,
-        at=at,
-        level="WARN",
-        message=message,
-    )

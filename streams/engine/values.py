@@ -73,11 +73,13 @@ class Vault:
         """What a template should see. Maps are opened as they are read."""
         if isinstance(value, str):
             return self.open(self._unwrap(value)) if value[:1] == MARK and is_hidden(value) else value
-        if type(value) is dict and value.get("type") == ENCRYPTED:
+        if type(value) is not dict:
+            return Opened(value, self) if isinstance(value, Mapping) else value
+        if value.get("type") == ENCRYPTED:
             secret = self._crypt(self._cipher.decrypt, str(value.get("value")))
             self.secrets.add(secret)
             return secret
-        return Opened(value, self) if isinstance(value, Mapping) else value
+        return Opened(value, self)
 
     def reveal(self, value: Any, *, inputs_too: bool = False) -> Any:
         """The whole value, as plain JSON. SECRET inputs stay encrypted unless asked for."""

@@ -1,6 +1,7 @@
 """Rows, in the form of Kestra's API."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -85,11 +86,16 @@ def log_line_of(head: Execution, source: str, number: int, at: int, level: str, 
     )
 
 
+@lru_cache(maxsize=1024)  # a step moves many task runs at one time
+def _history_view(state: State, at: int) -> HistoryView:
+    return HistoryView(state=state, date=iso_date(at))
+
+
 def state_view(history: list[Entry]) -> StateView:
     first, last = history[0], history[-1]
     view = StateView(
         current=last.state,
-        histories=[HistoryView(state=entry.state, date=iso_date(entry.at)) for entry in history],
+        histories=[_history_view(entry.state, entry.at) for entry in history],
         start_date=iso_date(first.at),
     )
     if last.state in _AT_REST:

@@ -12,6 +12,15 @@ class Agent(ABC):
 
     name: str  # of its group and, with "-changelog", of its table's topic
     topic: str
+    timer_topic: str | None = None  # where its timers' commands go, if not to its input. Partitioned alike
+
+    def ignores(self, record: Record) -> bool:
+        """Whether the headers alone show that there is nothing to do."""
+        return False
+
+    def can_wait(self, record: Record) -> bool:
+        """Whether they show that nobody waits for it, so that it is not worth a transaction of its own."""
+        return False
 
     @abstractmethod
     def handle(self, message: Any, record: Record, transaction: Transaction) -> None: ...

@@ -52,11 +52,12 @@ class Codec:
             name = type(message).__name__.encode()
             value = avro.encode(message)
             headers = [("encoding", b"avro"), ("version", VERSION), ("type", name), *headers]
-        check_size(type(message).__name__, value)
+        if len(value) > RECORD_BYTES_MAX:
+            raise too_large(type(message).__name__, value)
         return Record(topic, self.partition(topic, message.route), message.key.encode(), value, headers)
 
-    def tombstone(self, topic: str, key: str, route: str) -> Record:
-        return Record(topic, self.partition(topic, route), key.encode(), None, [])
+    def tombstone(self, topic: str, key: str, route: str, headers: Headers) -> Record:
+        return Record(topic, self.partition(topic, route), key.encode(), None, headers)
 
     def decode(self, record: Record) -> Any:
         """The record's message. Without headers it is JSON, which is how kcat sends it."""
@@ -95,9 +96,8 @@ class Codec:
             raise Unreadable(f"it is not Avro of type {name}: {error!r}") from error
 
 
-def check_size(what: str, value: bytes) -> None:
-    if len(value) > RECORD_BYTES_MAX:
-        raise TooLarge(f"{what} takes {len(value):,} bytes, and a record holds {RECORD_BYTES_MAX:,}")
+def too_large(what: str, value: bytes) -> TooLarge:
+    return TooLarge(f"{what} takes {len(value):,} bytes, and a record holds {RECORD_BYTES_MAX:,}")
 
 
 def _check_version(record: Record) -> None:

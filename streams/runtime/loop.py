@@ -28,7 +28,7 @@ from streams.runtime.transaction import NEVER, Transaction
 logger = logging.getLogger(__name__)
 
 # Of CPU, so that a starved replica does not spend what it gets on committing tiny batches.
-BATCH_SECONDS_MAX = 0.05
+BATCH_SECONDS_MAX = 0.2
 POLL_SECONDS = 0.2
 RESTORE_POLL_SECONDS = 0.01
 RETRY_SECONDS = 0.05
@@ -37,7 +37,8 @@ STUCK_SECONDS = 120  # far longer than every timeout of one turn together
 
 
 class Loop:
-    def __init__(self, agent: Agent, log: Log, codec: Codec, stores: Stores) -> None:
+    def __init__(self, agent: Agent, log: Log, codec: Codec, stores: Stores, linger: int = 0) -> None:
+        """`linger` is how many milliseconds a record that can wait may do so."""
         self.agent = agent
         self.counts: Counter[str] = Counter()  # of committed work only
         self.shards: dict[int, Shard] = {}
@@ -46,6 +47,7 @@ class Loop:
         self._log = log
         self._codec = codec
         self._stores = stores
+        self._linger = linger
         self._restoring: dict[int, tuple[Future[Store], Progress]] = {}
         self._joined = False
         self._turned_at = time.monotonic()
@@ -69,7 +71,7 @@ class Loop:
 
     @property
     def next_due(self) -> int:
-        return min((shard.next_due for shard in self.shards.values()), default=NEVER)
+        return min((shard.work_due for shard in self.shards.values()), default=NEVER)
 
     def run(self, stop: Event) -> None:
         while not stop.is_set():
@@ -142,10 +144,13 @@ class Loop:
         waiting = sum(len(shard.backlog) for shard in self.shards.values())
         if self._restoring:
             timeout = min(timeout, RESTORE_POLL_SECONDS)
-        timeout = 0 if waiting else min(timeout, max(0, self.next_due - self._log.now()) / 1000)
-        for record in self._member.poll(timeout, max(1, BATCH_RECORDS_MAX - waiting)):
+        timeout = min(timeout, max(0, self.next_due - self._log.now()) / 1000)
+        records = self._member.poll(timeout, max(1, BATCH_RECORDS_MAX - waiting))
+        is_full = waiting + len(records) >= BATCH_RECORDS_MAX
+        patient_until = 0 if is_full else self._log.now() + self._linger
+        for record in records:
             if shard := self.shards.get(record.partition):
-                shard.backlog.append(record)
+                shard.take(record, patient_until)
 
     def _prepare(self) -> dict[Shard, Batch]:
         now = self._log.now()
@@ -153,10 +158,11 @@ class Loop:
         # retention has removed them, like lost records.
         idle = now - self._committed_at > IDLE_COMMIT_MS
         positions = self._member.positions
+        is_due = self.next_due <= now  # and then whatever could have waited comes along
         busy = [
             shard
             for partition, shard in self.shards.items()
-            if shard.backlog
+            if (shard.backlog and is_due)
             or shard.next_due <= now
             or (idle and positions[partition] > (shard.position or 0))
         ]

@@ -46,10 +46,20 @@ class Shard:
         self.backlog: deque[Record] = deque()  # kept until committed, so an abort needs no seek
         self.next_due = 0 if stored else NEVER
         self.is_behind = False
+        self._backlog_due = NEVER
         self._is_new = stored is not None
         self._agent = agent
         self._codec = codec
         self._batch_size = BATCH_RECORDS_MAX
+
+    @property
+    def work_due(self) -> int:
+        return min(self.next_due, self._backlog_due)
+
+    def take(self, record: Record, patient_until: int) -> None:
+        self.backlog.append(record)
+        if self._backlog_due:
+            self._backlog_due = min(self._backlog_due, patient_until) if self._agent.can_wait(record) else 0
 
     def prepare(self, now: int, read_up_to: int, deadline: float) -> Batch:
         """Runs the agent over the backlog. A record that makes it raise is found by halving."""
@@ -82,6 +92,7 @@ class Shard:
         for _ in range(batch.taken):
             self.backlog.popleft()
         self.position, self._is_new = batch.position, False
+        self._backlog_due = 0 if self.backlog else NEVER
         self.next_due = batch.transaction.next_due
         self._batch_size = min(2 * self._batch_size, BATCH_RECORDS_MAX)
 
@@ -91,7 +102,9 @@ class Shard:
         if self._is_new:
             self._agent.take_over(now, transaction)
         if self.next_due <= now:
-            transaction.fire_timers(now, self._agent.topic, self._agent.timer_headers())
+            transaction.fire_timers(
+                now, self._agent.timer_topic or self._agent.topic, self._agent.timer_headers()
+            )
         taken = 0
         for record in islice(self.backlog, self._batch_size):
             handle(record, transaction)
@@ -104,6 +117,8 @@ class Shard:
         return Batch(transaction, taken, position, transaction.table.changes())
 
     def _handle(self, record: Record, transaction: Transaction) -> None:
+        if self._agent.ignores(record):
+            return
         if record.value is None:
             self._agent.handle_tombstone(record, transaction)
             return

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from streams.runtime.codec import check_size, encode_json
+from streams.runtime.codec import encode_json, too_large
+from streams.runtime.log import RECORD_BYTES_MAX
 from streams.runtime.store import Store
 
 Row = TypeVar("Row")
@@ -67,8 +68,8 @@ class Table:
         for key in self._ordered + self._unordered:
             row = self._rows[key]
             encoded[key.encode()] = value = None if row is None else encode_json(row)
-            if value:
-                check_size(key, value)
+            if value and len(value) > RECORD_BYTES_MAX:
+                raise too_large(key, value)
         return encoded
 
     def _live(self, prefix: str, start: str) -> Iterator[tuple[str, bytes]]:

@@ -37,11 +37,11 @@ class Transaction:
         self.send(message, [])
         self.records[-1].partition = self.partition
 
-    def send_tombstone(self, topic: str, key: str, route: str) -> None:
-        self.records.append(self._codec.tombstone(topic, key, route))
+    def send_tombstone(self, topic: str, key: str, route: str, headers: Headers) -> None:
+        self.records.append(self._codec.tombstone(topic, key, route, headers))
 
     def set_timer(self, due: int, name: str, command: Message) -> None:
-        """Sends the command to this partition's input when it is due."""
+        """Sends the command to the agent's `timer_topic`, on this partition, when it is due."""
         self.table.put(_timer_key(due, name), Timer(command.key, encode_json(command).decode()))
         self.next_due = min(self.next_due, max(due, 0))
 

@@ -10,6 +10,7 @@ import httpx
 from streams.agents.indexer import index_locally
 from streams.agents.installation import Installation
 from streams.agents.local import LocalEngine
+from streams.agents.reporter import Reporter
 from streams.api.access import Access
 from streams.api.app import Api
 from streams.api.server import serve_http
@@ -68,6 +69,9 @@ class MemoryServer(ExitStack):
         self.enter_context(in_thread(indexer.run))
         self.enter_context(in_thread(self.engine.run))
         until(lambda: indexer.ready)
+        roles = ("executor", "coordinator", "worker", "indexer", "api")
+        reporter = Reporter(self.installation, "memory", roles, self.engine.loops, lambda: self.engine.ready)
+        self.enter_context(in_thread(reporter.run))
         self.url = self.add_api()
 
     def add_api(self, access=None, history=None):

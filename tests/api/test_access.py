@@ -26,7 +26,7 @@ def bearer(url, token, tenant="acme"):
 
 
 def route_of(operation):
-    return f"{operation.method} {re.sub(r'{[a-z_]+}', 'x', operation.path)}"
+    return f"{operation.method} {re.sub(r'{[a-z_]+}', '1', operation.path)}"
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.example.com"])

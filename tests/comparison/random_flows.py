@@ -30,10 +30,10 @@ _RETRIES = (
 )
 
 
-def random_flows(chance: random.Random, name: str, *, racy: bool) -> list[dict]:
+def random_flows(chance: random.Random, name: str, *, racy: bool, size: int | None = None) -> list[dict]:
     """Children come first, and the last is `name`. Unless `racy`, the outcome does not depend on timing."""
     builder = _Builder(chance, name, racy)
-    flow = builder.flow(name, Spot(), chance.randint(7, 13))
+    flow = builder.flow(name, Spot(), size or chance.randint(7, 13))
     return [*builder.children, flow]
 
 

@@ -6,6 +6,7 @@ from streams.agents.client import new_execution_id
 from streams.engine.execution.recovery import SWEEP_EXECUTIONS
 from streams.engine.journal import revival
 from streams.engine.records import commands, flows, reports
+from streams.engine.records.cursors import Advance, Firing, ReadCursor
 from streams.engine.records.states import State
 from streams.runtime.log import Record
 from streams.runtime.messages import Layout
@@ -17,6 +18,7 @@ from tests.support.cluster import crash, replace_worker
 from tests.support.engine import DAY, HOUR, MINUTE, NOON, MemoryEngine
 from tests.support.plugins import GATES
 from tests.support.waiting import read_all
+from tests.triggers.watching import flow_with
 
 LARGE = """
     id: large
@@ -96,6 +98,11 @@ def _use_everything(engine):
     engine.do(commands.SetLabels, second, labels={"a": "b"})
     engine.do(commands.ChangeState, second, state=State.FAILED)
     engine.do(commands.Delete, second)
+
+    engine.deploy(flow_with({"type": "test.NewItems", "source": "none"}, "watching"))
+    watch = {"namespace": "test", "flow_id": "watching", "trigger_id": "watch"}
+    engine.do(Advance, **watch, revision=1, version=0, value=[1], firings=[Firing(execution_id="fired")])
+    engine.do(ReadCursor, **watch)
 
     engine.deploy(limited(1))
     napping = engine.start_many(502)

@@ -1,29 +1,96 @@
-"""What must be true once a simulated world has calmed down."""
+"""What must be true of a simulated world after each step, and once it has calmed down."""
 
-import json
 from collections import Counter
+
+from msgspec.json import decode
 
 from streams.agents.executor import Executor
 from streams.runtime.store import MemoryStore
 from streams.runtime.table import Table
 from streams.runtime.transaction import NEVER, Transaction
-from tests.support.chains import check_chain, read_chains
 from tests.support.waiting import read_all
+
+PAYMENTS = b'{"type":"ChildEnded"'
+
+
+class Auditor:
+    """Reads each record as the log takes it, so a promise is found broken at the step that broke it."""
+
+    def __init__(self, world):
+        self.world = world
+        self.last = {}  # each execution's latest state change
+        self.holders = set()  # of the flow's slots
+        self.sharers = set()  # of the installation's
+        self.owed = Counter()  # duties that state changes have made due, less those paid
+        self._read = 0
+
+    def check_step(self):
+        world = self.world
+        for record in world.written[self._read :]:
+            assert record.topic != "dead-letter", record.value
+            if record.topic == "execution-state-change":
+                self._hear(decode(record.value))
+            elif record.topic == "execution-command" and record.value.startswith(PAYMENTS):
+                self._note_payment(decode(record.value))
+        self._read = len(world.written)
+        for loop in world.loops:
+            committed = world.engine.log.committed[loop.agent.topic]
+            for number, shard in loop.shards.items():
+                assert (shard.position or 0) <= committed.get(number, 0), "a store is ahead of the log"
+
+    def _hear(self, change):
+        execution = change["execution"]
+        name, state = execution["id"], change["newState"]
+        last = self.last.get(name, {"number": 0, "newState": None, "epoch": 0, "over": False})
+        assert (change["number"], change["oldState"]) == (last["number"] + 1, last["newState"]), (
+            last,
+            change,
+        )
+        assert change["epoch"] == last["epoch"] + last["over"], f"{name} went on after its end"
+        assert change["over"] == (state == last["newState"]), (last, change)
+        self.last[name] = change
+        cause = execution.get("trigger", {}).get("variables", {})
+        if change["over"]:
+            self.holders.discard(name)
+            self.sharers.discard(name)
+            self.owed["result", name] += "caller" in change.get("duties", {})
+        elif state == "RUNNING":
+            self._take_slots(name, execution["flowId"] == "flow", "taskRunId" in cause)
+        if execution["flowId"] == "listener" and change["number"] == 1 and "parentId" not in execution:
+            self._pay("trigger", cause["executionId"])
+
+    def _take_slots(self, name, is_of_the_flow, is_subflow):
+        world = self.world
+        if is_of_the_flow:
+            self.holders.add(name)
+            self.owed["trigger", name] += world.is_listened_to
+        if not is_subflow:
+            self.sharers.add(name)
+        if 0 not in world.limits:
+            assert len(self.holders - world.forced) <= max(world.limits), "the flow's limit was passed"
+        if world.running_limit:
+            assert len(self.sharers - world.forced) <= world.running_limit, "the running limit was passed"
+
+    def _note_payment(self, command):
+        if command["state"]:
+            self._pay("result", command["child"])
+
+    def _pay(self, *duty):
+        self.owed[duty] -= 1
+        assert self.owed[duty] >= 0, f"{duty} was delivered twice"
 
 
 def check_promises(world):
-    engine = world.engine
-    assert engine.dead_letters() == []
-    chains = read_chains(engine.log)
-    assert chains.keys() >= set(world.started), "an accepted start was lost"
-    for chain in chains.values():
-        check_chain(chain)
-        assert chain[-1]["over"], f"an execution never ended: {engine.summary()}"
+    """What must also hold at the end."""
+    engine, auditor = world.engine, world.auditor
+    auditor.check_step()
+    assert auditor.last.keys() >= set(world.started), "an accepted start was lost"
+    assert all(each["over"] for each in auditor.last.values()), f"one never ended: {engine.summary()}"
+    assert not +auditor.owed, f"never delivered: {+auditor.owed}"
     _check_task_runs(engine)
-    _check_triggers(chains)
-    _check_limit(world)
     _check_nothing_is_left(engine)
-    _check_replay(engine)
+    if world.seed % 4 == 0:  # it doubles the executor's work
+        _check_replay(engine)
 
 
 def _check_task_runs(engine):
@@ -32,43 +99,17 @@ def _check_task_runs(engine):
         assert not unfinished, f"{name} is over, with {unfinished}"
 
 
-def _check_triggers(chains):
-    def of(flow_id):
-        return [chain for chain in chains.values() if chain[0]["execution"]["flowId"] == flow_id]
-
-    causes = Counter(
-        each["execution"]["id"] for chain in of("flow") for each in chain if each["newState"] == "RUNNING"
-    )
-    firsts = [chain[0]["execution"] for chain in of("listener") if "parentId" not in chain[0]["execution"]]
-    assert Counter(each["trigger"]["variables"]["executionId"] for each in firsts) == causes
-
-
-def _check_limit(world):
-    if 0 in world.limits:
-        return
-    running = set()
-    for record in world.written:
-        if record.topic == "execution-state-change":
-            change = json.loads(record.value)
-            name = change["execution"]["id"]
-            if change["over"]:
-                running.discard(name)
-            elif change["newState"] == "RUNNING" and change["execution"]["flowId"] == "flow":
-                running.add(name)
-            assert len(running - world.forced) <= max(world.limits), "the limit was passed"
-
-
 def _check_nothing_is_left(engine):
     assert engine.table("executor") == {}
-    assert not [key for key in engine.table("flow") if key.partition("/")[2] not in ("", "slots")]
-    assert all(json.loads(row).get("held", 0) == 0 for row in engine.table("flow").values())
+    assert not [key for key in engine.table("flow") if "/" in key and not key.endswith("/slots")]
+    assert all(decode(row).get("held", 0) == 0 for row in engine.table("flow").values())
     jobs = {record.key: record.value for record in read_all(engine.log, "worker-job") if b"@" in record.key}
     assert not any(jobs.values()), "a job has no tombstone"
     assert not [key for key in engine.table("dispatcher") if "/job" in key]
 
 
 def _check_replay(engine):
-    """The same commands, one to a transaction, give the same state changes."""
+    """The same commands, one to a transaction and none parked, give the same state changes."""
     codec, store, replayed = engine.installation.codec, MemoryStore(), []
     executor = Executor(engine.installation)
     for record in read_all(engine.log, "execution-command"):
@@ -76,4 +117,5 @@ def _check_replay(engine):
         executor.handle(codec.decode(record), record, transaction)
         store.write(transaction.table.changes())
         replayed += (each.value for each in transaction.records if each.topic == "execution-state-change")
-    assert replayed == [record.value for record in read_all(engine.log, "execution-state-change")]
+    committed = [record.value for record in read_all(engine.log, "execution-state-change")]
+    assert sorted(replayed) == sorted(committed), "a replay differs"

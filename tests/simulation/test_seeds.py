@@ -8,6 +8,7 @@ from streams.runtime.errors import Aborted
 from streams.runtime.loop import Loop
 from streams.runtime.memory import MemoryMember
 from streams.runtime.restore import Checkpoint
+from tests.simulation.flows import CI_SEEDS
 from tests.simulation.promises import check_promises
 from tests.simulation.world import World
 
@@ -18,7 +19,7 @@ def simulate(seed, directory):
         check_promises(world)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(CI_SEEDS))
 def test_the_promises_hold(seed, tmp_path):
     simulate(seed, tmp_path)
 
@@ -61,5 +62,5 @@ def let_a_fenced_replica_commit(monkeypatch):
 def test_a_broken_promise_is_caught(sabotage, monkeypatch, tmp_path):
     sabotage(monkeypatch)
     with pytest.raises(AssertionError):
-        for seed in range(40):
+        for seed in range(200):
             simulate(seed, tmp_path / str(seed))

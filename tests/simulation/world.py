@@ -1,8 +1,9 @@
 """A whole installation in one thread, in which a seed decides everything that happens and goes wrong."""
 
+import json
 import random
 from contextlib import ExitStack
-from unittest.mock import patch
+from importlib import import_module
 
 from streams.agents.worker import Worker
 from streams.engine.records import commands, flows
@@ -10,31 +11,22 @@ from streams.engine.records.states import State
 from streams.runtime.errors import Aborted, InDoubt
 from streams.runtime.loop import Loop
 from streams.runtime.store import MemoryStore
-from tests.comparison.random_flows import random_flows
+from tests.simulation.flows import LISTENER, cast_of, compiled
+from tests.simulation.promises import Auditor
 from tests.support.engine import HOUR, MINUTE, NOON, SECOND, MemoryEngine
 
-MOVES = 250
+MOVES = {25: 24, 60: 8, 250: 1}  # and how often. A small world finds most faults, and sooner
 LEASE = 30 * SECOND
 SMALL_LIMITS = {
-    "streams.engine.execution.agenda.STEP_BUDGET": (3, 10, 2000),
+    "streams.engine.execution.agenda.STEP_BUDGET": (3, 10, 2000, 2000),
     "streams.engine.execution.agenda.PAGE_WORK": (2, 500),
     "streams.engine.execution.step.SWEEP_ROWS": (1, 3, 200),
     "streams.engine.execution.purge.SWEEP_ROWS": (2, 200),
     "streams.engine.execution.blocks.FILL_CHILDREN": (1, 200),
-    "streams.runtime.shard.BATCH_RECORDS_MAX": (1, 3, 2000),
-}
-LISTENER = {
-    "id": "listener",
-    "tasks": [{"id": "a", "type": "Return"}],
-    "triggers": [
-        {
-            "id": "t",
-            "type": "Flow",
-            "states": ["RUNNING"],
-            "conditions": [{"type": "ExecutionFlow", "namespace": "test", "flowId": "flow"}],
-            "inputs": {"seen": "{{ outputs | length }}"},
-        }
-    ],
+    "streams.runtime.shard.BATCH_RECORDS_MAX": (1, 3, 2000, 2000),
+    "streams.runtime.loop.BATCH_RECORDS_MAX": (2, 2000, 2000),  # at which starts are parked
+    "streams.engine.execution.parking.PAGE_STARTS": (1, 2, 200),
+    "streams.engine.execution.recovery.SWEEP_EXECUTIONS": (1, 200),
 }
 
 
@@ -48,6 +40,7 @@ class Chores:
 
 class World:
     def __init__(self, seed, directory):
+        self.seed = seed
         self.chance = random.Random(seed)
         self.directory = directory
         self.engine = None
@@ -55,6 +48,9 @@ class World:
         self.started = []
         self.forced = set()
         self.limits = set()
+        self.running_limit = self.chance.choice([0, 0, 1, 2])
+        self.is_listened_to = self.chance.random() < 0.2
+        self.auditor = Auditor(self)
 
     def __enter__(self):
         chance, self._exits = self.chance, ExitStack()
@@ -66,11 +62,21 @@ class World:
             "streams.agents.worker._Threads": Chores,
         }
         for name, value in patches.items():
-            self._exits.enter_context(patch(name, value))
+            module, _, attribute = name.rpartition(".")
+            self._exits.callback(
+                setattr, import_module(module), attribute, getattr(import_module(module), attribute)
+            )
+            setattr(import_module(module), attribute, value)
         keep = chance.choice([0, MINUTE])
         self.engine = engine = MemoryEngine(
-            self.directory, slots=chance.choice([1, 4]), lease=LEASE, keep_executions=keep, keep_markers=HOUR
+            self.directory,
+            slots=chance.choice([1, 4]),
+            lease=LEASE,
+            keep_executions=keep,
+            keep_markers=HOUR,
+            running_limit=self.running_limit,
         )
+        engine.installation.catalog.compile = compiled
         write = engine.log.write
         engine.log.write = lambda records: self.written.extend(records) or write(records)
         self.loops, self.workers = engine.local.loops, [engine.local.worker]
@@ -80,16 +86,16 @@ class World:
         self._exits.close()
 
     def play(self):
-        *children, self.flow = map(self._with_worker_tasks, random_flows(self.chance, "flow", racy=True))
-        self.engine.deploy(LISTENER, *children)
+        *children, self.flow = cast_of(self.seed)
+        self._send_flows(*children, *[LISTENER] * self.is_listened_to)
         self.deploy()
         moves = {
-            self.turn_agent: 50,
-            self.turn_worker: 20,
+            self.turn_agent: 36,
+            self.turn_worker: 14,
             self.pass_a_moment: 6,
-            self.start: 2,
+            self.start: 1,
             self.act: 4,
-            self.crash_agent: 1,
+            self.crash_agent: 2,
             self.add_replica: 0.5,
             self.fail_a_commit: 2,
             self.lose_worker: 0.7,
@@ -97,8 +103,10 @@ class World:
             self.deploy: 0.3,
         }
         self.start()
-        for move in self.chance.choices(list(moves), list(moves.values()), k=MOVES):
+        [count] = self.chance.choices(list(MOVES), list(MOVES.values()))
+        for move in self.chance.choices(list(moves), list(moves.values()), k=count):
             move()
+            self.auditor.check_step()
         self.calm_down()
 
     def deploy(self):
@@ -108,15 +116,14 @@ class World:
         if self.chance.random() < 0.2:
             flow["sla"] = [{"id": "s", "type": "MAX_DURATION", "duration": "PT2S", "behavior": "CANCEL"}]
         self.limits.add(limit)
-        self.engine.deploy(flow)
+        self._send_flows(flow)
 
     def start(self):
-        self.started += self.engine.start_many(1)
+        self.started += self.engine.start_many(self.chance.choice([1, 1, 1, 1, 3]))
 
     def act(self):
-        heads, chance = list(self.engine.watcher.heads), self.chance
-        if not heads:
-            return
+        self.engine.watcher.poll(0)
+        heads, chance = [*self.engine.watcher.heads, *self.started], self.chance  # parked ones too
         target = chance.choice(heads)
         run_id = f"{target}r{chance.randint(1, 6)}"
         new_id = f"replay{chance.getrandbits(64)}"
@@ -147,8 +154,9 @@ class World:
         self.engine.client.send([action])
 
     def turn_agent(self):
-        self.chance.choice(self.loops).turn(0)
-        self.engine.watcher.poll(0)
+        """Now and then an idle one, which may have a rebalance to hear of."""
+        busy = [loop for loop in self.loops if self._has_work(loop)]
+        self.chance.choice(busy if busy and self.chance.random() < 0.8 else self.loops).turn(0)
 
     def turn_worker(self, worker=None):
         worker = worker or self.chance.choice(self.workers)
@@ -205,10 +213,13 @@ class World:
         engine, end = self.engine, self.engine.log.now() + 3 * HOUR
         for _ in range(20_000):
             writes = engine.log.writes
-            busy = [loop.turn(0) for loop in self.loops] + [self.turn_worker(each) for each in self.workers]
-            engine.watcher.poll(0)
+            busy = [loop.turn(0) for loop in self.loops if self._has_work(loop)] + [
+                self.turn_worker(each) for each in self.workers
+            ]
+            self.auditor.check_step()
             if any(busy) or engine.log.writes != writes:
                 continue
+            engine.watcher.poll(0)
             if paused := [head.id for head in engine.watcher.heads.values() if head.paused_by_hand]:
                 engine.client.send([commands.Resume(execution_id=each) for each in paused])
                 continue
@@ -222,6 +233,23 @@ class World:
                 worker.turn(0)
         raise AssertionError(f"it never calms down: {engine.summary()}")
 
+    def _has_work(self, loop):
+        """Whether a turn could do anything. Most could not, and asking is much quicker than taking one."""
+        member, log = loop._member, self.engine.log
+        if member._lost or member._granted != loop.shards.keys() or member not in member._group:
+            return True
+        ends = log.ends(loop.agent.topic, loop.shards)
+        return any(
+            (shard.position or 0) < ends[number] or shard.next_due <= log.now()
+            for number, shard in loop.shards.items()
+        )
+
+    def _send_flows(self, *trees):
+        deploys = [
+            flows.Deploy(namespace="test", flow_id=each["id"], source=json.dumps(each)) for each in trees
+        ]
+        self.engine.client.ask_all(deploys)
+
     def _has_leases(self):
         living = {worker.id.encode() for worker in self.workers}
         stores = [
@@ -232,17 +260,3 @@ class World:
         ]
         seats = (key for store in stores for key, _ in store.scan(b"default/seat/", b"default/seat0"))
         return any(key.rpartition(b"/")[2] not in living for key in seats)
-
-    def _with_worker_tasks(self, node):
-        """Sends some tasks to a worker, and makes some templates need one."""
-        if isinstance(node, list):
-            return [self._with_worker_tasks(each) for each in node]
-        if not isinstance(node, dict):
-            return node
-        node = {key: self._with_worker_tasks(value) for key, value in node.items()}
-        if str(node.get("type")).endswith("debug.Return") and self.chance.random() < 0.5:
-            node["type"], node["value"] = "test.Echo", node.pop("format", None)
-        for key in ("condition", "runIf", "format", "message"):
-            if isinstance(node.get(key), str) and self.chance.random() < 0.25:
-                node[key] += "{{ kv('absent', errorOnMissing=false) }}"
-        return node

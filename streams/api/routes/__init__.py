@@ -19,6 +19,7 @@ from streams.api.routes import (
 
 # A path with a fixed word comes before one that has a name in that place.
 _FAMILIES = (
+    webhooks,  # first, since routes are tried in turn and these are called the most
     cluster,
     views,
     flows,
@@ -28,7 +29,6 @@ _FAMILIES = (
     why,
     actions,
     starts,
-    webhooks,
     logs,
     kv,
     namespace_files,

@@ -16,7 +16,7 @@ from streams.api.limits import BULK_MAX, UPLOAD_BYTES_MAX
 from streams.api.routing import BYTES, MULTIPART, Routes
 from streams.engine.records.base import Part
 from streams.engine.times import to_millis
-from streams.storage import StoredFile, namespace_file_uri
+from streams.storage import namespace_file_uri
 from streams.storage.uris import path_of
 
 routes = Routes()
@@ -113,13 +113,9 @@ def _unpack(call: Call, namespace: str, content: IO[bytes]) -> None:
 
 
 def _entries(call: Call, folder: str) -> list[FileAttributes]:
-    files: list[StoredFile | None] = [
-        call.files.stat(call.tenant, uri) for uri in call.files.list(call.tenant, folder)
-    ]
+    files = call.files.walk(call.tenant, folder)
     entries = {}
-    for file in sorted(
-        filter(None, files), key=lambda each: each.modified
-    ):  # a folder is as new as its newest
+    for file in sorted(files, key=lambda each: each.modified):  # a folder is as new as its newest
         name, *deeper = _names_under(folder, file.uri)
         kind: Literal["File", "Directory"] = "Directory" if deeper else "File"
         entries[name] = _attributes(name, kind, 0 if deeper else file.size, to_millis(file.modified))

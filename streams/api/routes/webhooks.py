@@ -74,7 +74,7 @@ async def fire_webhook(call: Call, namespace: str, flow_id: str, key: str) -> Re
             label_templates=dict(trigger.labels),
             labels={"system.from": "trigger"},
         )
-        reply = await call.ask(wish)
+        reply = await call.ask(wish, call.installation.catalog.offset)  # `_find` has caught the mirror up
         if is_hidden(reply.message):  # made from a secret, and this caller has shown no credentials
             reply.message = "The trigger's inputs or conditions cannot be worked out"
         return reply if reply.verdict == "purged" else call.accept(reply, {"invalid": 409})

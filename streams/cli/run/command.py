@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,8 +22,8 @@ from streams.cli.validate import load_paths
 from streams.engine.records.base import MAIN_TENANT
 from streams.flow.model import Flow
 from streams.pebble import to_text
-from streams.storage import StorageError
-from streams.storage.uris import ROOT, path_of
+from streams.storage import Files, Location, StorageError
+from streams.storage.uris import ROOT
 
 FILES_NAMED_MAX = 20
 
@@ -62,12 +62,12 @@ def run(
     if as_json:
         print_json(execution)
     else:
-        for line in _results(execution, storage):
+        for line in _results(execution, session.installation.services.files):
             click.echo(harmless(line))
     exit_by(execution["state"]["current"], gave_up=follower.gave_up)
 
 
-def _session(kafka: KafkaOptions, engine: EngineOptions, storage: Path, scratch: Path) -> Session:
+def _session(kafka: KafkaOptions, engine: EngineOptions, storage: Location, scratch: Path) -> Session:
     if not kafka.address:
         return MemorySession(engine, storage, scratch)
     from streams.cli.run.kafka_session import KafkaSession
@@ -85,21 +85,18 @@ def _progress(flow: Flow, as_json: bool) -> Progress:
     return LiveTree()
 
 
-def _results(execution: dict[str, Any], storage: Path) -> Iterator[str]:
+def _results(execution: dict[str, Any], files: Files) -> Iterator[str]:
     """The flow's outputs, and where the files are that it and its tasks name."""
     outputs = execution.get("outputs") or {}
     if isinstance(outputs, dict):
         yield from (f"output {name}: {to_text(value)}" for name, value in outputs.items())
     uris = list(dict.fromkeys(_uris([outputs, [run["outputs"] for run in execution.get("taskRunList", [])]])))
     for uri in uris[:FILES_NAMED_MAX]:
-        try:
-            path = storage.joinpath(MAIN_TENANT, *path_of(uri))
-        except StorageError:
-            continue
-        if path.exists():
-            yield f"file: {path}"
+        with suppress(StorageError):
+            if files.stat(MAIN_TENANT, uri):
+                yield f"file: {files.address(MAIN_TENANT, uri)}"
     if len(uris) > FILES_NAMED_MAX:
-        yield f"and {len(uris) - FILES_NAMED_MAX:,} more files under {storage / MAIN_TENANT}"
+        yield f"and {len(uris) - FILES_NAMED_MAX:,} more files under {files.address(MAIN_TENANT, ROOT)}"
 
 
 def _uris(value: Any) -> Iterator[str]:

@@ -14,14 +14,14 @@ from streams.runtime.kafka.admin import Sizing, TopicAdmin
 from streams.runtime.kafka.cluster import REQUEST_SECONDS, translated
 from streams.runtime.kafka.log import KafkaLog
 from streams.runtime.topics import shipped_topics
-from streams.storage import Keyring
+from streams.storage import Keyring, Location
 
 SERVERS_CHECK_SECONDS = 3
 RETRIES_FORESEEN = 100
 
 
 class KafkaSession(Session):
-    def __init__(self, kafka: KafkaOptions, engine: EngineOptions, storage: Path, scratch: Path) -> None:
+    def __init__(self, kafka: KafkaOptions, engine: EngineOptions, storage: Location, scratch: Path) -> None:
         self._log = log = kafka.connect(replica_name(scratch))
         admin, is_client = TopicAdmin(log, shipped_topics()), _has_executors(log)
         if is_client:

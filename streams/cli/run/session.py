@@ -26,7 +26,7 @@ from streams.flow.model import Flow, Input
 from streams.pebble import TemplateError
 from streams.runtime.memory import MemoryLog
 from streams.runtime.topics import shipped_topics
-from streams.storage import Keyring, input_uri
+from streams.storage import Keyring, Location, input_uri
 from streams.storage.uris import SCHEME
 
 LAST_LINES_SECONDS = 5
@@ -129,7 +129,7 @@ class Session:
 class MemorySession(Session):
     """Every execution here is the run's doing, and ends with the process."""
 
-    def __init__(self, engine: EngineOptions, storage: Path, scratch: Path) -> None:
+    def __init__(self, engine: EngineOptions, storage: Location, scratch: Path) -> None:
         log = MemoryLog(shipped_topics())
         settings = engine.settings([Keyring.generate_key()], in_memory=True, schedules=False)
         super().__init__(engine.installation(log, settings, storage, scratch), lambda _: True)

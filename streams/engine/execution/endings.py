@@ -143,6 +143,8 @@ def finish(step: Step, view: ExecutionView | None = None) -> None:
     head.stage = Stage.OVER
     change = step.announce(head.state, view)
     change.over = True
+    if not head.job_count and (keep := step.around.settings.keep_executions):
+        change.purge_at = head.history[-1].at + keep
     if head.asked_for_slot or head.gates or head.caller or head.locks or head.successor:
         change.duties = Duties(
             slot=head.asked_for_slot,
@@ -174,7 +176,7 @@ def _results(step: Step, root: TaskRun) -> Handover | None:
 
 def _become_final(step: Step, state: State) -> None:
     _cancel_deadlines(step)
-    step.head.stage = Stage.AFTER
+    step.head.stage, step.head.paused_by_hand = Stage.AFTER, False
     view = step.change(state)
     if step.flow.listeners:
         step.next(Verb.CHOOSE_LISTENERS)

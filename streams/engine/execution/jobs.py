@@ -116,7 +116,9 @@ def cancel(step: Step, run: TaskRun, *, only_pinned: bool = False) -> None:
 
 def forget(step: Step, number: int, booking: Booking) -> None:
     step.rows.delete(booking_key(step.head.id, number))
-    step.effects.append(Tombstone(job_id(step.head.id, number, booking.group), booking.group))
+    step.effects.append(
+        Tombstone(job_id(step.head.id, number, booking.group), booking.group, is_done=booking.work is None)
+    )
 
 
 def open_booking(step: Step, number: int) -> Booking | None:

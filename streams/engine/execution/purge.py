@@ -16,7 +16,7 @@ REVIVED_MS = 60_000  # long enough for the action that it was revived for
 
 
 def on_purge(step: Step, purge: Purge) -> None:
-    """Comes first from the state-change agent, and again from a timer for whatever is kept longer."""
+    """Comes from the state-change agent and, if the jobs go sooner than the rest, again from a timer."""
     if step.head.stage not in (Stage.OVER, Stage.REVIVING) or purge.epoch != step.head.epoch:
         raise Refused("conflict", "It has been reopened")
     step.is_news = False

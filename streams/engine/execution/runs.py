@@ -1,7 +1,7 @@
 """Reads an execution's task runs and loop values from the table."""
 
-from collections.abc import Iterator
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from streams.engine.effects import Rows
 from streams.engine.records.rows import Block, Execution, TaskRun, Values
@@ -14,17 +14,28 @@ _ROOT_HISTORY = [Entry(state=State.RUNNING, at=0)]
 
 
 class Runs:
-    def __init__(self, rows: Rows, head: Execution) -> None:
+    def __init__(self, rows: Rows, head: Execution, written: Mapping[str, Any]) -> None:
+        """`written` are the step's own rows. In an execution's first, there are no others to look for."""
         self.prefix = f"{head.id}/r"
         self.reads = 0
         # The flow is a flowable like any other, except that its block is kept in the head.
         self.root = TaskRun(path="", number=0, task_id="", history=_ROOT_HISTORY, block=head.block)
         self._rows = rows
         self._id = head.id
+        self._written = written
+        self._is_first = head.run_count == 0
 
     def find(self, path: str) -> TaskRun | None:
         self.reads += 1
-        return self._rows.get(self.prefix + path, TaskRun) if path else self.root
+        if not path:
+            return self.root
+        key = self.prefix + path
+        return self._written.get(key) or (None if self._is_first else self._rows.get(key, TaskRun))
+
+    def all(self) -> Iterable[TaskRun]:
+        if self._is_first:
+            return [row for row in self._written.values() if type(row) is TaskRun]
+        return self.under("")
 
     def at(self, path: str) -> TaskRun:
         if (run := self.find(path)) is None:

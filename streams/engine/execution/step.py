@@ -1,7 +1,6 @@
 """One command's turn with one execution: what the rules read, change and send."""
 
 from collections import deque
-from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -30,6 +29,7 @@ SWEEP_ROWS = 200
 WEIGHT_MAX = 100_000
 RUN_WEIGHT, MOVE_WEIGHT = 500, 120
 
+_STATE_CHANGE = Count("state_changes")
 _COUNTED = frozenset({State.FAILED, State.PAUSED, State.RETRYING})
 
 
@@ -41,12 +41,11 @@ class Step:
         self.head = head
         self.rows = around.rows
         self.now = max(around.now, head.clock)
-        self.runs = Runs(around.rows, head)
         self.effects: list[Effect] = []
         self.changed: dict[str, Row | None] = {}  # for history
+        self.runs = Runs(around.rows, head, self.changed)
         self.agenda: deque[Work] = deque()
         self.spent = 0
-        self._had_runs = head.run_count > 0
         self.was_unstarted = head.stage in UNSTARTED
         self.result: JobEnded | None = None  # of the job that the work booked last time
         self.delivery = 1
@@ -100,13 +99,14 @@ class Step:
         self.changed[key] = row
 
     def save(self, run: TaskRun) -> None:
-        if run.path:
-            self.keep(self.runs.prefix + run.path, run)
+        if run.path and self.changed.get(key := self.runs.prefix + run.path) is not run:
+            self.keep(key, run)
 
     def add(self, run: TaskRun) -> None:
         self.head.weight += RUN_WEIGHT + len(run.value or "")
         self.spent += 1
-        self._count(run, 1)
+        if run.history[-1].state in _COUNTED:
+            self._count(run, 1)
         self.save(run)
 
     def remove(self, run: TaskRun) -> None:
@@ -177,16 +177,12 @@ class Step:
             depth=head.depth,
             trace=head.trace,
         )
-        self.effects += change, Count("state_changes")
+        self.effects += change, _STATE_CHANGE
         return change
 
     def view(self) -> ExecutionView:
         head, flow = self.head, self.flow
-        runs: Iterable[TaskRun] = ()
-        if head.run_count and head.weight <= WEIGHT_MAX:
-            # Most executions end in their first step, which has written all of their runs.
-            own = (row for row in self.changed.values() if type(row) is TaskRun)
-            runs = self.runs.under("") if self._had_runs else own
+        runs = self.runs.all() if head.run_count and head.weight <= WEIGHT_MAX else ()
         return execution_view(head, runs, flow.variables if len(flow.source) < VALUE_BYTES_MAX else None)
 
     def reply(self, request: str | None, refusal: Refused | None = None) -> Reply | None:

@@ -77,7 +77,7 @@ def end(step: Step, run: TaskRun, state: State) -> None:
     if is_trying(run):
         move_attempt(step, run, state)
     step.move(run, state)
-    if step.head.stage is Stage.ACTIVE and any(each.assertion for each in step.flow.sla):
+    if step.head.stage is Stage.ACTIVE and step.flow.sla and any(each.assertion for each in step.flow.sla):
         step.later(Verb.CHECK_SLA)
     step.later(Verb.ENDED, run)
 

@@ -12,7 +12,7 @@ from streams.engine.values import MASK, Opened, Vault, size_of
 from streams.flow.inputs import InputError
 from streams.flow.model import Condition, Flow, Input, Task
 from streams.flow.properties import PropertyError, as_labels, convert
-from streams.pebble import Host, TemplateError, is_true, render_value, to_text
+from streams.pebble import Host, TemplateError, is_true, render, render_value, to_text
 
 LINE_CHARACTERS_MAX = 20_000
 LABEL_BYTES_MAX = 32_000
@@ -40,7 +40,8 @@ class Asked:
     as_of: int
 
     def render(self, template: Any) -> Any:
-        return render_value(template, Opened(self.variables, self.vault), self.host)
+        how = render if type(template) is str else render_value
+        return how(template, Opened(self.variables, self.vault), self.host)
 
     def seeing(self, **variables: Any) -> "Asked":
         return replace(self, variables=ChainMap(variables, self.variables))  # type: ignore[arg-type]

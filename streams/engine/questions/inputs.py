@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from streams.engine.questions.asking import Asked
+from streams.engine.values import is_hidden
 from streams.flow.inputs import resolve_inputs
 from streams.flow.model import Input
 from streams.flow.properties import convert
@@ -16,6 +17,9 @@ def checked_inputs(asked: Asked, declared: tuple[Input, ...], given: Any, *, typ
     plain: dict[str, Any] = {}
     secrets: dict[str, set[str]] = {}  # behind each input that has any
     for name, value in convert(vault.top(given) or {}, dict[str, Any]).items():
+        if not isinstance(value, dict | list) and not is_hidden(value):
+            plain[name] = value
+            continue
         with asked.apart():
             plain[name] = vault.reveal(value, inputs_too=True)
             if vault.secrets:

@@ -100,6 +100,7 @@ class StateChange(Message, kw_only=True):
     truncated: bool = False  # the task runs are left out
     depth: int = 0
     duties: Duties | None = None
+    purge_at: int = 0  # once it is over, if nothing of it can be purged any sooner
     trace: str | None = None
 
     @property

@@ -7,6 +7,7 @@ from contextlib import closing
 from typing import Any, TypeVar
 
 from confluent_kafka import (
+    OFFSET_INVALID,
     Consumer,
     IsolationLevel,
     KafkaError,
@@ -17,7 +18,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from streams.runtime.errors import SetupError
+from streams.runtime.errors import SetupError, Unavailable
 from streams.runtime.kafka.cluster import REQUEST_SECONDS, Cluster, translated
 from streams.runtime.kafka.member import KafkaMember
 from streams.runtime.kafka.reader import KafkaReader
@@ -83,7 +84,11 @@ class KafkaLog:
             found = self.admin.list_offsets(
                 wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=REQUEST_SECONDS
             )
-            return {each.partition: future.result().offset for each, future in found.items()}
+            ends = {each.partition: future.result().offset for each, future in found.items()}
+            # librdkafka reports no error if a leader dies or keeps silent. It only leaves the offset invalid.
+            if OFFSET_INVALID in ends.values():
+                raise Unavailable(f"Kafka did not tell the offsets of {name}: a leader did not answer")
+            return ends
 
         with translated(f"tell the offsets of {name}"):
             try:
