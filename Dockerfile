@@ -1,0 +1,22 @@
+FROM python:3.11-slim-bookworm AS build
+COPY pyproject.toml requirements.lock README.md topics.yaml /source/
+COPY schemas /source/schemas
+COPY streams /source/streams
+RUN python -m venv /opt/headrace \
+    && /opt/headrace/bin/pip install --no-cache-dir --constraint /source/requirements.lock "/source[all]"
+
+FROM python:3.11-slim-bookworm
+# tini reaps what scripts leave behind, and the git tasks call git.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends git tini \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --home-dir /tmp --no-create-home headrace \
+    && install --directory --owner headrace /var/lib/headrace
+COPY --from=build /opt/headrace /opt/headrace
+ENV PATH=/opt/headrace/bin:$PATH
+ENV HEADRACE_DATA_DIR=/var/lib/headrace
+USER 10001
+WORKDIR /var/lib/headrace
+EXPOSE 8080
+ENTRYPOINT ["tini", "--", "headrace"]
+CMD ["--help"]

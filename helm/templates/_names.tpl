@@ -1,0 +1,58 @@
+{{/* Short enough for a worker's name after it, and for the hash that a StatefulSet adds to a label. */}}
+{{- define "headrace.name" -}}
+{{- $name := contains .Chart.Name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) -}}
+{{- if gt (len $name) 30 -}}
+{{ $name | trunc 24 | trimAll "-." }}-{{ sha256sum $name | trunc 5 }}
+{{- else -}}
+{{ $name }}
+{{- end -}}
+{{- end }}
+
+{{/* The label that tells this release's metrics from another's. */}}
+{{- define "headrace.installation" -}}
+{{ .Release.Namespace }}/{{ .Release.Name }}
+{{- end }}
+
+{{- define "headrace.selector" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "headrace.labels" -}}
+{{ include "headrace.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* A workload's values over the defaults. It takes a list of the root and the workload's own values. */}}
+{{- define "headrace.merged" -}}
+{{ mustMergeOverwrite (deepCopy (first .).Values.defaults) (deepCopy (last . | default dict)) | toJson }}
+{{- end }}
+
+{{/* Every workload, by name. `role` is the one whose Kafka user it has. */}}
+{{- define "headrace.workloads" -}}
+{{- if eq .Values.mode "single" }}
+single:
+  role: single
+  roles: [executor, coordinator, worker, trigger, indexer, api]
+  kind: StatefulSet
+  group: default
+  values: {{ include "headrace.merged" (list $ .Values.single) }}
+{{- else }}
+{{- range $role := list "executor" "coordinator" "trigger" "indexer" "api" }}
+{{ $role }}:
+  role: {{ $role }}
+  roles: [{{ $role }}]
+  kind: {{ has $role (list "executor" "coordinator") | ternary "StatefulSet" "Deployment" }}
+  values: {{ include "headrace.merged" (list $ (get $.Values $role)) }}
+{{- end }}
+{{- range $name, $own := .Values.workers }}
+worker-{{ $name }}:
+  role: worker
+  roles: [worker]
+  kind: Deployment
+  group: {{ $own.group | default $name | quote }}
+  values: {{ include "headrace.merged" (list $ $own) }}
+{{- end }}
+{{- end }}
+{{- end }}

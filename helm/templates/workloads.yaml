@@ -1,0 +1,175 @@
+{{- range $component, $it := include "headrace.workloads" . | fromYaml }}
+{{- $name := printf "%s-%s" (include "headrace.name" $) $component }}
+{{- $values := $it.values }}
+{{- $own := dict "root" $ "role" $it.role "values" $values }}
+{{- $isStateful := eq $it.kind "StatefulSet" }}
+{{- $isWorker := has "worker" $it.roles }}
+{{- $isApi := has "api" $it.roles }}
+{{- $readsSecrets := and $.Values.flowSecrets.secret (or $isWorker $isApi (has "trigger" $it.roles)) }}
+---
+apiVersion: apps/v1
+kind: {{ $it.kind }}
+metadata:
+  name: {{ $name }}
+  labels: {{- include "headrace.labels" $ | nindent 4 }}
+    app.kubernetes.io/component: {{ $component }}
+spec:
+  {{- if not (and (eq $it.role "worker") $values.keda.enabled) }}
+  replicas: {{ int $values.replicas }}
+  {{- end }}
+  selector:
+    matchLabels: {{- include "headrace.selector" $ | nindent 6 }}
+      app.kubernetes.io/component: {{ $component }}
+  {{- if $isStateful }}
+  serviceName: {{ $name }}
+  podManagementPolicy: Parallel
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources: {requests: {storage: {{ $values.disk.size }}}}
+        {{- with $values.disk.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+  {{- else }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
+  {{- end }}
+  template:
+    metadata:
+      labels: {{- include "headrace.labels" $ | nindent 8 }}
+        app.kubernetes.io/component: {{ $component }}
+        {{- with $values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      annotations:
+        checksum/config: {{ toJson $.Values.config | sha256sum | quote }}
+        {{- with $values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      {{- include "headrace.pod" $own | nindent 6 }}
+      serviceAccountName: {{ $.Values.serviceAccount.name | default (include "headrace.name" $) }}
+      {{- /* After the drain come 5 s for cancelled tasks, and up to 15 s for a commit. */}}
+      terminationGracePeriodSeconds: {{ add 30 ($isWorker | ternary $values.drainSeconds 0) }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "headrace.selector" $ | nindent 14 }}
+              app.kubernetes.io/component: {{ $component }}
+      containers:
+        - name: headrace
+          {{- include "headrace.container" $own | nindent 10 }}
+          args: {{ prepend $it.roles "serve" | toJson }}
+          ports:
+            - {name: http, containerPort: 8080}
+          {{- /* A replica that restores is live, and not ready. */}}
+          startupProbe:
+            httpGet: {path: /health/live, port: http}
+            periodSeconds: 2
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /health/live, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /health/ready, port: http}
+            timeoutSeconds: 5
+            periodSeconds: 3
+          {{- if eq $it.role "api" }}
+          {{- /* Requests go on arriving until every proxy has heard that the pod is leaving. */}}
+          lifecycle:
+            preStop: {exec: {command: [sleep, "5"]}}
+          {{- end }}
+          env:
+            {{- include "headrace.kafkaEnv" $own | nindent 12 }}
+            - {name: HEADRACE_HOST, value: {{ quote $.Values.listenAddress }}}
+            - {name: HEADRACE_PORT, value: "8080"}
+            - {name: HEADRACE_DATA_DIR, value: /var/lib/headrace}
+            - {name: HEADRACE_CONFIG, value: /etc/headrace/config/config.json}
+            - {{ include "headrace.fromSecret" (list "ENCRYPTION_KEY" $.Values.encryption.secret $.Values.encryption.keysKey) }}
+            {{- if eq $.Values.storage.type "s3" }}
+            - {name: HEADRACE_STORAGE, value: {{ quote $.Values.storage.url }}}
+            {{- else if eq $.Values.storage.type "claim" }}
+            - {name: HEADRACE_STORAGE, value: /mnt/storage}
+            {{- end }}
+            {{- if and (eq $.Values.history.type "postgresql") (or $isWorker $isApi (has "indexer" $it.roles)) }}
+            - {{ include "headrace.fromSecret" (list "HISTORY" $.Values.history.secret $.Values.history.urlKey) }}
+            {{- end }}
+            {{- if $isApi }}
+            - {{ include "headrace.fromSecret" (list "BASIC_AUTH" $.Values.credentials.secret $.Values.credentials.basicAuthKey true) }}
+            - {{ include "headrace.fromSecret" (list "TOKEN" $.Values.credentials.secret $.Values.credentials.tokensKey true) }}
+            {{- end }}
+            {{- if $readsSecrets }}
+            - {name: HEADRACE_SECRETS_DIR, value: /etc/headrace/secrets}
+            {{- end }}
+            {{- if $isWorker }}
+            - {name: HEADRACE_WORKER_GROUP, value: {{ quote $it.group }}}
+            - {name: HEADRACE_SLOTS, value: "{{ int $values.slots }}"}
+            - {name: HEADRACE_DRAIN, value: PT{{ int $values.drainSeconds }}S}
+            {{- end }}
+            {{- range $option, $value := $.Values.settings }}
+            - name: HEADRACE_{{ snakecase $option | upper }}
+              value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
+            {{- end }}
+            {{- range $values.env }}
+            - {{ toJson . }}
+            {{- end }}
+          envFrom:
+            {{- with $.Values.storage.secret }}
+            - secretRef: {name: {{ quote . }}}
+            {{- end }}
+            {{- range $values.envFrom }}
+            - {{ toJson . }}
+            {{- end }}
+          volumeMounts:
+            {{- include "headrace.mounts" $own | nindent 12 }}
+            - {name: config, mountPath: /etc/headrace/config, readOnly: true}
+            {{- if $readsSecrets }}
+            - {name: secrets, mountPath: /etc/headrace/secrets, readOnly: true}
+            {{- end }}
+            {{- if eq $.Values.storage.type "claim" }}
+            - {name: storage, mountPath: /mnt/storage}
+            {{- end }}
+      volumes:
+        {{- include "headrace.volumes" $own | nindent 8 }}
+        - {name: config, configMap: {name: {{ include "headrace.name" $ }}}}
+        {{- if not $isStateful }}
+        - {name: data, emptyDir: {sizeLimit: {{ $values.disk.size }}}}
+        {{- end }}
+        {{- if $readsSecrets }}
+        - {name: secrets, secret: {secretName: {{ quote $.Values.flowSecrets.secret }}}}
+        {{- end }}
+        {{- if eq $.Values.storage.type "claim" }}
+        - {name: storage, persistentVolumeClaim: {claimName: {{ quote $.Values.storage.claim }}}}
+        {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}
+  labels: {{- include "headrace.labels" $ | nindent 4 }}
+    app.kubernetes.io/component: {{ $component }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  ports:
+    - {name: metrics, port: 8080, targetPort: http}
+  selector: {{- include "headrace.selector" $ | nindent 4 }}
+    app.kubernetes.io/component: {{ $component }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ $name }}
+  labels: {{- include "headrace.labels" $ | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "headrace.selector" $ | nindent 6 }}
+      app.kubernetes.io/component: {{ $component }}
+{{- end }}

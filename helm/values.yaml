@@ -1,0 +1,139 @@
+# docs/helm.md explains these. values.schema.json refuses a set-up that would lose data.
+
+# distributed: a workload for each role. single: every role in one pod, which may use SQLite and its own disk.
+mode: distributed
+
+image:
+  repository: headrace  # none is published: build it from the Dockerfile
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# In a user's or a Secret's name, {role} stands for the pod's role, or for `setup` in the hook job.
+kafka:
+  bootstrapServers: kafka:9092
+  prefix: ""
+  properties: {}  # librdkafka's
+  tls:
+    enabled: false
+    caSecret: ""  # the system's authorities, if empty
+    caKey: ca.crt
+    clientSecret: ""  # for mutual TLS
+    certificateKey: tls.crt
+    privateKeyKey: tls.key
+  sasl:
+    mechanism: ""  # PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512
+    username: headrace-{role}
+    secret: headrace-{role}
+    passwordKey: password
+  topics:
+    partitions: 12  # fixed once the topics exist
+    replication: 3
+    minInSync: 2
+    acceptDataLoss: false  # allows fewer copies, as for a trial on one broker
+
+history:
+  type: postgresql  # or sqlite, in single mode
+  secret: headrace-history
+  urlKey: url  # holds postgresql://USER:PASSWORD@HOST/DATABASE
+
+storage:
+  type: claim  # or s3; or local, in single mode
+  claim: headrace-storage  # an existing ReadWriteMany claim
+  url: ""  # s3://bucket/prefix
+  secret: ""  # of AWS_* variables; leave it empty for the service account's identity
+
+encryption:
+  secret: headrace-encryption
+  keysKey: keys  # holds one or more of `openssl rand -base64 32`, apart by commas
+
+credentials:
+  secret: headrace-credentials  # the API needs at least one of these two keys in it
+  basicAuthKey: basic-auth  # USER:PASSWORD
+  tokensKey: tokens  # NAME:TENANT:read|write:SECRET, apart by spaces
+
+flowSecrets:
+  secret: ""  # each of its keys is a secret('KEY') to flows
+
+config: {}  # pluginDefaults, globals, url and environment, as in a --config file
+
+# Options of `headrace serve` that every replica shares, in camel case.
+settings:
+  logFormat: json
+
+listenAddress: 0.0.0.0  # "::" on an IPv6 cluster
+
+# What every workload has, unless its own section says otherwise.
+defaults:
+  replicas: 2
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  env: []
+  envFrom: []
+  volumes: []
+  volumeMounts: []
+  podAnnotations: {}
+  podLabels: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  disk: {size: 10Gi, storageClass: ""}  # a StatefulSet's claim, or the limit of a Deployment's scratch space
+  slots: 64  # this and the next two are a worker's
+  drainSeconds: 25
+  keda: {enabled: false, minReplicas: 1, maxReplicas: 10, scaleDownSeconds: 600}
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 10001
+    runAsGroup: 10001
+    fsGroup: 10001
+    fsGroupChangePolicy: OnRootMismatch
+    seccompProfile: {type: RuntimeDefault}
+  securityContext:
+    readOnlyRootFilesystem: true
+    allowPrivilegeEscalation: false
+    capabilities: {drop: [ALL]}
+
+executor:
+  resources:
+    requests: {cpu: "1", memory: 1Gi}
+    limits: {memory: 2Gi}
+coordinator:
+  resources:
+    requests: {cpu: 500m, memory: 1Gi}
+    limits: {memory: 2Gi}
+workers:  # a Deployment for each. Its key is the worker group, unless it has a `group`
+  default:
+    resources:
+      requests: {cpu: "1", memory: 1Gi}
+      limits: {memory: 4Gi}
+trigger: {replicas: 1}
+indexer: {replicas: 1}
+api: {}
+setup: {}  # the hook job
+single:
+  replicas: 1
+  resources:
+    requests: {cpu: "1", memory: 2Gi}
+    limits: {memory: 4Gi}
+
+serviceAccount:
+  name: ""  # an existing one; otherwise the chart makes its own
+  annotations: {}
+
+service: {type: ClusterIP, port: 8080, annotations: {}}
+
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  tlsSecret: ""
+  annotations: {}
+
+monitoring:
+  serviceMonitor: false
+  alerts: false
+  dashboard: false  # a ConfigMap for Grafana's sidecar
+  labels: {}  # by which your Prometheus selects the first two
+  prometheusUrl: ""  # for KEDA
