@@ -11,7 +11,7 @@ from streams.engine.effects import Refused
 from streams.engine.records.reports import Retried
 from streams.engine.times import iso_date
 from streams.runtime.codec import Codec
-from streams.runtime.errors import SetupError, Unreadable
+from streams.runtime.errors import Unreadable
 from streams.runtime.log import Log, Record
 from streams.runtime.messages import DeadLetter
 from streams.runtime.probe import Probe
@@ -21,6 +21,8 @@ TOPIC = "dead-letter"
 RECENT_OFFSETS = 10_000
 PREVIEW_CHARACTERS = 200
 RETRY_HEADER = "retry-of"  # so that a record that dies again names its earlier letter
+
+_CARRIERS = {name for name, topic in shipped_topics().items() if topic.records}  # no changelog is one
 
 
 class DeadLetters:
@@ -54,14 +56,13 @@ class DeadLetters:
 
     def retry(self, number: int, *, again: bool = False) -> Letter:
         letter, dead = self._find(number)
-        topic = shipped_topics().get(dead.topic)
         if dead.truncated:
             raise Refused(
                 "invalid",
                 f"Dead letter {number} holds only the start of its record, so it cannot be retried. "
                 f"The whole is at offset {dead.offset} of partition {dead.partition} of {dead.topic}.",
             )
-        if not (topic and topic.records and 0 <= dead.partition < self._log.partitions(dead.topic)):
+        if not (dead.topic in _CARRIERS and 0 <= dead.partition < self._log.partitions(dead.topic)):
             raise Refused("invalid", f"Dead letter {number} names no partition that an agent reads.")
         if letter.retried and not again:
             raise Refused(
@@ -114,10 +115,10 @@ class DeadLetters:
 
     def _tenant(self, dead: DeadLetter) -> str | None:
         """Never guessed: a record that is given to the wrong tenant shows it another's data."""
-        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError, Unreadable):
             if named := msgspec.json.decode(dead.value or b"", type=_Owned).tenant:
                 return named
-            with suppress(Unreadable, SetupError, KeyError):
+            if dead.topic in _CARRIERS:
                 message = self._codec.decode(Record(dead.topic, dead.partition, None, dead.value, []))
                 return getattr(message, "tenant", None)  # the default, which the JSON leaves out
         return None

@@ -36,7 +36,9 @@ _NEEDS: Mapping[str, _Needs] = {
         "dead-letter"
     ),
     "coordinator": _Needs(writes="execution-command catalog worker-inbox reply dead-letter"),
-    "worker": _Needs(reads="worker-inbox", writes="execution-command worker-job task-log dead-letter"),
+    "worker": _Needs(  # `reply` and `flow-command` are for the tasks that deploy flows
+        reads="worker-inbox reply", writes="execution-command flow-command worker-job task-log dead-letter"
+    ),
     "trigger": _Needs(reads="reply", writes="flow-command", joins="trigger"),
     "indexer": _Needs(writes="dead-letter"),
     "api": _Needs(reads="reply", writes="execution-command flow-command dead-letter", surveys=True),

@@ -20,7 +20,7 @@ from streams.runtime.table import Table
 logger = logging.getLogger(__name__)
 
 REPORT_SECONDS = 2.0
-STARTING_SECONDS = 0.2  # between looks at a replica that is not ready, so that the news of it is prompt
+STARTING_SECONDS = 0.5  # between the reports of a replica that is not ready
 CENSUS_SECONDS = 1.0
 
 
@@ -55,21 +55,19 @@ class Reporter:
 
     def run(self, stop: Event) -> None:
         while not stop.is_set():
-            self._write(report := self._report())
-            due = time.monotonic() + REPORT_SECONDS
-            while time.monotonic() < due and self._is_ready() == report.ready:
-                if stop.wait(REPORT_SECONDS if report.ready else STARTING_SECONDS):
-                    break
+            stop.wait(REPORT_SECONDS if self.report().ready else STARTING_SECONDS)
         self._write(replace(self._constants, leaving=True))
 
-    def _report(self) -> Report:
-        return replace(
+    def report(self) -> Report:
+        report = replace(
             self._constants,
             ready=self._is_ready(),
             stuck=[loop.agent.name for loop in self._loops if loop.is_stuck],
             holdings=[holding for loop in self._loops for holding in _holdings(loop)],
             groups=self._groups,
         )
+        self._write(report)
+        return report
 
     def _write(self, report: Report) -> None:
         try:
