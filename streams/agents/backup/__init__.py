@@ -1,0 +1,1 @@
+"""Moves a stopped installation to empty topics of any partition count."""
