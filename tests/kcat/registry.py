@@ -1,0 +1,60 @@
+"""As much of a Confluent-compatible schema registry as a writer and a reader use."""
+
+import json
+from base64 import b64encode
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+FIRST_ID = 300  # so that it takes more than one byte
+
+
+class Registry(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://reader:p%40ss@127.0.0.1:{self.server_port}"
+        self.schemas, self.subjects, self.refusal = [], set(), None
+
+    def __enter__(self):
+        Thread(target=self.serve_forever, args=[0.01]).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def add(self, schema):
+        if schema not in self.schemas:
+            self.schemas.append(schema)
+        return FIRST_ID + self.schemas.index(schema)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        schema = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["schema"]
+        match self.path.split("/"):
+            case ["", "subjects", subject, "versions"]:
+                self.server.subjects.add(subject)
+                self._answer(200, {"id": self.server.add(schema)})
+            case _:
+                self._answer(404, {"error_code": 404, "message": "Not found"})
+
+    def do_GET(self):
+        known = {f"/schemas/ids/{FIRST_ID + place}": each for place, each in enumerate(self.server.schemas)}
+        if schema := known.get(self.path.partition("?")[0]):
+            self._answer(200, {"schema": schema})
+        else:
+            self._answer(404, {"error_code": 40403, "message": "Schema not found"})
+
+    def _answer(self, status, body):
+        if self.headers["Authorization"] != f"Basic {b64encode(b'reader:p@ss').decode()}":
+            status, body = 401, {"error_code": 401, "message": "Unauthorized"}
+        elif self.server.refusal:
+            status, body = self.server.refusal, {"error_code": self.server.refusal, "message": "Not today"}
+        content = json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
