@@ -74,7 +74,7 @@ class TriggerRunner(Thread):
             error = str(fault)
         if self._is_stopped.is_set():
             raise Cancelled
-        if error and not row.error:
+        if error and (was_new or not row.error):
             logger.warning("The trigger %s has failed: %s", self.name, call.without_secrets(error))
         call.conclude(error)
         return self._interval

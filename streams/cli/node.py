@@ -95,6 +95,8 @@ class Node:
 
 @contextmanager
 def on_kafka(plan: Plan, log: KafkaLog, spare_keys: Collection[str] = ()) -> Iterator[Node]:
+    if log.schemas and "executor" in plan.roles:  # now, so that no step has to wait for the registry
+        log.schemas.frame("execution-state-change", "StateChange")
     with _node(plan, log, spare_keys, plan.roles) as node:
         if "trigger" in plan.roles:
             node.watch_triggers(TriggerGroup(log.cluster))

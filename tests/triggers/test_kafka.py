@@ -1,6 +1,7 @@
 """The Kafka trigger against a real broker."""
 
 import json
+from contextlib import closing
 from datetime import UTC, datetime
 from uuid import uuid4
 
@@ -27,9 +28,17 @@ class Topic:
 
     def send(self, *values, partition=0, **fields):
         producer = Producer(self.settings | {"enable.idempotence": True, "allow.auto.create.topics": False})
+        errors = []
         for value in values:
-            producer.produce(self.name, value, partition=partition, **fields)
-        assert producer.flush(60) == 0
+            producer.produce(
+                self.name,
+                value,
+                partition=partition,
+                callback=lambda error, _: errors.append(error),
+                **fields,
+            )
+        producer.flush(60)
+        assert errors == [None] * len(values)
 
     def group(self):
         return Consumer(self.settings | {"group.id": self.name})
@@ -52,14 +61,16 @@ def values(engine, count, flow_id="flow"):
 
 
 def test_two_flows_of_one_group_each_get_every_record_with_kestras_variables(engine, topic):
+    sent = datetime.now(UTC).replace(microsecond=0)
     topic.create().send(
-        b'{"total": 7}', partition=1, key=b"k", headers={"from": "shop"}, timestamp=1_900_000_000_000
+        b'{"total": 7}',
+        partition=1,
+        key=b"k",
+        headers={"from": "shop"},
+        timestamp=int(sent.timestamp() * 1000),
     )
     engine.add_triggers()
-    engine.deploy(
-        flow_with(topic.trigger(valueDeserializer="JSON", since="2020-01-01T00:00:00Z"), "parsed"),
-        flow_with(topic.trigger(since="2020-01-01T00:00:00Z"), "plain"),
-    )
+    engine.deploy(flow_with(topic.trigger(valueDeserializer="JSON"), "parsed"))
     assert engine.fired(1, "parsed") == [
         {
             "key": "k",
@@ -67,10 +78,13 @@ def test_two_flows_of_one_group_each_get_every_record_with_kestras_variables(eng
             "topic": topic.name,
             "headers": [{"from": "shop"}],
             "partition": 1,
-            "timestamp": "2030-03-17T17:46:40Z",
+            "timestamp": f"{sent:%Y-%m-%dT%H:%M:%SZ}",
             "offset": 0,
         }
     ]
+    with closing(topic.group()) as group:
+        engine.until(lambda: group.committed([TopicPartition(topic.name, 1)], 30)[0].offset == 1)
+    engine.deploy(flow_with(topic.trigger(), "plain"))
     topic.send(b"8")
     assert values(engine, 2, "plain") == ["8", '{"total": 7}']
     assert engine.fired(2, "parsed")[1]["value"] == 8
@@ -134,7 +148,7 @@ def test_bad_large_and_aborted_records_hold_up_no_other(engine, topic):
     producer.abort_transaction(60)
     topic.send(b"{not json", json.dumps("x" * 900_000), b'"last"')
     engine.add_triggers()
-    trigger = topic.trigger(valueDeserializer="JSON", since=datetime(2020, 1, 1, tzinfo=UTC).isoformat())
+    trigger = topic.trigger(reset=None, valueDeserializer="JSON", since="2020-01-01T00:00:00Z")
     engine.deploy(flow_with(trigger), flow_with(trigger | {"onSerdeError": {"type": "SKIPPED"}}, "skipping"))
     assert values(engine, 3) == ["last", "x" * 900_000, "{not json"]
     assert [each["value"] for each in engine.fired(3) if "not JSON" in each.get("error", "")] == ["{not json"]
@@ -172,7 +186,7 @@ def test_replicas_share_the_flows_and_take_over_from_one_that_is_killed(tmp_path
         engine.until(
             lambda: all("Ready" in processes.output(each) for each in replicas) and shares() == [1, 1]
         )
-        engine.deploy(*(flow_with(topic.trigger(since="2020-01-01T00:00:00Z"), name) for name in flows))
+        engine.deploy(*(flow_with(topic.trigger(), name) for name in flows))
         topic.send(*map(str, range(10)))
         engine.until(lambda: all(engine.ids(name) for name in flows))
         replicas[0].kill()

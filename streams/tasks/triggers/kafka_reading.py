@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient
+from msgspec.structs import replace
 
 from streams.pebble import full_match
 from streams.tasks.errors import TaskError
@@ -31,6 +32,7 @@ _DEFAULTS = {
     "fetch.queue.backoff.ms": 10,
 }
 _FIXED = {"enable.auto.commit": False, "enable.partition.eof": False, "allow.auto.create.topics": False}
+_MARK = "headrace:"  # leads the metadata of the offsets that are committed to a group
 _FROM_OLDEST = ("earliest", "smallest", "beginning")
 
 
@@ -39,6 +41,7 @@ class Selection(msgspec.Struct):
     topics: list[str]
     pattern: str | None
     partitions: list[int]
+    cluster: str | None = None
 
 
 class TopicOffsets(msgspec.Struct):
@@ -66,6 +69,8 @@ class Reading:
     ) -> None:
         self._context = context
         self._selection = selection
+        who = context.identity
+        self._signature = f"{_MARK}{who.tenant}:{who.namespace}:{who.flow_id}"
         self._since = since
         self._serdes = serdes
         self._skips_unreadable = skips_unreadable
@@ -113,7 +118,7 @@ class Reading:
                     offset = 0 if is_known else self._first_offset(name, number)
                 topics.setdefault(name, TopicOffsets(topic_id, {})).next[number] = offset
             kept = {name: each for name, each in self._offsets.topics.items() if is_known}
-            offsets = Offsets(self._selection, kept | topics)
+            offsets = Offsets(replace(self._selection), kept | topics)
             if offsets != self._offsets or not missing:  # a commit also clears the trigger's error
                 self._context.commit(cursor=offsets)
             self._offsets, self._assigned = offsets, found
@@ -124,6 +129,8 @@ class Reading:
     def _look(self) -> tuple[list[tuple[str, str, int]], list[str]]:
         """The selected partitions that exist, and the names of what does not."""
         admin, selection, found, missing = self._admin, self._selection, [], []
+        cluster = admin.describe_cluster(request_timeout=REQUEST_SECONDS)
+        selection.cluster = self._context.wait_for(cluster.result).cluster_id
         names = selection.topics
         if (pattern := selection.pattern) is not None:
             every = self._context.wait_for(lambda: admin.list_topics(timeout=REQUEST_SECONDS)).topics
@@ -157,7 +164,8 @@ class Reading:
         if found.error:
             raise KafkaException(found.error)
         oldest, end = consumer.get_watermark_offsets(partition, REQUEST_SECONDS)
-        if 0 <= found.offset <= end:
+        is_another_flows = (found.metadata or "").startswith(_MARK) and found.metadata != self._signature
+        if 0 <= found.offset <= end and not is_another_flows:
             return int(found.offset)
         return int(oldest if self._starts_at_oldest and not self._since else end)
 
@@ -177,7 +185,10 @@ class Reading:
         if reached:
             self._context.commit(events, self._offsets)
             with suppress(KafkaException):
-                positions = [TopicPartition(*partition, offset) for partition, offset in reached.items()]
+                positions = [
+                    TopicPartition(*partition, offset, self._signature)
+                    for partition, offset in reached.items()
+                ]
                 self._consumer.commit(offsets=positions)
 
     def _events(self, record: Message) -> list[Event]:

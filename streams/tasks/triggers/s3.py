@@ -5,17 +5,16 @@ lists it as owed, so after a crash in between the next poll does it, and starts 
 """
 
 from base64 import b64encode
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from hashlib import blake2b
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
-from streams.pebble import full_match
 from streams.tasks.errors import TaskError
-from streams.tasks.families.s3_connection import S3Bucket, describe_object, list_objects
+from streams.tasks.families.s3 import Selection
+from streams.tasks.families.s3_connection import S3Bucket, describe_object
+from streams.tasks.lines import extension_of
 from streams.tasks.plugin import Inline
 from streams.tasks.triggers.plugin import TriggerContext, trigger
 
@@ -94,13 +93,14 @@ def new_objects(
     """Starts an execution with the objects that are new in a bucket, and downloads them for it."""
     if action == "MOVE" and move_to is None:
         raise TaskError("`action: MOVE` needs `moveTo`")
+    selection = Selection(prefix=prefix, delimiter=delimiter, marker=marker, regexp=regexp)
     memory = msgspec.convert(context.cursor or {}, Memory)
     seen, owed = _unpack(memory.seen), _unpack(memory.owed)
     with source.connect() as store:
         after = _Action(source, store, move_to if action == "MOVE" else None)
         kept: list[str] = []
         fired: list[tuple[ObjectMeta, str]] = []
-        for found in _matching(context, store, prefix, delimiter, marker, regexp):
+        for found in selection.matching(context, store):
             name, version = _digests(found)
             change = "UPDATE" if name in seen else "CREATE"
             if after.has_moved(found["path"]):
@@ -127,20 +127,10 @@ def new_objects(
             after.take(found)
 
 
-def _matching(
-    context: TriggerContext, store: "S3Store", prefix: str, delimiter: str, marker: str, regexp: str | None
-) -> Iterator["ObjectMeta"]:
-    for found in list_objects(store, prefix, marker):
-        context.check_cancelled()
-        is_deeper = delimiter and delimiter in found["path"].removeprefix(prefix)
-        if not is_deeper and (regexp is None or full_match(regexp, found["path"], context.host)):
-            yield found
-
-
 def _download(context: TriggerContext, store: "S3Store", found: "ObjectMeta") -> dict[str, Any]:
     from streams.storage import s3
 
-    uri = context.new_uri(PurePosixPath(found["path"]).suffix[:20])
+    uri = context.new_uri(extension_of(found["path"]))
     with s3.open_object(store, found) as source, context.create(uri) as target:
         context.copy(source, target)
     return describe_object(found) | {"uri": uri}

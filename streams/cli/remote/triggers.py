@@ -1,0 +1,78 @@
+"""`headrace trigger`: the triggers of a server."""
+
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from streams.cli.options import json_option
+from streams.cli.printing import print_json, print_table
+from streams.cli.remote.flows import Name, flow_argument
+from streams.cli.remote.server import Server, server_options
+
+trigger_argument = click.argument("trigger_id", metavar="TRIGGER")
+
+
+@click.group()
+def trigger() -> None:
+    """See and steer a server's triggers."""
+
+
+@trigger.command("list")
+@json_option
+@server_options
+def list_triggers(as_json: bool, server: Server) -> None:
+    """List the triggers, each with its state and its last error."""
+    found = server.search("/triggers/search", None, sort=["namespace:asc", "flowId:asc", "triggerId:asc"])
+    if as_json:
+        print_json(found)
+    else:
+        rows = (_row(each["abstractTrigger"], each["triggerContext"]) for each in found)
+        print_table(["FLOW", "TRIGGER", "TYPE", "STATE"], rows)
+
+
+@trigger.command()
+@flow_argument
+@trigger_argument
+@server_options
+def disable(name: Name, trigger_id: str, server: Server) -> None:
+    """Stop a schedule or an outside trigger, until it is enabled again."""
+    _switch(server, name, trigger_id, disabled=True)
+
+
+@trigger.command()
+@flow_argument
+@trigger_argument
+@server_options
+def enable(name: Name, trigger_id: str, server: Server) -> None:
+    """Undo `disable`, or a `stopAfter`."""
+    _switch(server, name, trigger_id, disabled=False)
+
+
+@trigger.command()
+@flow_argument
+@trigger_argument
+@server_options
+def unlock(name: Name, trigger_id: str, server: Server) -> None:
+    """Let a trigger fire though its last execution is not over."""
+    server.call("POST", f"/triggers/{'/'.join(name)}/{quote(trigger_id, safe='')}/unlock")
+    click.echo(f"Unlocked {trigger_id} of {'.'.join(name)}")
+
+
+def _switch(server: Server, name: Name, trigger_id: str, *, disabled: bool) -> None:
+    wish = {"namespace": name[0], "flowId": name[1], "triggerId": trigger_id, "disabled": disabled}
+    server.call("PUT", "/triggers", json=wish)
+    click.echo(f"{'Disabled' if disabled else 'Enabled'} {trigger_id} of {'.'.join(name)}")
+
+
+def _row(written: dict[str, Any], state: dict[str, Any]) -> list[str]:
+    if state["disabled"] or written.get("disabled"):
+        shown = "disabled"
+    elif "error" in state:
+        shown = f"failing: {state['error']}"
+    elif "executionId" in state:
+        shown = f"locked by {state['executionId']}"
+    else:
+        shown = f"next at {state['nextExecutionDate']}" if "nextExecutionDate" in state else "enabled"
+    kind = str(written.get("type")).removeprefix("io.kestra.plugin.")
+    return [f"{state['namespace']}.{state['flowId']}", state["triggerId"], kind, shown]
