@@ -7,16 +7,22 @@ import threading
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
 from queue import SimpleQueue
-from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
+from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol, TypeVar
 
 from streams.pebble import render_value
 from streams.storage import Files, KeyValues, Secrets, task_run_uri
 from streams.tasks.errors import Cancelled, TaskError
 
 if TYPE_CHECKING:
+    from logging import Logger
+
+    from streams.tasks.families.deployments import Deployments
+    from streams.tasks.history import History
     from streams.tasks.host import WorkerHost
+    from streams.tasks.metrics import Metrics, MetricType
 
 _COPY_BYTES = 2**20
 
@@ -31,6 +37,7 @@ class Services(NamedTuple):
     secrets: Secrets
     work_root: Path
     allow_process_fallback: bool
+    container_engines: tuple[str, ...] = ()  # commands; the first that answers is used
 
 
 class Identity(NamedTuple):
@@ -44,6 +51,15 @@ class Identity(NamedTuple):
     idempotency_key: str  # the same on every delivery of an attempt
 
 
+class Engine(Protocol):
+    """The installation, as one task sees it. Tasks cannot import it, so their worker hands it in."""
+
+    @property
+    def history(self) -> "History | None": ...
+    @property
+    def deployments(self) -> "Deployments | None": ...
+
+
 class Context:
     """One attempt of one task. Only `cancel` may be called from a thread that is not the task's."""
 
@@ -54,6 +70,7 @@ class Context:
         variables: Mapping[str, Any],
         log: Callable[[str, str], None],
         directory: str | None = None,
+        engine: Engine | None = None,
     ) -> None:
         self.services = services
         self.identity = identity
@@ -62,7 +79,9 @@ class Context:
         self.secrets_used: set[str] = set()
         self.warned = False
         self.cancelled = False
+        self.metrics: Metrics | None = None
         self._directory = directory
+        self._engine = engine
         self._host: WorkerHost | None = None
         self._scratch_dir: Path | None = None
         self._cancel_lock = threading.Lock()
@@ -75,6 +94,46 @@ class Context:
 
             self._host = WorkerHost(self)
         return self._host
+
+    @property
+    def history(self) -> "History":
+        """The executions and logs of the task's tenant."""
+        if (history := self._engine and self._engine.history) is None:
+            raise TaskError("this task reads history; start its worker with --history, as the indexer is")
+        return history
+
+    @property
+    def deployments(self) -> "Deployments | None":
+        return self._engine.deployments if self._engine else None
+
+    @property
+    def logger(self) -> "Logger":
+        """`log`, for code that expects the standard library's."""
+        from streams.tasks.task_logger import task_logger
+
+        return task_logger(self.identity.task_id, self.log)
+
+    def metric(
+        self, name: str, value: float | timedelta, type: "MetricType" = "counter", /, **tags: object
+    ) -> None:
+        """Counters and timers add up, and a gauge keeps its last value. A duration makes a timer."""
+        if self.metrics is None:
+            from streams.tasks.metrics import Metrics
+
+            self.metrics = Metrics()
+        self.metrics.add(type, name, value, tags)
+
+    def secret(self, key: str) -> str:
+        """From now on it is masked in the log, and the outputs travel encrypted."""
+        return self.host.secret(key, None)
+
+    def get_value(self, key: str, default: Any = None) -> Any:
+        """From the key-value store of the flow's namespace, or of its nearest parent that has the key."""
+        entry = self.services.key_values.get_inherited(self.identity.tenant, self.identity.namespace, key)
+        return default if entry is None else entry.value
+
+    def set_value(self, key: str, value: Any, ttl: timedelta | None = None) -> None:
+        self.services.key_values.set(self.identity.tenant, self.identity.namespace, key, value, ttl=ttl)
 
     def render(self, value: Any, extra: Mapping[str, Any] | None = None) -> Any:
         """Renders a template, or those in a list or a map. `extra` variables hide the flow's."""

@@ -1,8 +1,9 @@
-"""A task type: a function whose signature declares its properties."""
+"""A task type: a function, or a class with a `run` method, whose signature declares its properties."""
 
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import is_dataclass
 from functools import cache
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
@@ -44,6 +45,18 @@ def parameters_of(function: Callable[..., Any]) -> tuple[Parameter, ...]:
     return _describe(function, signature[1:])
 
 
+def class_function(kind: type[Any]) -> tuple[Callable[..., Any], tuple[Parameter, ...]]:
+    """A function that makes an instance from the properties and runs it, and those properties."""
+    if not callable(getattr(kind, "run", None)):
+        raise TypeError(f"the task class {kind.__name__} must have a method `run(self, context)`")
+
+    def run(context: Context, /, **properties: Any) -> Any:
+        return kind(**properties).run(context)
+
+    run.__module__ = kind.__module__
+    return run, _members(kind)
+
+
 def properties_of(parameters: tuple[Parameter, ...]) -> Iterator[tuple[str, Property]]:
     for parameter in parameters:
         if parameter.members is None:
@@ -59,6 +72,8 @@ def _members(group: type) -> tuple[Parameter, ...]:
 
 def _describe(owner: Callable[..., Any], signature: list[inspect.Parameter]) -> tuple[Parameter, ...]:
     hints = get_type_hints(owner, include_extras=True)
+    if isinstance(owner, type) and not is_dataclass(owner):
+        hints |= get_type_hints(inspect.getattr_static(owner, "__init__"), include_extras=True)
     described = []
     for parameter in signature:
         if parameter.kind not in (parameter.KEYWORD_ONLY, parameter.POSITIONAL_OR_KEYWORD):
@@ -70,7 +85,9 @@ def _describe(owner: Callable[..., Any], signature: list[inspect.Parameter]) -> 
         if not any(isinstance(marker, msgspec.Meta) for marker in markers):
             annotation = base
         members = _members(base) if Inline in markers else None
-        declared = Property(annotation, required, None if required else parameter.default, description)
+        # Dataclasses and Structs each mark a default that a factory makes, and print the mark alike.
+        default = None if required or repr(parameter.default) == "<factory>" else parameter.default
+        declared = Property(annotation, required, default, description)
         name = parameter.name
         described.append(Parameter(name, _camel_case(name), declared, Unrendered not in markers, members))
     return tuple(described)

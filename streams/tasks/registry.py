@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from streams.flow.spec import PluginKind, TaskSpec
 from streams.tasks.context import Context
 from streams.tasks.errors import TaskError
-from streams.tasks.plugin import Plugin, parameters_of, properties_of
+from streams.tasks.plugin import Plugin, class_function, parameters_of, properties_of
 
 ENTRY_POINT_GROUP = "headrace.tasks"
 INTERNAL = "headrace.internal."
@@ -43,29 +43,32 @@ def task(
     ignored: Mapping[str, str] | None = None,
     variables: Callable[[Context], Mapping[str, Any]] | None = None,
 ) -> Callable[[_Function], _Function]:
-    """Installs a function as the task type `name`.
+    """Installs a function, or a class with a `run` method, as the task type `name`.
 
     `ignored` gives, for each property that is accepted and has no effect, the reason to warn with.
     `variables` makes variables that the type's templates see beside the flow's.
     """
 
-    def install(function: _Function) -> _Function:
-        parameters = parameters_of(function)
+    def install(written: _Function) -> _Function:
+        function, parameters = (
+            class_function(written) if isinstance(written, type) else (written, parameters_of(written))
+        )
         spec = TaskSpec(
             type=name,
             kind=kind,
             properties=dict(properties_of(parameters)),
             aliases=tuple(aliases),
-            description=inspect.getdoc(function) or "",
+            description=inspect.getdoc(written) or "",
             ignored=ignored or {},
         )
-        plugin = Plugin(spec, function, parameters, inspect.iscoroutinefunction(function), variables)
+        is_async = inspect.iscoroutinefunction(getattr(written, "run", written))
+        plugin = Plugin(spec, function, parameters, is_async, variables)
         for spelling in (name, *aliases):
             if spelling in _plugins:
                 owner = _plugins[spelling].function.__module__
                 raise ValueError(f"the task type {spelling} is already installed by {owner}")
         _plugins.update(dict.fromkeys((name, *aliases), plugin))
-        return function
+        return written
 
     return install
 

@@ -39,8 +39,38 @@ def _run(plugin: Plugin, properties: Mapping[str, Any], context: Context) -> Out
         if name in plugin.spec.ignored:
             context.log("WARN", f"`{name}` has no effect: {plugin.spec.ignored[name]}")
     extra = plugin.variables(context) if plugin.variables else None
+    arguments = _arguments(plugin.parameters, properties, context, extra)
+    if "taskCache" in properties:
+        return _call_unless_cached(plugin, arguments, context, properties["taskCache"], extra or {})
+    return _call(plugin, arguments, context)
+
+
+def _call_unless_cached(
+    plugin: Plugin, arguments: dict[str, Any], context: Context, written: Any, extra: Mapping[str, Any]
+) -> Outcome:
+    from streams.tasks.task_cache import Settings, TaskCache
+
+    settings = read_property(context, "taskCache", written, Settings | None)
+    if not settings or not settings.enabled:
+        return _call(plugin, arguments, context)
+    # A task that renders for itself depends on the variables too. A job has only those that it names.
+    variables = context.variables if _renders_for_itself(plugin.parameters) else None
+    cache = TaskCache(context, settings.ttl, [plugin.spec.type, arguments, variables], extra)
+    if entry := cache.load():
+        context.log("INFO", f"the task is not run: its outputs were cached at {entry.at:%F %T} UTC")
+        return Outcome("SUCCESS", entry.outputs)
+    if (outcome := _call(plugin, arguments, context)).state == "SUCCESS":
+        cache.save(outcome.outputs)
+    return outcome
+
+
+def _renders_for_itself(parameters: tuple[Parameter, ...]) -> bool:
+    return any(not each.rendered or _renders_for_itself(each.members or ()) for each in parameters)
+
+
+def _call(plugin: Plugin, arguments: dict[str, Any], context: Context) -> Outcome:
     try:
-        outputs = plugin.function(context, **_arguments(plugin.parameters, properties, context, extra))
+        outputs = plugin.function(context, **arguments)
         if plugin.is_async:
             outputs = _run_async(outputs, context)
     except TaskError as error:
