@@ -1,6 +1,12 @@
 """How a command ends when it does not succeed."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import click
+
+from streams.runtime.errors import SetupError, StoreError, TooLarge, Unavailable
+from streams.storage.errors import StorageError
 
 UNSUCCESSFUL = 1  # an execution did not succeed, or a check found a difference
 
@@ -9,3 +15,14 @@ class BadUse(click.ClickException):
     """Bad input or use: a message, and no traceback."""
 
     exit_code = 2
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """An error whose message says all that an operator needs becomes `BadUse`."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # click ends quietly, as `| head` expects
+    except (SetupError, Unavailable, StoreError, TooLarge, StorageError, OSError) as error:
+        raise BadUse(str(error)) from None

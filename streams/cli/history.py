@@ -5,9 +5,12 @@ from pathlib import Path
 
 import click
 
+from streams.cli.beginning import beginning_options
 from streams.cli.kafka_options import KafkaOptions, kafka_options
 from streams.cli.options import data_dir_option
 from streams.cli.server_options import history_option, open_history
+from streams.replay.reading import Beginning
+from streams.runtime.topics import shipped_topics
 
 
 @click.group()
@@ -26,13 +29,18 @@ def migrate(history_url: str | None, data_dir: Path) -> None:
 
 
 @history.command()
+@beginning_options
 @kafka_options(required=True)
 @history_option
 @data_dir_option
-def rebuild(kafka: KafkaOptions, history_url: str | None, data_dir: Path) -> None:
-    """Write all that the topics still hold to history again."""
-    from streams.agents import indexer
+def rebuild(beginning: Beginning, kafka: KafkaOptions, history_url: str | None, data_dir: Path) -> None:
+    """Write what the journal holds to history again. Offsets are those of execution-journal."""
+    from streams.replay.history import rebuild
+    from streams.runtime.kafka.admin import TopicAdmin
 
     with open_history(history_url, data_dir) as opened, closing(kafka.connect()) as log:
-        count = indexer.rebuild(log.cluster, opened)
-    click.echo(f"Read {count:,} records into history")
+        TopicAdmin(log, shipped_topics()).require()
+        rebuilt = rebuild(log, opened, beginning)
+    for execution_id in rebuilt.partial:
+        click.echo(f"{execution_id} is partial, and was left out: it began before the first offset read")
+    click.echo(f"Read {rebuilt.records:,} records into history")

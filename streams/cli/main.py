@@ -5,9 +5,7 @@ from typing import Any
 
 import click
 
-from streams.cli.errors import BadUse
-from streams.runtime.errors import SetupError, StoreError, TooLarge, Unavailable
-from streams.storage.errors import StorageError
+from streams.cli.errors import explained
 
 COMMANDS = {
     "run": "run.command:run",
@@ -28,6 +26,7 @@ COMMANDS = {
     "replay": "replay:replay",
     "flow": "remote.flows:flow",
     "execution": "remote.executions:execution",
+    "trigger": "remote.triggers:trigger",
 }
 
 
@@ -39,12 +38,8 @@ class _Commands(click.Group):
         return resolve_name(f"streams.cli.{COMMANDS[cmd_name]}") if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with explained():
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click ends quietly, as `| head` expects
-        except (SetupError, Unavailable, StoreError, TooLarge, StorageError, OSError) as error:
-            raise BadUse(str(error)) from None
 
 
 @click.group("headrace", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

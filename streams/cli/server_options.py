@@ -35,12 +35,16 @@ class ServerOptions:
         return Access(self.host, self.basic_auth, self.tokens, [config.url] if config.url else [])
 
 
+def history_url_in(url: str | None, data_dir: Path) -> str:
+    return url or f"sqlite:///{data_dir.resolve() / 'history.db'}"
+
+
 @contextmanager
 def open_history(url: str | None, data_dir: Path) -> Iterator["History"]:
     from streams.history import BadDatabase, History, HistoryUnavailable
 
     try:
-        with closing(History(url or f"sqlite:///{data_dir.resolve() / 'history.db'}")) as history:
+        with closing(History(history_url_in(url, data_dir))) as history:
             yield history
     except (BadDatabase, HistoryUnavailable) as error:
         raise BadUse(str(error)) from None

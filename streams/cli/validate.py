@@ -40,7 +40,7 @@ class _Survey:
 @config_option
 @plugins_option
 def validate(paths: tuple[Path, ...], summary: bool, config: HasPluginDefaults) -> None:
-    """Check flows. Folders are searched for .yaml and .yml files."""
+    """Check flows. Folders are searched for .yaml and .yml files, other than .test.yaml."""
     survey = _survey(paths, config)
     if not survey.valid and not survey.problems:
         raise BadUse(f"there is no .yaml or .yml file in {', '.join(map(str, paths))}")
@@ -72,7 +72,10 @@ def load_paths(
 
     Of two flows with one name the last counts, unless `first_wins`.
     """
-    survey = _survey(map(Path, paths), config, first_wins=first_wins)
+    named = list(map(Path, paths))
+    if test := next(filter(is_test_file, named), None):
+        raise BadUse(f"{test} holds tests, not flows; run it with `headrace test`")
+    survey = _survey(named, config, first_wins=first_wins)
     for line in survey.lines("warning"):
         click.echo(line, err=True)
     if errors := survey.lines("error"):
@@ -114,6 +117,15 @@ def _about_file(severity: Severity, message: str) -> Problem:
 
 
 def flow_files(paths: Iterable[Path]) -> Iterator[Path]:
+    """A test file is passed over even if it is named, as a shell's `*.yaml` would name it."""
+    return (file for file in yaml_files(paths) if not is_test_file(file))
+
+
+def is_test_file(file: Path) -> bool:
+    return file.name.lower().endswith((".test.yaml", ".test.yml"))
+
+
+def yaml_files(paths: Iterable[Path]) -> Iterator[Path]:
     """Hidden files and folders hold other tools' YAML, or a mounted ConfigMap's second copy."""
     for path in paths:
         if not path.is_dir():

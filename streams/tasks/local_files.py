@@ -64,16 +64,23 @@ def write_input_files(context: Context, files: InputFiles | None) -> None:
 def write_namespace_files(context: Context, wanted: NamespaceFiles | None) -> None:
     if wanted is None or not wanted.enabled:
         return
-    included = globs.matcher(wanted.include or ["**"], _at_any_depth)
-    excluded = globs.matcher(wanted.exclude, _at_any_depth)
     for namespace in [context.identity.namespace] if wanted.namespaces is None else wanted.namespaces:
-        folder = namespace_file_uri(namespace)
-        depth = len(path_of(folder))
-        for uri in context.services.files.list(context.identity.tenant, folder):
-            name = "/".join(path_of(uri)[depth:])
-            if included(f"/{name}") and not excluded(f"/{name}"):
-                name = f"{namespace}/{name}" if wanted.folder_per_namespace else name
-                _write_namespace_file(context, uri, name, wanted.if_exists)
+        found = find_namespace_files(context, namespace, wanted.include or ["**"], wanted.exclude)
+        for name, uri in found.items():
+            name = f"{namespace}/{name}" if wanted.folder_per_namespace else name
+            _write_namespace_file(context, uri, name, wanted.if_exists)
+
+
+def find_namespace_files(
+    context: Context, namespace: str, include: Sequence[str], exclude: Sequence[str] = ()
+) -> dict[str, str]:
+    """The URIs of those that match, by their relative names."""
+    included, excluded = globs.matcher(include, _at_any_depth), globs.matcher(exclude, _at_any_depth)
+    folder = namespace_file_uri(namespace)
+    depth = len(path_of(folder))
+    uris = context.services.files.list(context.identity.tenant, folder)
+    named = (("/".join(path_of(uri)[depth:]), uri) for uri in uris)
+    return {name: uri for name, uri in named if included(f"/{name}") and not excluded(f"/{name}")}
 
 
 def _write_namespace_file(context: Context, uri: str, name: str, if_exists: str) -> None:

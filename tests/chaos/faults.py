@@ -45,21 +45,47 @@ def plan(count, replicas, brokers, chance):
 
 
 def inflict(faults, site, brokers, report):
-    """Does and undoes a round's faults, each at its time."""
+    """Does and undoes a round's faults, each at its time, and waits until the engine is at work again."""
     victims = {each.name: each for each in (*site.replicas, *brokers)}
+    if any(each.kind in (KILL_BROKER, BLACKOUT) for each in faults):
+        _await_brokers(site, brokers)
+    # Where the others can do without a broker, the engine must too: it stays dead until the round is over.
+    done_without = [each for each in faults if each.kind == KILL_BROKER and len(brokers) >= 3]
     moments = [(each.begins, False, each) for each in faults]
-    moments += [(each.begins + each.lasts, True, each) for each in faults]
+    moments += [(each.begins + each.lasts, True, each) for each in faults if each not in done_without]
     began = time.monotonic()
     for at, is_undoing, fault in sorted(moments):
         site.pass_time(max(0, began + at - time.monotonic()))
         if not is_undoing:
-            report(f"{fault.kind}: {fault.victim}, for {fault.lasts:.1f} s")
+            report(f"{fault.kind}: {fault.victim}")
         if fault.kind != BLACKOUT:
             (_undo if is_undoing else _do)(fault.kind, victims[fault.victim])
         elif is_undoing:
             _restore_power(site, brokers)
         else:
             _cut_power(site, brokers)
+    await_work(site)
+    for fault in done_without:
+        victims[fault.victim].start()
+
+
+def await_work(site):
+    """So that each round strikes an engine at work, with whatever backlog the last one left."""
+    since = time.time()
+
+    def missing():
+        idle = (each for each in range(site.partitions) if site.watcher.last_endings.get(each, 0) <= since)
+        down = (each.name for each in site.replicas if not each.is_ready)
+        return [*(f"partition {each}" for each in idle), *down]
+
+    try:
+        site.wait("recovery", lambda: not missing(), site.terms.standstill_max)
+    except TimeoutError as error:
+        raise TimeoutError(f"{error} of {', '.join(missing())}") from None
+
+
+def _await_brokers(site, brokers):
+    site.wait("the brokers to start", lambda: all(broker.is_ready for broker in brokers))
 
 
 def _do(kind, victim):
@@ -89,6 +115,6 @@ def _cut_power(site, brokers):
 def _restore_power(site, brokers):
     for broker in brokers:
         broker.start()
-    site.wait("the brokers to start", lambda: all(broker.is_ready for broker in brokers))
+    _await_brokers(site, brokers)
     for replica in site.replicas:
         replica.start()

@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import count, cycle
 
 import httpx
@@ -72,7 +73,10 @@ def serve_front(site, settings):
         database, urls = postgres.new_database(), []
         for name in ("api-a", "api-b"):
             port = free_port()
-            site.serve(name, "api", "indexer", "--port", port, "--history", database, *settings)
+            answers = partial(_answers, http, f"http://127.0.0.1:{port}/health/ready")
+            site.serve(
+                name, "api", "indexer", "--port", port, "--history", database, *settings, answers=answers
+            )
             urls.append(f"http://127.0.0.1:{port}/api/v1/main")
         front = Front(site, urls, http, threads)
         site.chores.append(front.collect)
@@ -80,3 +84,10 @@ def serve_front(site, settings):
             yield front
         finally:
             threads.shutdown(cancel_futures=True)
+
+
+def _answers(http, url):
+    try:
+        return http.get(url, timeout=RETRY_SECONDS).is_success
+    except httpx.TransportError:
+        return False

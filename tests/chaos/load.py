@@ -9,7 +9,7 @@ _ECHOED = 'outputs: [{id: token, type: STRING, value: "{{ outputs.echo.value }}"
 _CALL = 'type: Subflow, flowId: job, inputs: {token: "{{ inputs.token }}"}'
 
 # How often each flow is started, out of 100.
-SHARES = {"job": 30, "limited": 15, "parent": 15, "upstream": 15, "flaky": 10, "sleeper": 10, "doomed": 5}
+SHARES = {"job": 35, "limited": 10, "parent": 15, "upstream": 15, "flaky": 10, "sleeper": 10, "doomed": 5}
 LIMITED_KILLED = 0.2  # of its executions: some queued, some running, some already over
 KILL_DELAY_MAX = 1.0
 BY_API = 0.1  # the rest are written to the topic, as kcat would

@@ -8,10 +8,13 @@ from tests.support.processes import HEADRACE
 
 
 class Replica:
-    def __init__(self, name, processes, arguments, program=(HEADRACE,)):
+    def __init__(self, name, processes, arguments, program=(HEADRACE,), answers=lambda: True):
+        """It is ready once its log says so and, if it has a port to try, it `answers`."""
         self.name = name
         self.process = None
         self.crashes = []
+        self._answers = answers
+        self._has_been_ready = False
         self._processes = processes
         self._disk = processes.directory / name
         storage = processes.directory / "storage"
@@ -25,19 +28,22 @@ class Replica:
 
     @property
     def is_ready(self):
-        return self.process is not None and self.process.poll() is None and "Ready:" in self.output
+        return self._has_been_ready and self.process is not None and self.process.poll() is None
 
     def start(self):
-        self.process = self._launch()
+        self.process, self._has_been_ready = self._launch(), False
 
     def supervise(self):
         """Starts it again if it has ended unasked, as Kubernetes would.
 
-        To refuse to start while Kafka is away is no crash.
+        To refuse to start while a broker is away is no crash.
         """
-        if self.process and (status := self.process.poll()) is not None:
-            output = self.output
-            if status != 2 or "Ready:" in output or "Kafka" not in output:
+        if self.process is None:
+            return
+        if (status := self.process.poll()) is None:
+            self._has_been_ready = self._has_been_ready or ("Ready:" in self.output and self._answers())
+        else:
+            if self._has_been_ready or status != 2 or "Kafka" not in self.output:
                 self.note_crash(self.process, "ended by itself")
             self.start()
 

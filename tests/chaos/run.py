@@ -17,13 +17,13 @@ from tests.chaos.checker import (
     triggers_fire_once,
 )
 from tests.chaos.front import serve_front
-from tests.chaos.site import Site
+from tests.chaos.site import PLUGINS, Site
 from tests.support.waiting import until
 
 ROLES = ("executor", "coordinator", "worker")
 SECONDS_A_FAULT = 8  # about what one takes, so that the load lasts as long as the faults do
 # In seconds of load, so that at any rate the backlog after a fault presses against both limits.
-FLOW_LIMIT, RUNNING_LIMIT = 0.5, 4
+FLOW_LIMIT, RUNNING_LIMIT = 1, 10
 DELIVERIES = 1000  # a job must not fail only because its workers were killed three times running
 KEEP_EXECUTIONS = "PT10S"  # so that purges meet the faults too
 
@@ -86,7 +86,7 @@ class Run:
         terms.running_limit = max(8, round(RUNNING_LIMIT * options.rate))
         terms.listeners = {"upstream": "downstream"}
         terms.standstill_max = options.patience
-        settings = ["--running-limit", terms.running_limit, "--deliveries", DELIVERIES]
+        self._settings = settings = ["--running-limit", terms.running_limit, "--deliveries", DELIVERIES]
         settings += "--keep-executions", KEEP_EXECUTIONS
         for role in ROLES:
             for letter in "ab":
@@ -102,33 +102,16 @@ class Run:
         starts = load.Load(site, self._front, options.rate, random.Random(f"load {options.seed}"))
         site.chores.append(starts.offer)
         try:
-            self._await_recovery()
+            faults.await_work(site)
             for together in faults.plan(options.faults, *names, random.Random(f"faults {options.seed}")):
                 faults.inflict(together, site, self._brokers, self._report)
                 self.inflicted.update(fault.kind for fault in together)
-                self._await_recovery()
             site.pass_time(max(0, options.executions - starts.sent) / options.rate)
             starts.offer()
         finally:
             site.chores.remove(starts.offer)
             starts.send_kills()
         self._report(f"The load has stopped after {starts.sent:,} starts")
-
-    def _await_recovery(self):
-        """So that each round strikes an engine at work, with whatever backlog the last one left."""
-        site, since = self._site, time.time()
-
-        def missing():
-            idle = (
-                each for each in range(site.partitions) if site.watcher.last_endings.get(each, 0) <= since
-            )
-            down = (each.name for each in (*self._brokers, *site.replicas) if not each.is_ready)
-            return [*(f"partition {each}" for each in idle), *down]
-
-        try:
-            site.wait("recovery", lambda: not missing(), self.options.patience)
-        except TimeoutError as error:
-            raise TimeoutError(f"{error} of {', '.join(missing())}") from None
 
     def _let_finish(self):
         """Waits for as long as executions keep ending, and then for history to catch up."""
@@ -155,7 +138,13 @@ class Run:
         self.evidence = site.read_evidence()
         self.breaches |= check(self.evidence, self.terms)
         self._report("The topics have been checked")
-        others = {"replicas_outlive_faults": site.crashes, "the_api_takes_starts": self._front.refusals}
+        replay = site.headrace("replay", "--verify", *self._settings, *PLUGINS)
+        self._report(f"Replay: {replay.stdout[-2000:].strip()}")
+        others = {
+            "replicas_outlive_faults": site.crashes,
+            "the_api_takes_starts": self._front.refusals,
+            "replay_gives_the_same": [f"its status is {replay.returncode}"] if replay.returncode else [],
+        }
         self.breaches |= {demand: found for demand, found in others.items() if found}
 
     def _report(self, text):

@@ -12,10 +12,12 @@ from confluent_kafka import Producer
 from tests.chaos.checker import Terms
 from tests.chaos.evidence import CATALOG, CHANGES, Reader
 from tests.chaos.replicas import Replica
+from tests.shared import CHECKOUT
 from tests.support.engine import source_of
 from tests.support.processes import HEADRACE, Processes
 
 NAMESPACE = "test"
+PLUGINS = "--plugins", "tests.support.plugins"
 TURN_SECONDS = 0.03
 PATIENCE_SECONDS = 150
 
@@ -78,11 +80,17 @@ class Site:
     def headrace(self, *arguments):
         command = [HEADRACE, *map(str, arguments), *self.kafka_options]
         return subprocess.run(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=600, check=False
+            command,
+            cwd=CHECKOUT,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=600,
+            check=False,
         )
 
     def serve(self, name, *arguments, **options):
-        arguments = (*arguments, *self.kafka_options, "--plugins", "tests.support.plugins")
+        arguments = (*arguments, *self.kafka_options, *PLUGINS)
         self.replicas.append(replica := Replica(name, self._processes, arguments, **options))
         replica.start()
         return replica

@@ -89,6 +89,19 @@ def test_a_server_with_run_kcat_and_skip(env, cluster, folder, processes):
     assert server.wait(60) == 0
 
 
+@pytest.mark.parametrize(("victim", "status"), [("parent", 0), ("child", 128 + signal.SIGKILL)])
+def test_processes_share_the_work_and_stop_together(env, folder, processes, victim, status):
+    roles = ["executor", "coordinator", "worker"]
+    server = processes.start(HEADRACE, "serve", *roles, "--processes", 2, "--data-dir", folder, env=env)
+    until(lambda: processes.output(server).count("Ready") == 2)
+    assert "say: Hello, Ada!" in headrace("run", HELLO, "-i", "name=Ada", env=env).out
+    children = psutil.Process(server.pid).children()
+    assert len(children) == 2
+    server.terminate() if victim == "parent" else children[0].kill()
+    assert server.wait(60) == status
+    assert not any(child.is_running() for child in children)
+
+
 def test_dev_starts_its_own_kafka_and_stops_it(folder, processes):
     port, data_dir = free_port(), folder / "data"
     flows = save(folder / "flows/f.yaml", "tasks: [{id: a, type: Log, message: from dev}]").parent

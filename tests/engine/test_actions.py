@@ -313,3 +313,14 @@ def test_a_purged_execution_is_revived_only_from_its_latest_rows(make_engine):
     assert attempts(engine.end(run)) == {"nap": 1, "a": 2}
     engine.pass_time(2 * HOUR)
     assert engine.table("executor") == {}
+
+
+def test_a_pause_by_hand_ends_with_the_execution(engine):
+    run = engine.start(
+        engine.deploy(
+            "{tasks: [{id: a, type: Return}], outputs: [{id: o, type: STRING, value: \"{{ kv('absent') }}\"}]}"
+        )
+    )
+    engine.client.send([commands.Pause(execution_id=run)])
+    assert engine.end(run).history[-2:] == ["PAUSED", "FAILED"]
+    assert not engine.head(run).paused_by_hand

@@ -44,6 +44,38 @@ def test_a_worker_is_never_given_more_than_its_slots_and_flows_take_turns(make_e
     assert order[:6] == [wide, narrow] * 3
 
 
+def test_what_has_begun_is_served_before_what_has_not(make_engine):
+    engine = make_engine(slots=1, partitions=1)
+    ids = engine.start_many(20, engine.deploy("tasks: [{id: a, type: test.Echo}, {id: b, type: test.Echo}]"))
+    engine.settle()
+    order = [each.job.execution_id for each in engine.messages("worker-inbox", Assign)]
+    assert len(order) == 40
+    assert order[:4].count(ids[0]) == 2
+
+
+def test_a_worker_that_has_missed_its_beat_is_passed_over(make_engine):
+    engine = make_engine(lease=MINUTE, slots=100)
+    engine.deploy("tasks: [{id: a, type: test.Echo}]")
+    engine.settle()
+    replace_worker(engine, slots=1)
+    engine.log.clock.move_to(engine.log.now() + 2000)
+    engine.settle()
+    [run] = engine.start_many(1)
+    engine.settle()
+    assert engine.head(run).state is State.SUCCESS
+
+
+def test_a_job_that_comes_with_its_cancel_never_runs(engine):
+    engine.deploy(STUCK)
+    engine.settle()
+    [run] = engine.start_many(1)
+    engine.client.send([Kill(execution_id=run)])
+    assert engine.end(run).state == "KILLED"
+    engine.settle()
+    assert engine.messages("worker-inbox", Assign)
+    assert CALLS[f"{run}r1"] == 0
+
+
 def test_a_job_waits_for_a_worker_of_its_group(engine):
     run = engine.start(
         engine.deploy("tasks: [{id: job, type: test.Echo, workerGroup: {key: '{{ flow.id }}-gpu'}}]")

@@ -6,7 +6,7 @@ from streams.agents import reporter
 from streams.agents.reporter import Reporter
 from streams.agents.roles import READINGS
 from streams.agents.survey import FORGOTTEN_MS, SILENT_MS, Survey
-from streams.engine.records.reports import Report
+from streams.engine.records.reports import Holding, Report
 from tests.api.flows import HELLO
 from tests.support.engine import MINUTE, NOON, MemoryEngine
 from tests.support.plugins import GATES
@@ -124,3 +124,16 @@ def test_a_stuck_replica_of_another_release_and_its_leaving(engine):
     assert mixed.startswith("The replicas run different releases: ")
     engine.hear_from(version="99", leaving=True)
     assert engine.status().problems == []
+
+
+def test_the_latest_claim_on_a_partition_counts_with_its_restores_progress(engine):
+    engine.reporter.report()
+    engine.log.clock.move_to(NOON + 1)
+    version = engine.status().replicas[0].version
+    engine.log.clock.move_to(NOON + 2)
+    engine.hear_from(version=version, holdings=[Holding(agent="flow", partition=1, restoring=12_000)])
+    status = engine.status(reported=False)
+    assert status.problems == [
+        "Work on partition 1 of flow-command waits for a restore, with 12,000 records left."
+    ]
+    assert {each.name: each.state for each in status.replicas}["two"] == "restoring"

@@ -87,7 +87,7 @@ def test_a_restore_is_shown_until_it_ends(tmp_path, cluster, headrace, monkeypat
         reporter = Reporter(engine.installation, "one", roles, replica.loops, lambda: replica.ready)
         replica.spawn("reporter", partial(reporter.run, replica.stopping))
         try:
-            waits = "Work on partition 0 of execution-command waits for a restore, with 0 records left."
+            waits = "Work on partition 0 of execution-command waits for a restore."
             until(lambda: waits in survey.status().problems)
             assert [each.state for each in survey.status().replicas] == ["restoring"]
         finally:

@@ -103,6 +103,20 @@ def test_state_and_position_outlive_a_replica(world, disk):
     assert world.counts(32) == {key: [1, 2] for key in KEYS}
 
 
+def test_a_store_found_corrupt_in_use_is_restored(world):
+    first = world.start()
+    world.send(*(Add(key, padding=20_000) for key in KEYS))
+    world.counts(16)
+    world.stop(first)
+    for table in world.directory.glob("a/counter/*/*.sst"):  # its first block, which opening does not read
+        with table.open("r+b") as file:
+            file.write(b"damaged")
+    second = world.start()
+    world.send(*map(Add, KEYS))
+    assert world.counts(32) == {key: [1, 2] for key in KEYS}
+    assert second.counts["corrupt_stores"] > 0
+
+
 @pytest.mark.parametrize("change", [{"changelog": "another"}, {"time": 0}, {"offset": 10**9}])
 def test_a_foreign_or_stale_store_is_wiped(world, change):
     first = world.start()

@@ -83,6 +83,22 @@ def test_a_counter_stays_exact_through_kills_stalls_and_lost_disks(log, processe
     assert all(each.count == each.serial // 97 + 1 for each in counted)
 
 
+def test_a_full_disk_stops_the_replica_and_loses_nothing(log, processes, tmp_path):
+    codec = codec_for(log)
+    command = sys.executable, "-m", "tests.runtime.counter", log.cluster.address, log.cluster.prefix, tmp_path
+    full = processes.start("sh", "-c", 'ulimit -f 20 && exec "$@"', "sh", *command)  # no file over 10 kB
+    sent = 0
+    while full.poll() is None:
+        assert sent < 400
+        log.write([codec.encode(Add(f"key-{sent + each}", padding=900_000), []) for each in range(10)])
+        sent += 10
+        until(lambda sent=sent: full.poll() or len(read_all(log, "counts")) == sent)
+    assert "StoreError: Cannot write the local store" in processes.output(full)
+    processes.start(*command)
+    until(lambda: len(read_all(log, "counts")) >= sent)
+    assert [codec.decode(record).count for record in read_all(log, "counts")] == [1] * sent
+
+
 def test_partitions_are_those_of_kafkas_own_partitioner(log):
     producer = Producer({"bootstrap.servers": log.cluster.address, "partitioner": "murmur2"})
     chance = random.Random(1)

@@ -19,6 +19,7 @@ LAYOUT = "layout"
 RESTORING = "restoring"  # in the place of a topic's name: its count is 1 while a backup is being restored
 PARTITIONS_DEFAULT = 12
 SETTLE_SECONDS = 30
+DAY_MS = 24 * 3600 * 1000
 
 
 @dataclass(frozen=True)
@@ -177,18 +178,24 @@ class TopicAdmin:
 
 def _settings(topic: Topic, min_in_sync: int | None) -> dict[str, str]:
     settings = {"cleanup.policy": topic.cleanup, "message.timestamp.type": "LogAppendTime"}
+    # Neither retention nor compaction touches a segment that is still being written.
     if topic.retention:
-        settings["retention.ms"] = str(topic.retention // timedelta(milliseconds=1))
+        retention = topic.retention // timedelta(milliseconds=1)
+        settings["retention.ms"] = str(retention)
+        settings["segment.ms"] = str(min(retention, DAY_MS))
     if topic.cleanup == "compact":
         settings["delete.retention.ms"] = str(TOMBSTONE_RETENTION_MS)
-        settings["segment.ms"] = str(3600 * 1000)  # compaction leaves the newest segment alone
+        settings["segment.ms"] = str(3600 * 1000)
+        settings["max.compaction.lag.ms"] = str(DAY_MS)  # or a quiet topic would keep deleted rows for ever
     if min_in_sync:
         settings["min.insync.replicas"] = str(min_in_sync)
     return settings
 
 
 def _satisfies(key: str, found: str, wanted: str) -> bool:
-    """An operator may keep records for longer than the list asks, and size segments freely."""
+    """An operator may keep records for longer than the list asks, compact sooner, and size segments."""
     if key.endswith("retention.ms"):
         return found == "-1" or int(found) >= int(wanted)
+    if key == "max.compaction.lag.ms":
+        return int(found) <= int(wanted)
     return found == wanted or key == "segment.ms"

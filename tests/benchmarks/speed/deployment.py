@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack, closing, suppress
+from functools import cached_property
 from http.client import HTTPConnection
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -34,6 +35,7 @@ from tests.support.waiting import PATIENCE_SECONDS, until
 ROLES = ("executor", "coordinator", "worker", "indexer", "api")
 COMMANDS = "execution-command"
 DEPLOYS_AT_ONCE = 500
+INTAKE_SECONDS = 600
 
 _COUNT = select(tallies.c.state, func.sum(tallies.c.total)).group_by(tallies.c.state)
 
@@ -99,8 +101,7 @@ class Deployment:
         while len(by_partition) < self._partitions:
             name = new_execution_id()
             by_partition[self.installation.codec.partition(COMMANDS, name)] = Describe(execution_id=name)
-        with closing(Client(self.installation)) as client:
-            client.ask_all(list(by_partition.values()), 2 * PATIENCE_SECONDS)
+        self._client.ask_all(list(by_partition.values()), INTAKE_SECONDS)
 
     def await_history(self):
         """Until history has all that the journal and the log topic hold now."""
@@ -123,6 +124,13 @@ class Deployment:
         """How many executions history has in those states."""
         with self.history.database.reading() as connection:
             return sum(total for state, total in connection.execute(_COUNT) if state in states)
+
+    @cached_property
+    def _client(self):
+        """Not before it is needed: it would fetch the replies to a webhook's requests too."""
+        client = self._closing.enter_context(closing(Client(self.installation)))
+        client.pump = lambda seconds: (client.poll(seconds), self.pause(0))
+        return client
 
     def _start(self, role):
         port, data_dir = free_port(), self._directory / f"replica-{len(self._processes.outputs)}"

@@ -15,6 +15,7 @@ from tests.benchmarks.speed.rounds import WrongResult
 from tests.support.waiting import until
 
 TOPIC = "execution-state-change"
+IDS_A_QUERY = 500
 
 
 class Endings:
@@ -23,7 +24,6 @@ class Endings:
     def __init__(self, deployment):
         self.seen = {}
         self._deployment = deployment
-        self._since = deployment.log.now()
         self._reached = set()
         cluster, log = deployment.cluster, deployment.log
         ends = log.ends(TOPIC, range(log.partitions(TOPIC)))
@@ -53,7 +53,7 @@ class Endings:
 
     def check(self, workload, serials):
         """`serials` are by execution id. History must have caught up."""
-        lines = self._lines()
+        lines = self._lines(list(serials))
         for execution_id, serial in serials.items():
             execution = self.execution(execution_id)
             found = {
@@ -71,13 +71,13 @@ class Endings:
     def close(self):
         self._consumer.close()
 
-    def _lines(self):
-        lines, columns = defaultdict(list), logs.c
-        recent = select(columns.execution_id, columns.message)
-        recent = recent.where(columns.tenant == MAIN_TENANT, columns.at >= self._since)
+    def _lines(self, ids):
+        lines, query = defaultdict(list), select(logs.c.execution_id, logs.c.message)
         with self._deployment.history.database.reading() as connection:
-            for execution_id, message in connection.execute(recent):
-                lines[execution_id].append(message)
+            for first in range(0, len(ids), IDS_A_QUERY):
+                among = logs.c.execution_id.in_(ids[first : first + IDS_A_QUERY])
+                for execution_id, message in connection.execute(query.where(among)):
+                    lines[execution_id].append(message)
         return lines
 
 

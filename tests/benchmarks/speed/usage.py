@@ -1,8 +1,10 @@
 """What processes use, and how fast the machine is just now."""
 
+import re
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -28,6 +30,13 @@ class CpuMeter:
 
 def megabytes(pids):
     return _totals(pids, lambda process: process.memory_info().rss / 1e6)
+
+
+def peak_megabytes(pids):
+    """The most that any one of them has ever had in memory. It needs Linux."""
+    family = [each for pid in pids for each in (psutil.Process(pid), *psutil.Process(pid).children(True))]
+    states = (Path(f"/proc/{each.pid}/status").read_text() for each in family)
+    return max(int(re.search(r"VmHWM:\s*(\d+)", state)[1]) for state in states) * 1024 / 1e6
 
 
 def calibrate():

@@ -1,0 +1,27 @@
+# ENV_ORDERS_KAFKA=localhost:9092 ENV_ORDERS_TOPIC=orders headrace dev --flows examples/data
+# echo '{"id": 17, "amount": 2500}' | kcat -b localhost:9092 -P -t orders
+id: order_events
+namespace: examples.data
+description: Runs once for each record of a Kafka topic, and flags the large orders.
+
+tasks:
+  - id: received
+    type: io.kestra.plugin.core.log.Log
+    message: "Order {{ trigger.value.id }} at offset {{ trigger.offset }}"
+
+  - id: flag
+    type: io.kestra.plugin.core.kv.Set
+    runIf: "{{ trigger.value.amount >= 1000 }}"
+    key: "large_order_{{ trigger.value.id }}"
+    value: "{{ trigger.value }}"
+    ttl: P7D
+
+triggers:
+  - id: orders
+    type: io.kestra.plugin.kafka.RealtimeTrigger
+    topic: "{{ envs.orders_topic }}"
+    groupId: order-events
+    valueDeserializer: JSON
+    properties:
+      bootstrap.servers: "{{ envs.orders_kafka }}"
+      auto.offset.reset: earliest

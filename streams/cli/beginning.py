@@ -1,0 +1,58 @@
+"""The options that say where in a topic to begin."""
+
+import re
+import time
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import click
+
+from streams.cli.options import bundle, option
+from streams.engine.times import to_millis
+from streams.flow.properties import parse_duration
+from streams.replay.reading import Beginning
+
+_UNITS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+
+
+class _Time(click.ParamType):
+    """Given to the command as milliseconds since 1970. A date without a zone is local."""
+
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        text, now = value.strip(), time.time_ns() // 1_000_000
+        try:
+            if age := re.fullmatch(r"([0-9]{1,9}) ?([smhdw])", text):
+                return max(0, now - int(age[1]) * _UNITS[age[2]])
+            if text[:1] in ("P", "p"):
+                return max(0, now - to_millis(parse_duration(text)))
+            return max(0, to_millis(datetime.fromisoformat(text).astimezone()))
+        except (ValueError, OverflowError):
+            self.fail(
+                f"{value!r} is neither an age (7d, 90m, PT1H) nor a date (2030-01-14T12:00Z)", param, ctx
+            )
+
+
+class _Offset(click.ParamType):
+    name = "[partition:]offset"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[int | None, int]:
+        if not (match := re.fullmatch(r"(?:([0-9]{1,9}):)?([0-9]{1,18})", value.strip())):
+            self.fail(f"{value!r} is not OFFSET or PARTITION:OFFSET", param, ctx)
+        return int(match[1]) if match[1] else None, int(match[2])
+
+
+def _beginning(since: int | None, from_offset: Sequence[tuple[int | None, int]]) -> Beginning:
+    return Beginning(since or 0, dict(from_offset))
+
+
+beginning_options = bundle(
+    "beginning",
+    _beginning,
+    option("--since", type=_Time(), show_default="the oldest record", help="A date, or an age such as 7d."),
+    option("--from-offset", type=_Offset(), multiple=True, help="In one partition, or in all. Repeatable."),
+)

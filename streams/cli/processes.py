@@ -1,0 +1,57 @@
+"""`serve --processes`: several replicas under one command, since one process uses one core."""
+
+import os
+import signal
+from collections.abc import Callable
+from dataclasses import replace
+from multiprocessing import get_context, parent_process
+from threading import Thread
+
+import click
+
+from streams.cli.errors import explained
+from streams.cli.lifetime import Signals
+from streams.cli.node import Plan
+from streams.cli.server_options import history_url_in
+
+
+def serve_in_processes(plan: Plan, count: int, serve: Callable[[Plan], None]) -> int:
+    """They stop together: on a signal, or when one has failed. Returns the worst exit status."""
+    plan.data_dir.mkdir(parents=True, exist_ok=True)
+    children = [
+        get_context("fork").Process(target=_run, args=(serve, _plan_of(plan, number)))
+        for number in range(count)
+    ]
+    for child in children:
+        child.start()
+    Signals().wait(lambda: not all(child.is_alive() for child in children))
+    for child in children:
+        child.terminate()
+    for child in children:
+        child.join()
+    return max(code if (code := child.exitcode or 0) >= 0 else 128 - code for child in children)
+
+
+def _plan_of(plan: Plan, number: int) -> Plan:
+    """Each has its own tables and port, and they share storage and history."""
+    server = replace(plan.server, port=plan.port and plan.port + number)
+    if {"indexer", "api"} & set(plan.roles):
+        server = replace(server, history_url=history_url_in(server.history_url, plan.data_dir))
+    engine = replace(plan.engine, storage=plan.engine.storage_in(plan.data_dir))
+    return Plan(plan.roles, plan.data_dir / f"process-{number}" if number else plan.data_dir, engine, server)
+
+
+def _run(serve: Callable[[Plan], None], plan: Plan) -> None:
+    Thread(target=_stop_with_parent, daemon=True).start()
+    try:
+        with explained():
+            serve(plan)
+    except click.ClickException as error:
+        error.show()
+        raise SystemExit(error.exit_code) from None
+
+
+def _stop_with_parent() -> None:
+    if parent := parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)

@@ -1,0 +1,37 @@
+"""The pytest fixture `flow_tests`. pytest imports this in every project, so the rest is imported on use."""
+
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+
+import pytest
+
+_Place = str | PathLike[str]
+
+
+@pytest.fixture
+def flow_tests() -> Callable[..., None]:
+    """Runs test files as `headrace test` does: `flow_tests(*paths, flows=None, config=None, plugins=())`."""
+    return _run
+
+
+def _run(
+    *paths: _Place, flows: _Place | None = None, config: _Place | None = None, plugins: Sequence[str] = ()
+) -> None:
+    from click import ClickException
+
+    from streams.cli.flow_tests import run_tests
+    from streams.cli.options import Config, read_yaml
+    from streams.tasks import load_plugins
+
+    load_plugins(plugins)
+    try:
+        settings = read_yaml(Path(config), Config) if config else Config()
+        results = run_tests(list(map(Path, paths)), [Path(flows)] if flows else [], settings)
+        failures = [
+            "\n".join([f"{each.flow}: {each.name}", *each.failures]) for each in results if each.failures
+        ]
+    except ClickException as error:
+        failures = [error.format_message()]
+    if failures:
+        pytest.fail("\n\n".join(failures), pytrace=False)

@@ -1,0 +1,172 @@
+"""`headrace replay`: applies recorded commands again, and writes nothing to the cluster."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from time import monotonic
+
+import click
+
+from streams.cli.beginning import beginning_options
+from streams.cli.engine_options import EngineOptions, engine_options
+from streams.cli.errors import UNSUCCESSFUL, BadUse
+from streams.cli.kafka_options import KafkaOptions, kafka_options
+from streams.cli.names import checked_execution_id, tenant_option
+from streams.cli.options import DATA_DIR_DEFAULT, FOLDER, option
+from streams.cli.printing import harmless, one_line, print_json
+from streams.cli.validate import load_paths
+from streams.engine.records.events import StateChange
+from streams.engine.times import iso_date
+from streams.replay.comparison import Comparison, compare
+from streams.replay.partition import PartitionReplay, Past
+from streams.replay.reading import COMMANDS, Beginning, end_of, scratch_store
+from streams.replay.redaction import masked
+from streams.replay.story import Incomplete, Story
+from streams.replay.verification import verify
+from streams.runtime.kafka.admin import TopicAdmin
+from streams.runtime.topics import shipped_topics
+from streams.testing.differences import show, spell
+
+PROGRESS_SECONDS = 2
+CHANGE_CHARACTERS_MAX = 200
+
+
+@click.command()
+@beginning_options
+@option("--execution", "execution_id", metavar="ID", help="Print each of its commands and what that changed.")
+@option("--until", type=click.IntRange(min=0), metavar="OFFSET", help="Print its state after this offset.")
+@option("--verify", "verifies", is_flag=True, help="Compare with the state changes that were committed.")
+@option(
+    "--flows", type=FOLDER, multiple=True, help="Report what these edited flows would have done. Repeatable."
+)
+@tenant_option
+@kafka_options(required=True)
+@engine_options(process_fallback=False)
+def replay(
+    beginning: Beginning,
+    execution_id: str | None,
+    until: int | None,
+    verifies: bool,
+    flows: tuple[Path, ...],
+    tenant: str,
+    kafka: KafkaOptions,
+    engine: EngineOptions,
+) -> None:
+    """Apply recorded commands again, with no side effects.
+
+    By itself it lists how each execution ends. Give it the engine options that the executor had.
+    """
+    if sum(map(bool, (execution_id, verifies, flows))) > 1:
+        raise BadUse("Give only one of --execution, --verify and --flows.")
+    if until is not None and not execution_id:
+        raise BadUse("--until needs --execution, since an offset is one partition's.")
+    execution_id = execution_id and checked_execution_id(execution_id)
+    edited = load_paths(flows, engine.config)
+    if flows and not edited:
+        raise BadUse(f"There is no flow in {', '.join(map(str, flows))}.")
+    with _past(kafka, engine) as past:
+        if execution_id:
+            _tell(Story(past, execution_id), beginning, until)
+        elif verifies:
+            _verify(past, beginning)
+        elif edited:
+            _report(compare(past, edited, tenant, beginning, _progress("executions")))
+        else:
+            _list(past, beginning)
+
+
+@contextmanager
+def _past(kafka: KafkaOptions, engine: EngineOptions) -> Iterator[Past]:
+    log = kafka.connect()
+    TopicAdmin(log, shipped_topics()).require()
+    storage = engine.storage_in(DATA_DIR_DEFAULT)
+    with (
+        closing(engine.installation(log, engine.settings(), storage, DATA_DIR_DEFAULT)) as present,
+        closing(Past(present)) as past,
+    ):
+        yield past
+
+
+def _list(past: Past, beginning: Beginning) -> None:
+    log, counts = past.log, Counter[str]()
+    for partition in range(log.partitions(COMMANDS)):
+        start, end = beginning.offset(log, COMMANDS, partition), end_of(log, COMMANDS, partition)
+        with scratch_store() as store:
+            for applied in (
+                each for batch in PartitionReplay(past, partition, store).run(start, end) for each in batch
+            ):
+                where = f"{partition}:{applied.record.offset} {applied.command.key}"
+                counts.update(commands=1, partial=applied.is_partial)
+                if applied.is_partial:
+                    click.echo(f"{where} partial")
+                for change in applied.messages:
+                    if isinstance(change, StateChange) and change.over:
+                        view = change.execution
+                        counts["endings"] += 1
+                        click.echo(harmless(f"{where} {view.namespace}.{view.flow_id} {change.new_state}"))
+    click.echo(
+        f"Commands: {counts['commands']:,}. Endings: {counts['endings']:,}. Partial: {counts['partial']:,}."
+    )
+
+
+def _tell(story: Story, beginning: Beginning, until: int | None) -> None:
+    """With `until` the state is the output, so that it can be piped."""
+    try:
+        for offset, time, command, changes in story.chapters(beginning, until):
+            lines = [f"{story.partition}:{offset} {iso_date(time)} {type(command).__name__}"]
+            lines += (f"    {one_line(each, CHANGE_CHARACTERS_MAX)}" for each in changes)
+            click.echo("\n".join(lines), err=until is not None)
+    except Incomplete as error:
+        raise BadUse(str(error)) from None
+    if until is not None:
+        print_json(story.view())
+
+
+def _verify(past: Past, beginning: Beginning) -> None:
+    result = verify(past, beginning, _progress("commands"))
+    if result.partial:
+        click.echo(f"Partial, and so not compared: {result.partial:,} executions.")
+    if result.skipped:
+        click.echo(f"On the skip list, and so not compared: {result.skipped:,} executions.")
+    if result.mismatch:
+        click.echo(harmless(result.mismatch.text))
+        raise SystemExit(UNSUCCESSFUL)
+    click.echo(f"The same: {result.changes:,} state changes from {result.commands:,} commands.")
+
+
+def _report(result: Comparison) -> None:
+    flow = None
+    for kinship, group in sorted(
+        result.groups.items(), key=lambda each: (each[0].flow, -each[1].count, each[0].what)
+    ):
+        lines = [] if kinship.flow == flow else [flow := kinship.flow]
+        lines.append(f"{group.count:7,}  {kinship.what}")
+        if (difference := group.difference) is None:
+            lines.append(f"         for example {group.example}")
+        else:
+            lines.append(f"         for example {group.example}, at {spell(difference.path)}")
+            lines += (
+                f"           recorded: {show(difference.expected)}",
+                f"           edited:   {show(difference.actual)}",
+            )
+        click.echo(harmless(masked("\n".join(lines))))
+    click.echo(
+        f"Compared: {result.compared:,}. Different: {result.different:,}. Partly unknown: {result.unknown:,}. "
+        f"Not ended: {result.unfinished:,}. Of flows with no edit: {result.unedited:,}."
+    )
+    if result.groups:
+        raise SystemExit(UNSUCCESSFUL)
+
+
+def _progress(unit: str) -> Callable[[int], None]:
+    total, due = 0, monotonic() + PROGRESS_SECONDS
+
+    def advance(count: int) -> None:
+        nonlocal total, due
+        total += count
+        if monotonic() > due:
+            due = monotonic() + PROGRESS_SECONDS
+            click.echo(f"{total:,} {unit} so far", err=True)
+
+    return advance

@@ -1,0 +1,114 @@
+"""`io.kestra.plugin.slack.notifications.*`: messages through an incoming webhook, whose URL is a secret."""
+
+import re
+import threading
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated, Any
+
+import msgspec
+
+from streams.tasks.context import Context
+from streams.tasks.errors import TaskError
+from streams.tasks.plugin import Inline
+from streams.tasks.registry import task
+
+# Slack takes about one message a second on a webhook, and answers a burst with 429 and `Retry-After`.
+RATE_LIMITED_TRIES = 5
+RETRY_AFTER_SECONDS_MAX = 120
+
+_NEW = "io.kestra.plugin.slack.notifications."
+_OLD = ("io.kestra.plugin.notifications.slack.", "io.kestra.plugin.slack.")
+_ANSWER_CHARACTERS = 200
+
+
+class Options(msgspec.Struct, rename="camel"):
+    connect_timeout: timedelta = timedelta(seconds=10)
+    read_idle_timeout: timedelta = timedelta(minutes=1)
+    headers: dict[str, str] = {}
+
+
+@dataclass(kw_only=True)
+class Webhook:
+    url: str
+    options: Options | None = None
+    payload: str | None = None
+    message_text: str | None = None
+
+    def message(self) -> dict[str, Any] | None:
+        """What the flow has written, if anything."""
+        if self.payload is not None:
+            try:
+                return _json_object(self.payload)
+            except ValueError as error:
+                raise TaskError(
+                    f"`payload` is not a JSON object ({error}); "
+                    "put a value in with {{ value | toJson }}, or use `messageText`"
+                ) from None
+        if self.message_text is None:
+            return None
+        try:
+            return _json_object(self.message_text)
+        except ValueError:
+            return {"text": _from_markdown(self.message_text)}
+
+    def send(self, context: Context, message: dict[str, Any]) -> None:
+        for tries in range(1, RATE_LIMITED_TRIES + 1):
+            status, retry_after, answer = context.wait_for(lambda: self._post(message))
+            seconds = int(retry_after) if retry_after.isdecimal() else tries
+            if status != 429 or seconds > RETRY_AFTER_SECONDS_MAX or tries == RATE_LIMITED_TRIES:
+                break
+            context.log("INFO", f"Slack asks to wait {seconds} s")
+            with context.on_cancel((cancelled := threading.Event()).set):
+                cancelled.wait(seconds)
+        if not 200 <= status < 300:
+            hint = "; the webhook's URL is wrong or incomplete" if 300 <= status < 400 else ""
+            raise TaskError(f"Slack answered {status} {answer}".strip() + hint)
+
+    def _post(self, message: dict[str, Any]) -> tuple[int, str, str]:
+        import httpx
+
+        options = self.options or Options()
+        for name, value in options.headers.items():
+            if not re.fullmatch(r"[\w-]+:[ -~]*", f"{name}:{value}", re.ASCII):
+                raise TaskError(f"the header {name!r} must have a plain name, and one line of ASCII")
+        timeout = httpx.Timeout(
+            options.read_idle_timeout.total_seconds(), connect=options.connect_timeout.total_seconds()
+        )
+        try:
+            with httpx.stream(
+                "POST", self.url.strip(), json=message, headers=options.headers, timeout=timeout
+            ) as response:
+                answer = next(response.iter_text(), "")[:_ANSWER_CHARACTERS]
+                return response.status_code, response.headers.get("retry-after", ""), answer
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol):
+            raise TaskError("`url` must be a webhook's URL, which starts with https://") from None
+        except httpx.HTTPError as error:
+            raise TaskError(f"Slack cannot be reached: {error or type(error).__name__}") from None
+
+
+@task(_NEW + "SlackIncomingWebhook", aliases=[each + "SlackIncomingWebhook" for each in _OLD])
+def slack_incoming_webhook(context: Context, *, webhook: Annotated[Webhook, Inline]) -> None:
+    """Posts `messageText`, or the JSON in `payload`, to Slack."""
+    if (message := webhook.message()) is None:
+        raise TaskError("give `messageText` or `payload`")
+    webhook.send(context, message)
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    import json
+
+    try:
+        value = json.loads(text, strict=False)  # a template often leaves a line break inside a string
+    except RecursionError:
+        value = None
+    if not isinstance(value, dict):
+        raise ValueError("it is another kind of value")
+    return value
+
+
+def _from_markdown(text: str) -> str:
+    """Bold, italics and links, as Slack writes them."""
+    text = re.sub(r"\*\*([^*\n]+)\*\*", r"*\1*", text)
+    text = re.sub(r"(?<!\w)__([^_\n]+)__(?!\w)", r"_\1_", text)
+    return re.sub(r"\[([^][\n]+)\]\(((?:https?|mailto):[^\s()[]+)\)", r"<\2|\1>", text)

@@ -1,0 +1,95 @@
+"""`log.Fetch`, `log.PurgeLogs` and `execution.PurgeExecutions`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any
+
+from streams.flow.grammar.shapes import State
+from streams.tasks.context import Context
+from streams.tasks.errors import TaskError
+from streams.tasks.history import Level, Parts, Scope
+from streams.tasks.plugin import Inline
+from streams.tasks.registry import task
+
+_CORE = "io.kestra.plugin.core."
+_BATCHES = {"batchSize": "the size of a batch is fixed"}
+
+
+@dataclass
+class Range:
+    end_date: datetime
+    start_date: datetime | None = None
+    namespace: str | None = None
+    flow_id: str | None = None
+
+    def scope(self) -> Scope:
+        if "" in (self.namespace, self.flow_id):  # as a template can leave it, which must not widen a purge
+            raise TaskError("`namespace` or `flowId` is empty; leave it out to purge them all")
+        if self.flow_id and not self.namespace:
+            raise TaskError("`flowId` needs a `namespace`")
+        return Scope(self.end_date, self.start_date, self.namespace, self.flow_id)
+
+
+@task(_CORE + "log.Fetch", aliases=["io.kestra.core.tasks.log.Fetch"])
+def fetch(
+    context: Context,
+    *,
+    execution_id: str | None = None,
+    namespace: str | None = None,
+    flow_id: str | None = None,
+    tasks_id: Sequence[str] = (),
+    level: Level = "INFO",
+) -> dict[str, Any]:
+    """Stores the log of an execution, by default this one, as an Ion file."""
+    from streams.pebble import to_ion
+
+    execution_id = execution_id or context.identity.execution_id
+    if execution_id != context.identity.execution_id:
+        found = context.history.execution(execution_id)
+        if not found or namespace not in (None, found["namespace"]) or flow_id not in (None, found["flowId"]):
+            where = " of that namespace and flow" if found else ""
+            raise TaskError(f"there is no execution {execution_id}{where}")
+    size = 0
+    with context.create(uri := context.new_uri(".ion")) as file:
+        for task_id in list(tasks_id) or [None]:
+            for line in context.history.logs(execution_id, level=level, task_id=task_id):
+                file.write(f"{to_ion(line)}\n".encode())
+                size += 1
+    return {"uri": uri, "size": size}
+
+
+@task(_CORE + "log.PurgeLogs", ignored=_BATCHES)
+def purge_logs(
+    context: Context, *, within: Annotated[Range, Inline], log_levels: Sequence[Level] = ()
+) -> dict[str, int]:
+    """Removes the log lines written by `endDate`."""
+    return {"count": context.history.purge_logs(within.scope(), log_levels)}
+
+
+@task(
+    _CORE + "execution.PurgeExecutions",
+    aliases=[_CORE + "storage.Purge", "io.kestra.core.tasks.storages.Purge"],
+    ignored=_BATCHES,
+)
+def purge_executions(
+    context: Context,
+    *,
+    within: Annotated[Range, Inline],
+    states: Sequence[State] = (),
+    purge_execution: bool = True,
+    purge_log: bool = True,
+    purge_metric: bool = True,
+    purge_storage: bool = True,
+) -> dict[str, int]:
+    """Removes the executions that had ended by `endDate`, with their logs, metrics and files."""
+    if purge_execution and not (purge_log and purge_metric):
+        context.log("WARN", "logs and metrics go with their execution, whatever `purgeLog` and `purgeMetric` say")
+    parts = Parts(purge_execution, purge_log, purge_metric, purge_storage)
+    purged = context.history.purge_executions(within.scope(), states, parts)
+    return {
+        "executionsCount": purged.executions,
+        "logsCount": purged.lines,
+        "metricsCount": purged.metrics,
+        "storagesCount": purged.files,
+    }

@@ -1,0 +1,134 @@
+"""Runs a test, and holds what came of it against what it expects."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+import msgspec
+
+from streams.engine.questions.asking import Failure
+from streams.engine.records.jobs import Job
+from streams.flow.loader import load_flow
+from streams.flow.model import Flow
+from streams.flow.problems import Path, did_you_mean
+from streams.storage import StorageError
+from streams.testing.cases import Case
+from streams.testing.differences import ABSENT, Difference, differences, show, spell
+from streams.testing.offline import Unknown, flow_of
+from streams.testing.sandbox import Refusal, Sandbox, Setting
+from streams.testing.shelf import Shelf
+from streams.testing.trace import Outcome
+
+_SUBJECT = re.compile(r"(?:([^/\[?]+)/)?([^\[?#]*)")  # a flow's id and a task's
+
+
+class Fault(NamedTuple):
+    path: Path  # within the test
+    text: str
+
+
+def faults_of(setting: Setting, flow: Flow, case: Case) -> list[Fault]:
+    """None if the test passes."""
+    if slips := list(_slips(setting.shelf, flow, case)):
+        return slips
+    try:
+        outcome = outcome_of(setting, flow, case)
+    except Unknown as unknown:
+        return [Fault(("stubs",), str(unknown))]
+    except Refusal as refusal:
+        return [Fault(("actions", refusal.action), f"the action was refused: {refusal}")]
+    except (StorageError, msgspec.ValidationError) as error:
+        return [Fault((), f"the test cannot be set up: {error}")]
+    expected = {"state": case.expect.state.value} | msgspec.to_builtins(case.expect)
+    found = _unmet(expected, outcome, (), exact=expected.pop("exact", False))
+    return [Fault(("expect", *each.path), _describe(each, outcome)) for each in found]
+
+
+def outcome_of(setting: Setting, flow: Flow, case: Case) -> Outcome:
+    """With every value opened."""
+    sandbox = Sandbox(replace(setting, scratch=setting.scratch / uuid4().hex), flow, case)
+    sandbox.run()
+    outcome = sandbox.trace.outcome(partial(_own_properties, sandbox, setting.shelf))
+    opened: Outcome = sandbox.worker.vault().reveal(outcome, inputs_too=True)
+    return opened
+
+
+def declares(flow: Flow, name: str) -> bool:
+    return any(f"{each.id}.".startswith(f"{name}.") for each in flow.inputs)
+
+
+def _own_properties(sandbox: Sandbox, shelf: Shelf, job: Job) -> dict[str, Any]:
+    """Without the server's `pluginDefaults`, which are not the flow's to test and may hold passwords."""
+    try:
+        properties = sandbox.stubs.rendered(job).properties
+    except Failure:
+        return {}
+    if not shelf.plugin_defaults:
+        return properties
+    bare = _without_defaults(flow_of(job, shelf).source).task(job.task_id)
+    return {name: value for name, value in properties.items() if name in bare.properties}
+
+
+_without_defaults = cache(load_flow)
+
+
+def _slips(shelf: Shelf, flow: Flow, case: Case) -> Iterator[Fault]:
+    """Names that mean nothing, with which a test would pass and prove nothing."""
+    for name in case.inputs or ():
+        if not case.start and not declares(flow, name):
+            advice = did_you_mean(name, [each.id for each in flow.inputs])
+            yield Fault(("inputs", name), f"the flow has no input `{name}`; {advice}".rstrip("; "))
+    for path, names in ((("stubs",), case.stubs), (("expect", "tasks"), case.expect.tasks or ())):
+        for name in names:
+            flow_id, task_id = _SUBJECT.match(name).groups()  # type: ignore[union-attr]
+            owners = [each for each in shelf.names.values() if each.id == flow_id] if flow_id else [flow]
+            known = [each for owner in owners for each in owner.lineages]
+            if task_id not in known and (task_id or "?" not in name):
+                advice = did_you_mean(task_id, known)
+                yield Fault(
+                    (*path, name), f"{flow_id or 'the flow'} has no task `{task_id}`; {advice}".rstrip("; ")
+                )
+
+
+def _unmet(expected: Outcome, actual: Outcome, path: Path, *, exact: bool) -> Iterator[Difference]:
+    """Of an execution or of a task run. `exact` is about data, and never asks for a field to be given."""
+    for field, wanted in expected.items():
+        found, here = actual.get(field, ABSENT), (*path, field)
+        if field == "tasks" and found is not ABSENT:
+            yield from _unmet_tasks(wanted, found, here, exact=exact)
+        elif field != "started":
+            yield from differences(wanted, found, here, exact=exact)
+        elif (names := [each["flow"] for each in found]) != [each["flow"] for each in wanted]:
+            yield Difference(here, [each["flow"] for each in wanted], names)
+        else:
+            for index, pair in enumerate(zip(wanted, found, strict=True)):
+                yield from _unmet(*pair, (*here, index), exact=exact)
+
+
+def _unmet_tasks(expected: Outcome, actual: Outcome, path: Path, *, exact: bool) -> Iterator[Difference]:
+    for name in expected | actual if exact else expected:
+        wanted, found = expected.get(name), actual.get(name)
+        if isinstance(wanted, dict) and found:
+            yield from _unmet(wanted, found, (*path, name), exact=exact)
+            continue
+        state = wanted.get("state", "a run") if isinstance(wanted, dict) else wanted
+        if state != (found and found["state"]):
+            yield Difference((*path, name), state or ABSENT, found["state"] if found else ABSENT)
+
+
+def _describe(difference: Difference, outcome: Outcome) -> str:
+    lines = [
+        spell(difference.path),
+        f"  expected: {show(difference.expected)}",
+        f"  actual:   {show(difference.actual)}",
+    ]
+    if difference.path == ("state",):
+        causes = [
+            outcome.get("reason"),
+            *(f"{name}: {each['error']}" for name, each in outcome["tasks"].items() if each["error"]),
+        ]
+        lines += (f"  because:  {each}" for each in list(filter(None, causes))[:3])
+    return "\n".join(lines)

@@ -1,0 +1,245 @@
+"""Runs one test: the agents' own rules take commands from one queue, whose clock jumps to the next."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from heapq import heappop, heappush
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from streams.engine import duties
+from streams.engine.effects import CancelTimer, Effect, SetTimer, Settings, Tombstone
+from streams.engine.execution import commands as executor
+from streams.engine.flows import commands as flow_agent
+from streams.engine.flows import slots
+from streams.engine.ids import task_run_id
+from streams.engine.records import commands
+from streams.engine.records.base import MAIN_TENANT, Message, flow_key
+from streams.engine.records.commands import ChildEnded, Command, Restart, SlotVerdict, Start
+from streams.engine.records.events import Reply, StateChange
+from streams.engine.records.flows import Deployed, FlowCommand, RequestSlot
+from streams.engine.records.jobs import Job
+from streams.engine.records.rows import Link, Origin, link_key
+from streams.engine.records.states import State
+from streams.engine.surroundings import Surroundings
+from streams.engine.times import to_millis
+from streams.flow.model import Flow
+from streams.flow.properties import parse_instant
+from streams.runtime.transaction import NEVER
+from streams.storage import Files
+from streams.testing.cases import Action, Case, Event, command_of, millis
+from streams.testing.offline import OfflineWorker, Unknown
+from streams.testing.shelf import Shelf
+from streams.testing.stubs import Stubs
+from streams.testing.trace import Trace, Wait
+
+COMMANDS_MAX = 1_000_000
+START = "the start"
+_FIRST, _LAST = 0, 10**9  # ranks among the things of one moment; a timeline's come between
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the tests of a run share."""
+
+    shelf: Shelf
+    settings: Settings
+    scratch: Path
+    recorded: Files | None = None  # the storage of recorded executions, which is only read
+
+
+class Refusal(Exception):
+    def __init__(self, action: int, message: str) -> None:
+        super().__init__(message)
+        self.action = action
+
+
+class Sandbox:
+    """With an `original` to be compared with, nothing is taken for granted that the case does not say."""
+
+    def __init__(self, setting: Setting, flow: Flow, case: Case, original: Trace | None = None) -> None:
+        self._tenant = tenant = case.start.get("tenant", MAIN_TENANT)
+        self._flow = flow
+        self._case = case
+        self._shelf = setting.shelf
+        self._as_of = max(each.catalog for each in original.heads.values()) if original else 1
+        self._settings = _settings_for(case, setting.settings)
+        self.trace = Trace(setting.shelf, case.execution_id, flow.id)
+        home, scratch = (tenant, flow.namespace), setting.scratch
+        self.worker = OfflineWorker(case, home, setting.shelf, self._settings, scratch, setting.recorded)
+        self.stubs = Stubs(case, self.worker, setting.shelf, original)
+        self._began = self._now = to_millis(parse_instant(case.now))
+        self._queue: list[tuple[int, int, int, object, Any]] = []
+        self._numbers = count()
+        self._cancelled: dict[object, int] = {}  # the number of the queue's next entry at the time
+        self._deployed: set[str] = set()
+        self._turns: defaultdict[str | None, list[tuple[int, Event]]] = defaultdict(list)
+        for rank, event in enumerate(case.timeline or (), 1):
+            self._turns[event.of].append((rank, event))
+
+    def run(self) -> None:
+        """Until nothing more will happen. Raises Unknown, or Refusal if an action cannot be done."""
+        case = self._case
+        self._shelf.limited = {} if case.timeline is None else {self._flow_key: False}
+        end = self._began + millis(case.stop_at) if case.stop_at else NEVER
+        for rank, event in self._turns[None]:
+            self._push(event if event.command is None else self._command(event.command), event.at, rank)
+        self._expect(self._start(), START, self._began)
+        for number, action in enumerate(case.actions):
+            self._expect((number, action), action_name(number), self._began + millis(action.at), rank=_LAST)
+        for _ in range(COMMANDS_MAX):
+            if not self._queue or self._queue[0][0] > end:
+                return
+            due, _, number, tag, item = heappop(self._queue)
+            if number >= self._cancelled.get(tag, 0):
+                self._now = max(self._now, due)
+                self._deliver(item)
+        raise Unknown(f"it has not ended after {COMMANDS_MAX:,} steps; give `stopAt` to check it on the way")
+
+    @property
+    def _flow_key(self) -> str:
+        return flow_key(self._tenant, self._flow.namespace, self._flow.id)
+
+    def _start(self) -> Start:
+        case, flow = self._case, self._flow
+        fields = {"namespace": flow.namespace, "flowId": flow.id, "executionId": case.execution_id}
+        start = msgspec.convert(case.start | fields, Start)
+        start.inputs, start.labels = self.stubs.packed(case.inputs, start), case.labels
+        if case.trigger is not None:
+            kind = flow.triggers[0].type if flow.triggers else ""
+            start.trigger = start.trigger or Origin(id="test", type=kind)
+            start.trigger.variables = case.trigger
+        return start
+
+    def _deliver(self, item: Any) -> None:
+        around = Surroundings(self.trace.rows, self._now, self._shelf, self._as_of, self._settings)
+        if isinstance(item, Event):
+            self._shelf.limited[self._flow_key] = bool(item.limited)
+        elif isinstance(item, tuple):
+            self._execute(around, self._action(*item))
+        elif isinstance(item, Command):
+            self._execute(around, item)
+        elif isinstance(item, StateChange):
+            self._pass_on(duties.apply(around, item))
+        else:
+            self._deploy(item.flow)
+            self._pass_on(flow_agent.apply(around, item))
+
+    def _execute(self, around: Surroundings, command: Command) -> None:
+        if isinstance(command, ChildEnded) and not command.child:  # a stub's, for whichever is awaited by now
+            link = around.rows.get(link_key(command.key, command.link), Link)
+            command.child = link.child if link else ""
+        for effect, wait in self.trace.watch(executor.apply(around, command), self._now):
+            if wait:
+                self._await(effect, wait)
+            elif isinstance(effect, Message):
+                self._send(effect)
+            elif isinstance(effect, CancelTimer | Tombstone):
+                self._cancelled[effect[:2] if isinstance(effect, CancelTimer) else effect.key] = next(
+                    self._numbers
+                )
+
+    def _await(self, effect: Effect, wait: Wait) -> None:
+        if isinstance(effect, SetTimer):
+            self._expect(effect.command, wait.name, effect.due, tag=effect[:2])
+        elif isinstance(effect, Job):
+            self._book(effect, wait)
+        elif not isinstance(effect, Start | Restart):
+            self._expect(effect, wait.name, self._now)
+        elif (result := self.stubs.for_subflow(effect, wait)) is None:
+            self._send(effect)
+        else:
+            for command in result.commands:
+                self._expect(command, wait.name, self._now + result.takes)
+
+    def _book(self, job: Job, wait: Wait) -> None:
+        news = [(rank, event) for rank, event in self._turns.get(wait.name, ()) if event.command]
+        told = [self._command({**(event.command or {}), "job": job.number}) for _, event in news]
+        for (rank, event), command in zip(news, told, strict=True):
+            self._push(command, event.at, rank, job.key)
+        if any(isinstance(each, commands.JobLost) for each in told):
+            return
+        result = self.stubs.for_job(job, wait)
+        if self._case.timeline is None and job.plugin and (result.takes or not result.commands):
+            started = commands.JobStarted(execution_id=job.execution_id, job=job.number, worker="test")
+            self._push(started, self._now - self._began, _FIRST, job.key)
+        for command in result.commands:
+            self._expect(command, wait.name, self._now + result.takes, tag=job.key)
+
+    def _send(self, message: Message) -> None:
+        case = self._case
+        if isinstance(message, Reply) and message.verdict != "done":
+            raise Refusal(int(message.request), str(self.worker.vault().reveal(message.message)))
+        if isinstance(message, RequestSlot) and case.timeline is not None:
+            # The timeline has the verdicts. This one is for an edited flow, which may ask later.
+            grant = SlotVerdict(
+                execution_id=message.execution_id, epoch=message.epoch, gate=message.gate, state=State.RUNNING
+            )
+            self._push(grant, max((each.at for each in case.timeline), default=0), _LAST)
+        elif isinstance(message, FlowCommand) or (case.follow and isinstance(message, Command | StateChange)):
+            self._push(_travelled(message), self._now - self._began, _FIRST)
+
+    def _pass_on(self, effects: list[Effect]) -> None:
+        for effect in effects:
+            if isinstance(effect, Start):
+                self.trace.started.append(effect)
+            if isinstance(effect, Command | FlowCommand) and not isinstance(effect, commands.Purge):
+                self._push(_travelled(effect), self._now - self._began, _FIRST)
+
+    def _deploy(self, key: str) -> None:
+        """All but its schedules, which would start executions of their own."""
+        if key not in self._deployed and (latest := self._shelf.latest(key, self._as_of)):
+            self._deployed.add(key)
+            self.trace.rows.put(key, Deployed(latest=latest))
+            slots.set_limit(self.trace.rows, key, self._shelf.compile(latest.source).concurrency)
+
+    def _expect(self, item: object, name: str, due: int, *, rank: int = _FIRST, tag: object = None) -> None:
+        """At its turn in the timeline, or else when it is due."""
+        for turn, event in self._turns.get(name, ()):
+            if event.command is None:
+                self._push(item, event.at, turn, tag)
+                return
+        self._push(item, due - self._began, rank, tag)
+
+    def _push(self, item: object, since_start: int, rank: int, tag: object = None) -> None:
+        heappush(self._queue, (self._began + since_start, rank, next(self._numbers), tag, item))
+
+    def _command(self, fields: dict[str, Any]) -> Command:
+        kind = getattr(commands, str(fields.get("type")), None)
+        if not (isinstance(kind, type) and issubclass(kind, Command)):
+            raise Unknown(f"the timeline has no command of type {fields.get('type')}")
+        own = {"executionId": self._case.execution_id, "tenant": self._tenant, "worker": "test"}
+        return msgspec.convert(own | fields, kind)
+
+    def _action(self, number: int, action: Action) -> Command:
+        case = self._case
+        fields = msgspec.to_builtins(action) | {"type": command_of(action.do)}
+        if action.task:
+            run = self.trace.runs(case.execution_id).get(action.task)
+            fields["taskRunId"] = task_run_id(case.execution_id, run.number) if run else action.task
+        if action.inputs:
+            fields["inputs"] = self.stubs.packed(action.inputs, self._start())
+        return self._command(fields | ({"request": str(number)} if case.timeline is None else {}))
+
+
+def action_name(number: int) -> str:
+    return f"action {number + 1}"
+
+
+def _settings_for(case: Case, settings: Settings) -> Settings:
+    is_gated = any((each.command or {}).get("gate") == "INSTALLATION" for each in case.timeline or ())
+    return replace(
+        settings,
+        globals={**settings.globals, **case.globals},
+        envs={**settings.envs, **case.envs},
+        kestra={**settings.kestra, **case.kestra},
+        keep_executions=NEVER,
+        running_limit=int(is_gated),
+    )
+
+
+def _travelled(message: Message) -> Message:
+    """A copy, since the rules change in place both what they have sent and what they receive."""
+    return msgspec.json.decode(msgspec.json.encode(message), type=type(message))

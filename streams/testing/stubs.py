@@ -1,0 +1,173 @@
+"""What comes back for a job or a subflow: its stub, or the result of doing it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from streams.engine.catalog import Catalog
+from streams.engine.execution.directories import CLOSE_DIRECTORY, OPEN_DIRECTORY
+from streams.engine.questions.asking import Failure
+from streams.engine.records.base import Message
+from streams.engine.records.commands import ChildEnded, JobEnded, Restart, Start
+from streams.engine.records.jobs import Job
+from streams.engine.records.rows import Handover
+from streams.engine.records.states import State
+from streams.engine.times import iso_duration
+from streams.flow.properties import PropertyError
+from streams.tasks.registry import INTERNAL
+from streams.testing.cases import FILE, Case, Stub, millis
+from streams.testing.offline import OfflineWorker, Rendered, Unknown, digest_of
+from streams.testing.trace import Trace, Wait
+
+_JOB_STATES = ("SUCCESS", "WARNING", "FAILED", "RUNNING")
+
+
+class Result(NamedTuple):
+    commands: Sequence[Message]  # none if it never ends
+    takes: int = 0
+
+
+def is_same_work(job: Job, other: Job | None) -> bool:
+    return other is not None and all(
+        getattr(job, name) == getattr(other, name)
+        for name in ("plugin", "properties", "timeout", "variables")
+    )
+
+
+class Stubs:
+    def __init__(self, case: Case, worker: OfflineWorker, catalog: Catalog, original: Trace | None) -> None:
+        self.unanswered: list[str] = []  # what was stubbed never to end
+        self._case = case
+        self._worker = worker
+        self._catalog = catalog
+        self._original = original
+        self._used: Counter[str] = Counter()
+        self._rendered: dict[str, Rendered] = {}
+
+    def packed(self, values: Any, owner: Start | Job) -> Any:
+        """As they would travel. Recorded ones already have."""
+        if self._original or not values:
+            return values
+        execution = owner.namespace, owner.flow_id, owner.execution_id or ""
+        return self._worker.vault(execution).fit(self._worker.with_files(values, execution))
+
+    def rendered(self, job: Job) -> Rendered:
+        if job.key not in self._rendered:
+            self._rendered[job.key] = self._worker.render(job)
+        return self._rendered[job.key]
+
+    def for_job(self, job: Job, wait: Wait) -> Result:
+        stub = self._next(wait)
+        try:
+            return self._for_question(job, wait, stub) if job.question else self._for_task(job, wait, stub)
+        except Failure as failure:
+            return _ended(job, "FAILED", error=str(failure))
+
+    def for_subflow(self, start: Start | Restart, wait: Wait) -> Result | None:
+        """None if it is to run."""
+        stub, caller = self._next(wait), start.caller
+        if stub is None and not self._case.follow:
+            raise self._missing(wait)
+        if stub is None or stub.run or caller is None:
+            return None
+        if stub.state == "RUNNING":
+            self.unanswered.append(wait.subject)
+            return Result([])
+        outputs = self.packed(stub.outputs, start) if isinstance(start, Start) else stub.outputs
+        ended = ChildEnded(
+            execution_id=caller.execution_id,
+            link=caller.link,
+            child="",
+            state=State(stub.state),
+            handover=Handover(outputs=outputs, error=stub.error),
+        )
+        return Result([ended], millis(stub.takes) if stub.takes else 0)
+
+    def _for_question(self, job: Job, wait: Wait, stub: Stub | None) -> Result:
+        if stub:
+            digest = digest_of(job, self._catalog, self._worker.settings)
+            stub.asked = stub.asked or digest
+            if stub.asked == digest:
+                return self._as_stubbed(job, wait, stub, stub.outputs)
+        try:
+            return _ended(job, "SUCCESS", self._worker.answer(job))
+        except Unknown as unknown:
+            subject = wait.subject.rpartition("?")[0]
+            raise Unknown(f"{f'the task `{subject}`' if subject else 'the flow'} {unknown}") from None
+
+    def _for_task(self, job: Job, wait: Wait, stub: Stub | None) -> Result:
+        if stub is None and (self._original or not (job.plugin or "").startswith(INTERNAL)):
+            raise self._missing(wait)
+        stub = stub or Stub(run=job.plugin not in (OPEN_DIRECTORY, CLOSE_DIRECTORY) or self._runs_any())
+        if stub.run:
+            return Result(self._worker.run(job), millis(stub.takes) if stub.takes else 0)
+        if stub.state not in _JOB_STATES or not isinstance(stub.outputs, dict | str | None):
+            raise Unknown(
+                f"the stub of `{wait.subject}` must have a map of outputs, and one of {', '.join(_JOB_STATES)}"
+            )
+        if not (self._original and is_same_work(job, self._original.jobs.get(wait.name))):
+            rendered = self.rendered(job)
+            if rendered.error and stub.state != "FAILED":
+                raise Failure(rendered.error)
+            if (timeout := self._timeout(rendered, stub)) is not None:
+                return _ended(job, "FAILED", error=f"Timeout after {iso_duration(timeout)}", takes=timeout)
+        outputs = stub.outputs
+        if stub.files:
+            outputs = {
+                **(outputs or {}),
+                "outputFiles": {name: {FILE: text} for name, text in stub.files.items()},
+            }
+        return self._as_stubbed(job, wait, stub, self.packed(outputs, job))
+
+    def _as_stubbed(self, job: Job, wait: Wait, stub: Stub, value: Any) -> Result:
+        if stub.state == "RUNNING":
+            self.unanswered.append(wait.subject)
+            return Result([])
+        error = stub.error or ("Its stub failed it" if stub.state == "FAILED" else None)
+        return _ended(job, stub.state, value, error, millis(stub.takes) if stub.takes else 0)
+
+    def _timeout(self, rendered: Rendered, stub: Stub) -> int | None:
+        """If the stub outlasts it. A recorded time includes the wait for a worker, so it says nothing."""
+        if self._case.timeline is not None or "timeout" not in rendered.properties:
+            return None
+        try:
+            timeout = millis(self._worker.vault().reveal(rendered.properties["timeout"]))
+        except PropertyError as error:
+            raise Failure(str(error)) from None
+        return timeout if stub.state == "RUNNING" or millis(stub.takes or "PT0S") > timeout else None
+
+    def _next(self, wait: Wait) -> Stub | None:
+        """A stub with fewer loop values serves the rest, and the last of a list serves further attempts."""
+        stubs, key, attempt = self._case.stubs, wait.subject, self._used[wait.subject]
+        self._used[wait.subject] += 1
+        if key not in stubs and not self._original and key.endswith("]"):
+            key = max((each for each in stubs if key.startswith(f"{each}[")), key=len, default=key)
+        if key not in stubs:
+            return None
+        given = stubs[key]
+        if not isinstance(given, list):
+            return given or Stub()
+        return None if self._original and attempt >= len(given) else given[min(attempt, len(given) - 1)]
+
+    def _runs_any(self) -> bool:
+        lists = (each if isinstance(each, list) else [each] for each in self._case.stubs.values())
+        return any(stub and stub.run for stubs in lists for stub in stubs)
+
+    def _missing(self, wait: Wait) -> Unknown:
+        if self._original:
+            return Unknown(f"the task `{wait.subject}` has no recorded result")
+        return Unknown(
+            f"the task `{wait.subject}` has no stub; give it one, or `run: true` to let it run for real"
+        )
+
+
+def _ended(job: Job, state: str, value: Any = None, error: str | None = None, takes: int = 0) -> Result:
+    ended = JobEnded(
+        execution_id=job.execution_id,
+        job=job.number,
+        worker="test",
+        state=State(state),
+        value=value,
+        error=error,
+    )
+    return Result([ended], takes)

@@ -1,0 +1,83 @@
+"""Reads a test file, and says at which line anything in it stands."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from streams.flow import problems
+from streams.flow.document import Document, read_documents
+from streams.flow.limits import MAX_SOURCE_SIZE, Budget
+from streams.flow.problems import FlowError
+from streams.testing.cases import Suite
+from streams.testing.differences import spell
+
+
+class BadSuite(Exception):
+    """A test file cannot be used. The message starts with its name and a line."""
+
+
+@dataclass(frozen=True)
+class SuiteFile:
+    file: Path
+    document: Document
+    suite: Suite
+
+    def where(self, path: problems.Path) -> str:
+        return _where(self.file, self.document, path)
+
+
+def read_suites(file: Path) -> list[SuiteFile]:
+    with file.open("rb") as stream:
+        source = stream.read(MAX_SOURCE_SIZE + 1)
+    try:
+        documents = list(read_documents(source, Budget()))
+    except FlowError as error:
+        raise BadSuite(f"{file}:{error}") from None
+    if not documents:
+        raise BadSuite(f"{file}:1: there is no test here; a test file has `flow` and `tests`")
+    return [SuiteFile(file, each, _suite(file, each)) for each in documents]
+
+
+def _suite(file: Path, document: Document) -> Suite:
+    for key, place in document.repeated_keys:
+        raise BadSuite(f"{file}:{place.line}: duplicate key `{key}`; remove one of them")
+    try:
+        return msgspec.convert(document.value, Suite)
+    except msgspec.ValidationError as error:
+        message, _, route = str(error).partition(" - at `")
+        path = _path_of(document.value, route, str(error))
+        if unknown := re.fullmatch("Object contains unknown field `(.*)`", message):
+            path = (*path, unknown[1])
+        about = f"{spell(path)}: " if path else ""
+        raise BadSuite(f"{_where(file, document, path)}: {about}{message}") from None
+
+
+def _path_of(root: Any, route: str, error: str) -> problems.Path:
+    """msgspec does not say which key of a map it means, so each is tried by itself."""
+    path: list[str | int] = []
+    node = root
+    for name, index in re.findall(r"\.(\w+)|\[(\d+|\.\.\.)\]", route):
+        step = name or (int(index) if index.isdecimal() else _guilty_key(root, node, error))
+        path.append(step)
+        node = node[step]
+    return tuple(path)
+
+
+def _guilty_key(root: Any, node: dict[str, Any], error: str) -> str:
+    entries = dict(node)
+    for key, value in entries.items():
+        node.clear()
+        node[key] = value
+        try:
+            msgspec.convert(root, Suite)
+        except msgspec.ValidationError as again:
+            if str(again) == error:
+                break
+    return key
+
+
+def _where(file: Path, document: Document, path: problems.Path) -> str:
+    return f"{file}:{document.locate(path)[0].line}"

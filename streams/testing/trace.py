@@ -1,0 +1,215 @@
+"""Watches the executor's effects, and gives names to what an execution waits for.
+
+A name comes from the flow and its data, never from a number that the engine has counted. So it means
+the same thing to a recording, to a test, and to a flow that has been edited in between.
+
+    fetch[a][b]      a task run, with its values in the loops around it
+    check?branch     a question about a task run that only a worker can answer
+    pack/label       a task run of another flow's execution
+    fetch[a][b]#2    the second time that it is waited for
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from streams.engine.catalog import Catalog
+from streams.engine.effects import Effect, Journaled, SetTimer
+from streams.engine.execution.jobs import booking_key, page_key
+from streams.engine.ids import task_run_id
+from streams.engine.records.commands import Continue, Overdue, Restart, Start, Wake
+from streams.engine.records.events import LogLine
+from streams.engine.records.jobs import Job
+from streams.engine.records.rows import Booking, Caller, Execution, Link, TaskRun, Text, link_key
+from streams.engine.times import iso_duration
+from streams.flow.model import Flow, Kind
+from streams.runtime.store import MemoryStore
+from streams.runtime.table import Table
+
+NOT_STARTED = "NOT_STARTED"  # the state of a start that its trigger's conditions turned away
+
+Outcome = dict[str, Any]  # in the form of a test's `expect`
+
+_NO_ROWS = MemoryStore()
+
+
+class Wait(NamedTuple):
+    subject: str  # the key of its stub
+    name: str  # the subject, told apart from earlier waits for it
+
+
+class Trace:
+    """All of its rows stay in one transaction, which is never committed."""
+
+    def __init__(self, catalog: Catalog, execution_id: str, flow_id: str) -> None:
+        self.rows = Table(_NO_ROWS)
+        self.heads: dict[str, Execution] = {}
+        self.jobs: dict[str, Job] = {}  # of tasks, by the name of the wait
+        self.started: list[Start] = []
+        self._catalog = catalog
+        self._id = execution_id
+        self._flow_id = flow_id
+        self._runs: defaultdict[str, dict[str, TaskRun]] = defaultdict(dict)
+        self._last_jobs: dict[str, Job] = {}
+        self._lines: defaultdict[str | None, list[str]] = defaultdict(list)
+        self._counts: Counter[str] = Counter()
+
+    def watch(self, effects: list[Effect], now: int) -> Iterator[tuple[Effect, Wait | None]]:
+        """One step's effects, each with its name if the execution waits for what comes of it."""
+        for effect in effects:
+            if type(effect) is Journaled:
+                self._keep(effect)
+        for effect in effects:
+            wait = None
+            match effect:
+                case Job():
+                    effect = self._loaded(effect)
+                    wait = self._wait(self._subject_of(effect))
+                    if effect.plugin:
+                        self.jobs[wait.name] = self._last_jobs[effect.task_run_id] = effect
+                case Start() | Restart():
+                    if isinstance(effect, Start) and effect.parent_id is None:
+                        self.started.append(effect)
+                    wait = effect.caller and self._wait(self._caller_name(effect.caller))
+                case SetTimer(due, _, Wake() as wake):
+                    wait = self._wait(
+                        f"timer {self._name(wake.key, wake.path)} {iso_duration(max(0, due - now))}"
+                    )
+                case SetTimer(due, _, Overdue()):
+                    wait = self._wait(f"sla {iso_duration(max(0, due - now))}")
+                case Continue():
+                    wait = self._wait("next step")
+                case LogLine():
+                    self._lines[effect.task_run_id].append(effect.message)
+            yield effect, wait
+
+    def flow(self, head: Execution) -> Flow | None:
+        revision = self._catalog.revision(head.flow_key, head.revision, head.catalog)
+        return self._catalog.compile(revision.source) if revision else None
+
+    def runs(self, execution_id: str) -> dict[str, TaskRun]:
+        """By name, in order of creation."""
+        named: dict[str, TaskRun] = {}
+        for run in sorted(self._runs[execution_id].values(), key=attrgetter("number")):
+            name = first = run.task_id + self._values(execution_id, run.path)
+            count = 1
+            while name in named:  # an `onPause` runs once for each pause
+                name = f"{first}#{(count := count + 1)}"
+            named[name] = run
+        return named
+
+    def outcome(self, properties: Callable[[Job], Any] | None = None) -> Outcome:
+        """Sealed and stored values are still closed. Without `properties`, tasks have none."""
+        started = [
+            {
+                "flow": f"{start.namespace}.{start.flow_id}",
+                "inputs": start.inputs or {},
+                "labels": _own(start.labels),
+                **self._execution(start.key, properties),
+            }
+            for start in self.started
+        ]
+        found = {
+            "state": NOT_STARTED,
+            "tasks": {},
+            **self._execution(self._id, properties),
+            "started": started,
+        }
+        plain: Outcome = msgspec.json.decode(msgspec.json.encode(found))
+        return plain
+
+    def _execution(self, execution_id: str, properties: Callable[[Job], Any] | None) -> Outcome:
+        if (head := self.heads.get(execution_id)) is None:
+            return {}
+        flow, tasks = self.flow(head), {}
+        for name, run in self.runs(execution_id).items():
+            run_id, task = task_run_id(execution_id, run.number), flow and flow.task(run.task_id)
+            tasks[name] = found = {
+                "state": run.state,
+                "type": task and task.type,
+                "attempts": run.attempt_count,
+                "outputs": run.outputs or {},
+                "error": run.error,
+            }
+            if task and task.kind is Kind.LOG:
+                found["logs"] = self._lines[run_id]
+            if properties and run_id in self._last_jobs:
+                found["properties"] = properties(self._last_jobs[run_id])
+        return {
+            "state": head.state,
+            "reason": head.reason,
+            "inputs": head.inputs or {},
+            "outputs": head.outputs or {},
+            "labels": _own(head.labels),
+            "tasks": tasks,
+        }
+
+    def _keep(self, journaled: Journaled) -> None:
+        for key, row in journaled.rows.items():
+            if type(row) is Execution:
+                self.heads[key] = row
+                continue
+            execution_id, is_run, path = key.partition("/r/")
+            if type(row) is TaskRun:
+                self._runs[execution_id][row.path] = row
+            elif is_run and row is None and "/" not in execution_id:
+                self._runs[execution_id].pop(f"/{path}", None)
+
+    def _loaded(self, job: Job) -> Job:
+        """With what was too large for its record."""
+        if not job.pages:
+            return job
+        pages = (
+            self.rows.get(page_key(job.execution_id, job.number, "load", n), Text) for n in range(job.pages)
+        )
+        properties, argument, variables = msgspec.json.decode("".join(page.text for page in pages if page))
+        return replace(job, properties=properties, argument=argument, variables=variables, pages=0)
+
+    def _wait(self, subject: str) -> Wait:
+        self._counts[subject] = count = self._counts[subject] + 1
+        return Wait(subject, subject if count == 1 else f"{subject}#{count}")
+
+    def _subject_of(self, job: Job) -> str:
+        booking = self.rows.get(booking_key(job.execution_id, job.number), Booking)
+        values = self._values(job.execution_id, booking.work.path) if booking and booking.work else ""
+        return f"{self._owner(job.flow_id)}{job.task_id}{values}" + (
+            f"?{job.question}" if job.question else ""
+        )
+
+    def _caller_name(self, caller: Caller) -> str:
+        link, head = (
+            self.rows.get(link_key(caller.execution_id, caller.link), Link),
+            self.heads[caller.execution_id],
+        )
+        if link is None or link.call is None:
+            return self._owner(head.flow_id)
+        run, flow = self._runs[head.id].get(link.call.path), self.flow(head)
+        is_batch = run and flow and flow.task(run.task_id).kind is Kind.BATCH_SUBFLOWS
+        return (
+            self._owner(head.flow_id)
+            + self._name(head.id, link.call.path)
+            + f"[{link.call.argument}]" * bool(is_batch)
+        )
+
+    def _owner(self, flow_id: str) -> str:
+        return "" if flow_id == self._flow_id else f"{flow_id}/"
+
+    def _name(self, execution_id: str, path: str) -> str:
+        run = self._runs[execution_id].get(path)
+        return run.task_id + self._values(execution_id, path) if run else ""
+
+    def _values(self, execution_id: str, path: str) -> str:
+        values = ""
+        while ":" in path:  # which only the runs inside a loop have
+            if (run := self._runs[execution_id].get(path)) and run.value is not None:
+                values = f"[{run.value}]{values}"
+            path = path.rpartition("/")[0]
+        return values
+
+
+def _own(labels: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in labels.items() if not key.startswith("system.")}

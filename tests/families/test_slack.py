@@ -1,0 +1,73 @@
+import pytest
+
+from streams.tasks.families.slack import RATE_LIMITED_TRIES
+from tests.families.servers import answering
+
+WEBHOOK = "io.kestra.plugin.slack.notifications.SlackIncomingWebhook"
+OK = 200, "ok"
+
+
+@pytest.mark.parametrize(
+    ("properties", "sent"),
+    [
+        ({"messageText": 'a "b"\n\\c'}, {"text": 'a "b"\n\\c'}),
+        (
+            {"messageText": "**b** __i__ a__b__c [x](https://e.org/1)"},
+            {"text": "*b* _i_ a__b__c <https://e.org/1|x>"},
+        ),
+        ({"messageText": "42"}, {"text": "42"}),
+        ({"messageText": '{"text": "t"}'}, {"text": "t"}),
+        ({"payload": '{"text": "two\nlines {{ flow.id }}"}'}, {"text": "two\nlines Daily_Load"}),
+        ({"payload": {"blocks": [{"type": "divider"}]}}, {"blocks": [{"type": "divider"}]}),
+    ],
+)
+def test_a_message_is_posted(worker, properties, sent):
+    with answering(OK) as slack:
+        worker.outputs(
+            "io.kestra.plugin.notifications.slack.SlackIncomingWebhook", properties, url=slack.url + "\n"
+        )
+    assert slack.received == [sent]
+
+
+def test_it_waits_when_slack_says_so_and_not_for_ever(worker):
+    slow_down = 429, "rate_limited", {"Retry-After": "0"}
+    with answering(slow_down, slow_down, OK) as slack:
+        worker.outputs(WEBHOOK, url=slack.url, messageText="hi")
+    assert len(slack.received) == 3
+    with answering(slow_down) as slack:
+        assert worker.error(WEBHOOK, url=slack.url, messageText="hi") == "Slack answered 429 rate_limited"
+    assert len(slack.received) == RATE_LIMITED_TRIES
+
+
+def test_a_cancel_ends_the_wait(worker):
+    with answering((429, "", {"Retry-After": "120"})) as slack:
+        outcome = worker.cancel_when(worker.messages, WEBHOOK, url=slack.url, messageText="hi")
+    assert (outcome.error, len(slack.received)) == ("the task was cancelled", 1)
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        ((410, "channel_is_archived"), "Slack answered 410 channel_is_archived"),
+        ((302, ""), "Slack answered 302; the webhook's URL is wrong or incomplete"),
+    ],
+)
+def test_a_refusal_is_not_repeated_and_hides_the_url(worker, answer, message):
+    with answering(answer) as slack:
+        assert worker.error(WEBHOOK, url=f"{slack.url}/secret", messageText="hi") == message
+    assert len(slack.received) == 1
+
+
+@pytest.mark.parametrize(
+    ("properties", "message"),
+    [
+        ({}, "give `messageText` or `payload`"),
+        ({"payload": '{"text": "a "quote""}'}, "toJson"),
+        ({"messageText": "hi", "url": "secret"}, "`url` must be a webhook's URL"),
+        ({"messageText": "hi", "options": {"headers": {"A": "b\r\nC: d"}}}, "one line"),
+    ],
+)
+def test_a_bad_message_is_not_sent(worker, properties, message):
+    with answering(OK) as slack:
+        assert message in worker.error(WEBHOOK, {"url": slack.url} | properties)
+    assert slack.received == []
