@@ -10,8 +10,10 @@ from streams.cli.errors import explained
 COMMANDS = {
     "run": "run.command:run",
     "validate": "validate:validate",
+    "test": "flow_tests:test",
     "eval": "evaluate:evaluate",
     "schema": "validate:schema",
+    "plugins": "plugins:plugins",
     "dev": "dev:dev",
     "broker": "broker:broker",
     "serve": "serve:serve",
