@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from streams.cli.errors import BadUse
 from streams.cli.names import check_input_names, checked_execution_id, open_input_file
 from streams.cli.options import COUNT, Pair, inputs_option, json_option, option
 from streams.cli.printing import exit_by, harmless, print_json, print_table
@@ -141,6 +142,17 @@ def why(execution_id: str, as_json: bool, server: Server) -> None:
     else:
         reasons = [wait["message"] for wait in answer["waits"]]
         click.echo(harmless("\n".join(reasons) or f"It is {answer['state']}, and waits for nothing."))
+
+
+@execution.command()
+@id_argument
+@option("--as-test", is_flag=True, help="Print a file for `headrace test`, with no secret in it.")
+@server_options
+def export(execution_id: str, as_test: bool, server: Server) -> None:
+    """Print an ended execution as a test of its flow."""
+    if not as_test:
+        raise BadUse("Give --as-test. For an execution's JSON there is `execution show --json`.")
+    click.echo(server.get_text(f"/executions/{execution_id}/test"), nl=False)
 
 
 @execution.command()

@@ -52,6 +52,10 @@ class Server:
     def get(self, path: str, **query: Any) -> Any:
         return self.call("GET", path, params=_given(query))
 
+    def get_text(self, path: str) -> str:
+        with self._reaching():
+            return self._checked(self._http.get(path)).text
+
     def send_yaml(self, path: str, source: bytes, **query: Any) -> Any:
         return self.call(
             "POST", path, params=query, content=source, headers={"Content-Type": "application/x-yaml"}
