@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 from types import SimpleNamespace
 from uuid import uuid4
 
@@ -7,6 +8,13 @@ import pytest
 from streams.runtime.kafka.broker import LocalBroker, free_port
 from streams.runtime.kafka.cluster import Cluster
 from tests.support.processes import Processes
+
+
+def pytest_configure():
+    """No test, and no process that one starts, may reach the machine's own container engine."""
+    os.environ["PATH"] = os.pathsep.join(
+        [str(Path(__file__).parent / "support/no_engine"), os.environ["PATH"]]
+    )
 
 
 @pytest.fixture(scope="session")

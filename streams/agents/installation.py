@@ -1,7 +1,7 @@
 """What every part of one process shares: the log, its codec, the catalog's mirror, settings and storage."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from streams.agents.mirror import Mirror
 from streams.agents.vault import StorageVault
@@ -13,6 +13,9 @@ from streams.runtime.codec import Codec
 from streams.runtime.log import Log
 from streams.runtime.topics import shipped_topics
 from streams.tasks import Services
+
+if TYPE_CHECKING:
+    from streams.history import History
 
 RECORD_TYPES = {
     kind
@@ -37,6 +40,7 @@ class Installation:
         self.codec = Codec(shipped_topics(), RECORD_TYPES, log.partitions, log.schemas)
         self.catalog = Catalog(plugin_defaults)
         self.mirror = Mirror(log, self.codec, self.catalog)
+        self.history: Callable[[], History] | None = None  # for tasks, if this process can reach one
 
     def vault(
         self, tenant: str, execution: tuple[str, str, str] | None = None, secrets: set[str] | None = None

@@ -3,9 +3,10 @@
 import time
 from collections import ChainMap
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from queue import Empty, SimpleQueue
 from threading import Lock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -16,7 +17,7 @@ from streams.engine.questions import QUESTIONS
 from streams.engine.questions.asking import USER_ERRORS, Asked, Failure, log_line
 from streams.engine.records.base import Message, flow_key
 from streams.engine.records.commands import FetchPage, JobEnded, JobPage
-from streams.engine.records.events import LEVELS, LogLine
+from streams.engine.records.events import LEVELS, LogLine, Measure
 from streams.engine.records.jobs import Job, Page
 from streams.engine.records.states import State
 from streams.engine.times import iso_date, iso_duration, to_millis
@@ -24,6 +25,11 @@ from streams.engine.values import Opened, size_of
 from streams.flow.properties import parse_duration
 from streams.pebble import to_text
 from streams.tasks import Cancelled, Context, Identity, run_task
+
+if TYPE_CHECKING:
+    from streams.tasks.families.deployments import Deployments
+    from streams.tasks.history import History
+    from streams.tasks.metrics import Metrics
 
 LOG_CHARACTERS_MAX = 64_000_000  # of one attempt; the rest is dropped, with a line that says so
 FETCH_AGAIN_SECONDS = 5
@@ -58,9 +64,23 @@ class RunningJob:
             job.attempt,
             key,
         )
-        self._context = Context(installation.services, identity, {}, self._log, job.directory)
+        self._context = Context(installation.services, identity, {}, self._log, job.directory, self)
         execution = job.namespace, job.flow_id, job.execution_id
         self._vault = installation.vault(job.tenant, execution, self._context.secrets_used)
+
+    @cached_property
+    def history(self) -> "History | None":
+        if (source := self._installation.history) is None:
+            return None
+        from streams.agents.task_history import TaskHistory
+
+        return TaskHistory(self._installation, source, self._context, self._vault)
+
+    @property
+    def deployments(self) -> "Deployments":
+        from streams.agents.deployments import TaskDeployments
+
+        return TaskDeployments(self._installation, self._context.identity)
 
     def cancel(self) -> None:
         self._context.cancel()
@@ -111,6 +131,8 @@ class RunningJob:
         if job.question:
             return self._result(State.SUCCESS, self._answer(job.question, argument, variables), None)
         outcome = run_task(job.plugin or "", {**properties, **vault.reveal(argument or {})}, context)
+        if context.metrics:
+            self._report(context.metrics)
         outputs = outcome.outputs and vault.fit(
             {key: vault.seal(each) for key, each in outcome.outputs.items()}
         )
@@ -176,6 +198,23 @@ class RunningJob:
         if self._log_file is not None:
             self._log_file.append(f"{iso_date(now)} {level} {self._vault.blot(text)}\n")
             return
+        self._send_line(number, now, level if level in LEVELS else "INFO", log_line(self._vault, text))
+
+    def _report(self, metrics: "Metrics") -> None:
+        def plain(text: str) -> str:
+            return self._vault.blot(text.encode(errors="replace").decode())
+
+        with self._log_lock:
+            for metric in metrics:
+                tags = {plain(tag): plain(text) for tag, text in metric.tags.items()}
+                measure = Measure(type=metric.type, name=plain(metric.name), value=metric.value, tags=tags)
+                self._lines += 1
+                self._send_line(self._lines, self._installation.log.now(), "TRACE", "", measure)
+
+    def _send_line(
+        self, number: int, at: int, level: str, message: str, metric: Measure | None = None
+    ) -> None:
+        job = self.job
         self._send(
             LogLine(
                 tenant=job.tenant,
@@ -184,11 +223,12 @@ class RunningJob:
                 execution_id=job.execution_id,
                 source=job.key,
                 line=number,
-                at=now,
-                level=level if level in LEVELS else "INFO",
-                message=log_line(self._vault, text),
+                at=at,
+                level=level,
+                message=message,
                 task_id=job.task_id or None,
                 task_run_id=job.task_run_id if job.task_id else None,
                 attempt=job.attempt,
+                metric=metric,
             )
         )

@@ -74,7 +74,12 @@ class TaskHistory:
         while True:
             with self._caught_up() as history:
                 lines = history.logs(
-                    self._tenant, execution_id, min_level=level, task_id=task_id, after=cursor, limit=LINES_AT_ONCE
+                    self._tenant,
+                    execution_id,
+                    min_level=level,
+                    task_id=task_id,
+                    after=cursor,
+                    limit=LINES_AT_ONCE,
                 )
             yield from (self._opened(log_entry(each.line)) for each in lines)
             if len(lines) < LINES_AT_ONCE:
@@ -160,7 +165,9 @@ class TaskHistory:
 
 
 def _names(namespace: str | None, flow_id: str | None) -> tuple[Filter, Filter]:
-    return Filter("namespace", "EQUALS" if flow_id else "PREFIX", namespace), Filter("flowId", "EQUALS", flow_id)
+    return Filter("namespace", "EQUALS" if flow_id else "PREFIX", namespace), Filter(
+        "flowId", "EQUALS", flow_id
+    )
 
 
 def _within(scope: Scope) -> tuple[Filter, ...]:

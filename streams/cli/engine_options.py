@@ -29,6 +29,7 @@ from streams.runtime.log import Log
 from streams.storage import Files, Keyring, KeyValues, Location, Secrets, parse_location
 from streams.tasks import Services
 
+CONTAINER_ENGINES = {"auto": ("docker", "podman"), "docker": ("docker",), "podman": ("podman",), "none": ()}
 DRAIN_DEFAULT = "PT25S"
 LEASE_MIN = 2000  # a worker's heartbeats are a second apart
 
@@ -49,6 +50,7 @@ class EngineOptions:
     slots: int
     drain: int
     allow_process_fallback: bool
+    container_engine: str
 
     def __post_init__(self) -> None:
         if self.lease < LEASE_MIN:
@@ -87,6 +89,7 @@ class EngineOptions:
 
     def installation(self, log: Log, settings: Settings, storage: Location, data_dir: Path) -> Installation:
         made = services(storage, self.secrets_dir, data_dir / "work", self.allow_process_fallback)
+        made = made._replace(container_engines=CONTAINER_ENGINES[self.container_engine])
         return Installation(log, settings, made, self.config.plugin_defaults)
 
 
@@ -146,6 +149,12 @@ def engine_options(*, process_fallback: bool) -> Decorator:
         option(
             "--allow-process-fallback/--no-process-fallback",
             default=process_fallback,
-            help="Run scripts that ask for a container as plain processes.",
+            help="Where no container engine answers, run scripts as plain processes.",
+        ),
+        option(
+            "--container-engine",
+            type=click.Choice(list(CONTAINER_ENGINES)),
+            default="auto",
+            help="The command that runs a script's container.",
         ),
     )

@@ -142,7 +142,8 @@ def _node(
     with ExitStack() as stack:
         installation = engine.installation(log, settings, engine.storage_in(data_dir), data_dir)
         stack.callback(installation.close)
-        if "indexer" in plan.roles or "api" in plan.roles:
-            history = stack.enter_context(open_history(plan.server.history_url, data_dir))
+        if {"indexer", "api"} & {*plan.roles} or ("worker" in plan.roles and plan.server.history_url):
+            history = opened = stack.enter_context(open_history(plan.server.history_url, data_dir))
+            installation.history = lambda: opened
         replica = stack.enter_context(replica_of(installation, replica_roles, data_dir, engine))
         yield Node(plan, installation, replica, history)

@@ -1,4 +1,4 @@
-"""`headrace plugins`: the task and trigger types that plugins have installed, the built-in ones among them."""
+"""`headrace plugins`: the installed task and trigger types, the built-in ones among them."""
 
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches

@@ -61,7 +61,9 @@ class Batch:
 
     def __init__(self) -> None:
         self.changes: defaultdict[Partition, list[Change]] = defaultdict(list)
-        self.lines: defaultdict[Partition, list[tuple[int, tuple[Any, ...]]]] = defaultdict(list)
+        self.lines: defaultdict[Partition, list[tuple[int, tuple[Any, ...], bytes | None]]] = defaultdict(
+            list
+        )
         self.ends: dict[Partition, int] = {}
 
     @property
@@ -76,7 +78,7 @@ class Batch:
         """Raises `Unfit` only after keeping what is sound: a journal record serves many executions."""
         self.reach(partition, offset + 1)
         if isinstance(message, LogLine):
-            self.lines[partition].append((offset, _line_columns(message)))
+            self.lines[partition].append((offset, _line_columns(message), _metric_column(message)))
             return
         changes: dict[str, Change] = {}
         problem = None
@@ -121,7 +123,7 @@ def _summary_columns(execution_id: str, row: bytes) -> tuple[Any, ...]:
 
 
 def _line_columns(line: LogLine) -> tuple[Any, ...]:
-    """All of a row of `logs` but its stamp."""
+    """A row of `logs`, up to its stamp."""
     _check_numbers(line.line, line.attempt, line.at)
     return (
         _checked_id(line.execution_id),
@@ -135,6 +137,10 @@ def _line_columns(line: LogLine) -> tuple[Any, ...]:
         escape(line.level),
         escape(line.message),
     )
+
+
+def _metric_column(line: LogLine) -> bytes | None:
+    return None if line.metric is None else msgspec.json.encode(line.metric)
 
 
 def _checked_id(execution_id: str) -> str:

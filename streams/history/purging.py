@@ -22,7 +22,9 @@ class Ended(NamedTuple):
     flow_id: str
 
 
-def ended_executions(history: History, tenant: str, filters: Sequence[Filter], by: int) -> Iterator[list[Ended]]:
+def ended_executions(
+    history: History, tenant: str, filters: Sequence[Filter], by: int
+) -> Iterator[list[Ended]]:
     """Batches of those that were over by that time. The caller may delete each batch, or leave it."""
     order, last = (executions.c.started, executions.c.id), (-1, "")
     while True:

@@ -1,18 +1,21 @@
 """Asking history: one execution, a page of them, or their logs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import msgspec
 from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from streams.engine.journal import decode_row
-from streams.engine.records.events import LogLine
+from streams.engine.records.events import LogLine, Measure
 from streams.engine.records.rows import Execution, TaskRun
+from streams.history.batch import Partition
 from streams.history.database import Database, among
 from streams.history.errors import BadQuery
 from streams.history.filters import FEW, Filter, Search
+from streams.history.positions import read_positions
 from streams.history.sorts import EXECUTION_SORTS, LOG_SORTS, Sort
 from streams.history.tables import execution_rows, executions, logs, tallies
 from streams.history.text import escape, unescape
@@ -23,6 +26,7 @@ PAGE_SIZE_MAX = 10_000
 NUMBER_MAX = 2**63 - 1
 
 _WHOLE_KEY = func.coalesce(execution_rows.c.long_key, execution_rows.c.key)
+_IS_LOGGED = logs.c.metric.is_(None)
 _IS_HEAD = execution_rows.c.key == ""
 # Written with an OR, this makes SQLite scan the rows of every execution.
 _IS_HEAD_OR_RUN = func.substr(execution_rows.c.key, 1, 3).in_(["", "/r/"])
@@ -122,7 +126,9 @@ class History:
         """In the order in which they were written. A sealed message is still sealed."""
         given = {"executionId": execution_id, "level": min_level, "taskId": task_id, "taskRunId": task_run_id}
         filters = [Filter(field, "EQUALS", value) for field, value in given.items() if value is not None]
-        lines = select(logs).where(logs.c.stamp > _number("after", after or 0)).order_by(logs.c.stamp)
+        lines = (
+            select(logs).where(_IS_LOGGED, logs.c.stamp > _number("after", after or 0)).order_by(logs.c.stamp)
+        )
         if attempt is not None:
             lines = lines.where(logs.c.attempt == _number("attempt", attempt))
         if limit is not None:
@@ -134,9 +140,31 @@ class History:
     def search_logs(
         self, tenant: str, filters: Sequence[Filter] = (), sort: Sort = None, page: int = 1, size: int = 10
     ) -> Page[LogLine]:
-        order, skipped = LOG_SORTS.order(sort), _skipped(page, size)
+        return self._search_lines(tenant, filters, _IS_LOGGED, LOG_SORTS.order(sort), page, size)
+
+    def search_metrics(
+        self, tenant: str, filters: Sequence[Filter] = (), page: int = 1, size: int = 10
+    ) -> Page[LogLine]:
+        """The lines that carry one, in the order in which they were written."""
+        return self._search_lines(tenant, filters, ~_IS_LOGGED, [logs.c.stamp], page, size)
+
+    def has_read(self, ends: Mapping[Partition, int]) -> bool:
         with self.database.reading() as connection:
-            where = Search(connection, logs, tenant).where(filters)
+            positions = read_positions(connection)
+        return all(positions.get(partition, 0) >= end for partition, end in ends.items())
+
+    def _search_lines(
+        self,
+        tenant: str,
+        filters: Sequence[Filter],
+        kind: ColumnElement[bool],
+        order: Sequence[ColumnElement[Any]],
+        page: int,
+        size: int,
+    ) -> Page[LogLine]:
+        skipped = _skipped(page, size)
+        with self.database.reading() as connection:
+            where = Search(connection, logs, tenant).where(filters) & kind
             total = connection.scalar(select(func.count()).where(where)) or 0
             if total <= skipped:
                 return Page([], total)
@@ -171,6 +199,7 @@ def _line(row: Row[Any]) -> LogLine:
         name: unescape(each) if isinstance(each, str) else each for name, each in row._mapping.items()
     }
     del fields["stamp"]
+    fields["metric"] = row.metric and msgspec.json.decode(row.metric, type=Measure)
     return LogLine(**fields)
 
 

@@ -98,6 +98,7 @@ logs = Table(
     Column("level", Name, nullable=False),
     Column("message", Text, nullable=False),
     Column("stamp", BigInteger, nullable=False),
+    Column("metric", LargeBinary),  # as JSON; a row that has one is no part of the log
     Index("logs_in_order", "execution_id", "stamp"),
     Index("logs_by_time", "tenant", "at"),
 )

@@ -39,7 +39,11 @@ def apply(history: History, batch: Batch, *, rebuilding: bool = False) -> None:
             changes += [
                 (base + each.offset, each) for each in batch.changes[partition] if each.offset >= first
             ]
-            lines += [(*line, base + offset) for offset, line in batch.lines[partition] if offset >= first]
+            lines += [
+                (*line, base + offset, metric)
+                for offset, line, metric in batch.lines[partition]
+                if offset >= first
+            ]
         if changes:
             _Journal(connection, changes).write()
         if lines:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from streams.tasks.metrics import Metrics, MetricType
 
 _COPY_BYTES = 2**20
+_MASK = "******"
 
 _T = TypeVar("_T")
 
@@ -126,6 +127,14 @@ class Context:
     def secret(self, key: str) -> str:
         """From now on it is masked in the log, and the outputs travel encrypted."""
         return self.host.secret(key, None)
+
+    def shorten(self, text: str, length: int) -> str:
+        """For a log or an error. It masks before the cut, since half of a secret would not be recognised."""
+        if len(text) <= length:
+            return text
+        for secret in sorted(self.secrets_used, key=len, reverse=True):
+            text = text.replace(secret, _MASK)
+        return text if len(text) <= length else f"{text[:length]}... (cut short)"
 
     def get_value(self, key: str, default: Any = None) -> Any:
         """From the key-value store of the flow's namespace, or of its nearest parent that has the key."""

@@ -84,7 +84,9 @@ def purge_executions(
 ) -> dict[str, int]:
     """Removes the executions that had ended by `endDate`, with their logs, metrics and files."""
     if purge_execution and not (purge_log and purge_metric):
-        context.log("WARN", "logs and metrics go with their execution, whatever `purgeLog` and `purgeMetric` say")
+        context.log(
+            "WARN", "logs and metrics go with their execution, whatever `purgeLog` and `purgeMetric` say"
+        )
     parts = Parts(purge_execution, purge_log, purge_metric, purge_storage)
     purged = context.history.purge_executions(within.scope(), states, parts)
     return {

@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from streams.flow.properties import PropertyError, convert
 from streams.pebble import Host, TemplateError, to_text
 from streams.storage import StorageError, namespace_file_uri
 from streams.storage.uris import SCHEME
+from streams.tasks.errors import TaskError
 from streams.tasks.globs import MATCH_TIMEOUT_SECONDS
+from streams.tasks.http_options import Options
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -95,10 +98,19 @@ class WorkerHost(Host):
         options: Mapping[str, Any] | None,
         accept: str,
     ) -> Any:
-        from streams.tasks.http_call import build_request, send
+        from streams.tasks.http_call import build_request, encode_body, exchange, read_value
 
-        request = build_request(uri, method, query or {}, body, content_type, headers or {}, accept)
-        return send(self._context, request, options or {})
+        try:
+            settings = convert(dict(options or {}), Options)
+        except PropertyError as error:
+            raise TemplateError(f"the options of http() are wrong: {error}") from None
+        content = None if body is None else encode_body(body, content_type)
+        defaults = {"Accept": accept, "Content-Type": None if body is None else content_type}
+        with _as_template_error():
+            request = build_request(
+                method, uri, query or {}, {**defaults, **(headers or {})}, content=content
+            )
+            return exchange(self._context, request, settings, lambda response: read_value(response, settings))
 
     def encrypt(self, key: str, text: str) -> str:
         nonce = os.urandom(_NONCE_BYTES)
@@ -147,7 +159,7 @@ def _revealing_parts(secret: str) -> set[str]:
 def _as_template_error() -> Iterator[None]:
     try:
         yield
-    except StorageError as error:
+    except (StorageError, TaskError) as error:
         raise TemplateError(str(error)) from None
 
 

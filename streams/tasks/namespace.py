@@ -28,7 +28,9 @@ def upload_files(
     local, stored = find_files(context.working_dir, files or ()), files_map or {}
     uris = {name: namespace_file_uri(namespace, f"{destination}/{name}") for name in (*local, *stored)}
     if conflict != "OVERWRITE":
-        taken = [name for name, uri in uris.items() if context.services.files.stat(context.identity.tenant, uri)]
+        taken = [
+            name for name, uri in uris.items() if context.services.files.stat(context.identity.tenant, uri)
+        ]
         if taken and conflict == "ERROR":
             raise TaskError(f"{namespace} already has {taken[0]}, and `conflict` is ERROR")
         for name in taken:

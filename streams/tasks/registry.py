@@ -19,7 +19,10 @@ INTERNAL = "headrace.internal."
 _FAMILIES = (
     "families",
     "for_each_item",
+    "history_tasks",
+    "http_tasks",
     "kv",
+    "namespace",
     "scripts",
     "state",
     "storage",

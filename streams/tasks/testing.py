@@ -37,11 +37,21 @@ class PluginRunner:
     def context(self) -> Context:
         """Pass one to `run` to be able to cancel it."""
         return Context(
-            self.services, self.identity, self.variables, lambda *line: self.logs.append(line), self.directory, self
+            self.services,
+            self.identity,
+            self.variables,
+            lambda *line: self.logs.append(line),
+            self.directory,
+            self,
         )
 
     def run(
-        self, type_: str, properties: Mapping[str, Any] | None = None, context: Context | None = None, /, **more: Any
+        self,
+        type_: str,
+        properties: Mapping[str, Any] | None = None,
+        context: Context | None = None,
+        /,
+        **more: Any,
     ) -> Outcome:
         """Properties are written as in a flow. A keyword may end in `_`, as `from_` must."""
         written = {**(properties or {}), **{name.rstrip("_"): value for name, value in more.items()}}

@@ -8,12 +8,9 @@ import pytest
 
 from tests.shared import KESTRA
 
-# A case that pins a detail of the Java engine, is wrong, or needs what Headrace does not have yet.
+# A case that pins a detail of the Java engine, or is wrong.
 EXCEPTIONS = {
     "working-directory-invalid-runif": "Kestra loses the task run whose `runIf` failed; Headrace shows it",
-    "get-log": "needs the task log.Fetch",
-    "get-log-executionid": "needs the task log.Fetch",
-    "sanity-fetch": "needs the task log.Fetch",
 }
 
 OPERATORS = {

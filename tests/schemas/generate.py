@@ -14,6 +14,7 @@ SCHEMAS = SHIPPED / "schemas"
 PRIMITIVES = {
     types.StrType: "string",
     types.IntType: "long",
+    types.FloatType: "double",
     types.BoolType: "boolean",
     types.BytesType: "bytes",
     types.NoneType: "null",
@@ -76,7 +77,8 @@ def _whole(value):
 
 
 if __name__ == "__main__":
-    for stale in SCHEMAS.glob("*.avsc"):
+    texts = {SCHEMAS / f"{name}.avsc": schema_text(kind) for name, kind in listed_types().items()}
+    for stale in set(SCHEMAS.glob("*.avsc")) - texts.keys():
         stale.unlink()
-    for name, kind in listed_types().items():
-        (SCHEMAS / f"{name}.avsc").write_text(schema_text(kind))
+    for file, text in texts.items():
+        file.write_text(text)

@@ -10,6 +10,7 @@ import yaml
 from streams.agents.client import Client, new_execution_id
 from streams.agents.installation import Installation
 from streams.agents.local import LocalEngine
+from streams.agents.private_history import PrivateHistory
 from streams.agents.replica import ROLES, Replica
 from streams.agents.watcher import Watcher
 from streams.engine.effects import Settings
@@ -89,9 +90,10 @@ class Engine:
         self.installation = Installation(log, self.settings, services_in(directory, environ), plugin_defaults)
         self.client = Client(self.installation)
         self.watcher = Watcher(self.installation)
+        self.installation.history = PrivateHistory(log)
         self._lines = []
         self._closing = ExitStack()
-        for each in (self.installation, self.client, self.watcher):
+        for each in (self.installation, self.client, self.watcher, self.installation.history):
             self._closing.callback(each.close)
 
     def __enter__(self):
@@ -314,6 +316,7 @@ class KafkaEngine(Engine):
         log = KafkaLog(self.log.cluster, name)
         services = self.installation.services._replace(work_root=self.directory / name / "work")
         installation = Installation(log, self.settings, services)
+        installation.history = self.installation.history
         self._closing.callback(installation.close)
         return self._closing.enter_context(
             Replica(installation, roles, self.directory / name, drain_seconds=0)

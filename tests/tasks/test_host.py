@@ -170,7 +170,7 @@ def test_http_failures_name_their_cause(context, serve, monkeypatch, tmp_path):
     for uri, more, error in [
         (f"{url}/status/503", {}, "status 503"),
         (f"{url}/text/1001", {}, "over the limit"),
-        (f"{url}/short", {}, "cut short"),
+        (f"{url}/short", {}, "without sending complete message"),
         (f"file://{tmp_path}", {}, "needs a URL"),
         (url, {"headers": {"A": "x\r\nB: y"}}, "header"),
         (url, {"options": {"proxi": 1}}, "proxi"),

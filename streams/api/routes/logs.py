@@ -1,4 +1,4 @@
-"""The logs of executions, from history."""
+"""The logs and metrics of executions, from history."""
 
 import asyncio
 import time
@@ -16,12 +16,9 @@ from streams.api.lookup import find_head
 from streams.api.routing import EVENTS, TEXT, Number, PageSize, Routes
 from streams.api.sse import Events, event_stream
 from streams.api.taps import QUIET_SECONDS
-from streams.engine.records.base import Part
-from streams.engine.records.events import LogLine
-from streams.engine.times import iso_date
-from streams.history import History, HistoryUnavailable, Logged, Page
+from streams.history import Filter, History, HistoryUnavailable, Logged, Page
 from streams.history.batch import Partition
-from streams.history.positions import read_positions
+from streams.history.entries import LogEntry, MetricEntry, log_entry, metric_entries
 from streams.runtime.errors import Unavailable
 
 routes = Routes()
@@ -36,19 +33,6 @@ Level = Literal["TRACE", "DEBUG", "INFO", "WARN", "ERROR"]
 Attempt = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
-class LogEntry(Part, kw_only=True):
-    namespace: str
-    flow_id: str
-    execution_id: str
-    task_id: str | None = None
-    task_run_id: str | None = None
-    attempt_number: int | None = None
-    timestamp: str
-    level: str
-    thread: str
-    message: str
-
-
 @routes.on("GET /logs/search", extras=(queries.FILTERS,))
 async def search_logs(
     call: Call, page: Number = 1, size: PageSize = 10, sort: tuple[str, ...] = ()
@@ -58,7 +42,7 @@ async def search_logs(
     found = await call.archive.query(
         lambda history: history.search_logs(call.tenant, filters, sort, page, size)
     )
-    return Page([_entry(line) for line in found.results], found.total)
+    return Page([log_entry(line) for line in found.results], found.total)
 
 
 @routes.on("GET /logs/{execution_id}")
@@ -78,7 +62,7 @@ async def get_logs(
     entries, cursor = [], None
     while True:
         lines = await _lines_after(call, execution_id, read, cursor)
-        entries += [_entry(each.line) for each in lines]
+        entries += [log_entry(each.line) for each in lines]
         if len(lines) < LINES_AT_A_TIME:
             return entries
         cursor = lines[-1].cursor
@@ -114,7 +98,7 @@ async def follow_logs(call: Call, execution_id: str, min_level: Level | None = N
                 lines = await _lines_after(call, execution_id, read, cursor)
             for each in lines:
                 cursor = each.cursor
-                yield "progress", _entry(each.line)
+                yield "progress", log_entry(each.line)
             if time.monotonic() > spoke_at + QUIET_SECONDS:
                 spoke_at = time.monotonic()
                 yield None
@@ -122,6 +106,23 @@ async def follow_logs(call: Call, execution_id: str, min_level: Level | None = N
                 await asyncio.sleep(FOLLOW_PAUSE_SECONDS)
 
     return event_stream(call, events())
+
+
+@routes.on("GET /metrics/{execution_id}")
+async def get_metrics(
+    call: Call,
+    execution_id: str,
+    task_id: str | None = None,
+    task_run_id: str | None = None,
+    page: Number = 1,
+    size: PageSize = 10,
+) -> Page[MetricEntry]:
+    """Get the metrics that an execution's tasks have recorded."""
+    await _let_history_catch_up(call, execution_id)
+    given = {"executionId": execution_id, "taskId": task_id, "taskRunId": task_run_id}
+    filters = [Filter(field, "EQUALS", value) for field, value in given.items() if value is not None]
+    found = await call.archive.query(lambda history: history.search_metrics(call.tenant, filters, page, size))
+    return Page(metric_entries(found.results), found.total)
 
 
 async def _lines_after(
@@ -139,25 +140,6 @@ async def _let_history_catch_up(call: Call, execution_id: str) -> None:
     def find_end() -> tuple[Partition, int]:
         return Partition(log.identity(_TOPIC), number), log.ends(_TOPIC, [number])[number]
 
-    def has_read_to_end(history: History) -> bool:
-        with history.database.reading() as connection:
-            return read_positions(connection).get(partition, 0) >= end
-
     with suppress(TimeoutError, Unavailable):
         partition, end = await asyncio.wait_for(asyncio.to_thread(find_end), CATCH_UP_SECONDS)
-        await call.archive.until(has_read_to_end, CATCH_UP_SECONDS)
-
-
-def _entry(line: LogLine) -> LogEntry:
-    return LogEntry(
-        namespace=line.namespace,
-        flow_id=line.flow_id,
-        execution_id=line.execution_id,
-        task_id=line.task_id,
-        task_run_id=line.task_run_id,
-        attempt_number=line.attempt if line.task_id else None,
-        timestamp=iso_date(line.at),
-        level=line.level,
-        thread="executor" if line.source == line.execution_id else "worker",
-        message=line.message,
-    )
+        await call.archive.until(lambda history: history.has_read({partition: end}), CATCH_UP_SECONDS)

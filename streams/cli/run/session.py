@@ -11,6 +11,7 @@ import msgspec
 
 from streams.agents.client import Client, new_execution_id
 from streams.agents.installation import Installation
+from streams.agents.private_history import PrivateHistory
 from streams.agents.watcher import Watcher
 from streams.cli.engine_options import EngineOptions
 from streams.cli.errors import BadUse
@@ -67,8 +68,9 @@ class Session:
         self.installation = installation
         self.client = Client(installation)
         self.watcher = RunWatcher(installation, wants)
+        self._history = installation.history = PrivateHistory(installation.log)
         self._closing = ExitStack()
-        for each in (installation, self.client, self.watcher):
+        for each in (installation, self.client, self.watcher, self._history):
             self._closing.callback(each.close)
 
     def wait(self, seconds: float) -> list[tuple[str, Execution | bytes]]:
@@ -135,6 +137,7 @@ class MemorySession(Session):
         super().__init__(engine.installation(log, settings, storage, scratch), lambda _: True)
         self._local = LoneEngine(self.installation, log, engine.slots)
         self._closing.callback(self._local.close)
+        self._history.set_aside()
         self._is_busy = True
         self._open: dict[str, Execution] = {}
         self.client.pump = self._turn
@@ -158,3 +161,4 @@ class MemorySession(Session):
     def _turn(self, seconds: float) -> None:
         self._is_busy = self._local.turn(seconds)
         self.client.poll(0)
+        self._history.set_aside()

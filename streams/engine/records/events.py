@@ -122,6 +122,15 @@ class Journal(Message, kw_only=True):
 LEVELS = {"TRACE": 0, "DEBUG": 1, "INFO": 2, "WARN": 3, "ERROR": 4}
 
 
+class Measure(Part, kw_only=True):
+    """A counter, a gauge, or a timer in milliseconds."""
+
+    type: str
+    name: str
+    value: float
+    tags: dict[str, str] = {}
+
+
 class LogLine(Message, kw_only=True):
     """`source` (a job, or the execution itself) and `line` tell it from every other."""
 
@@ -137,6 +146,7 @@ class LogLine(Message, kw_only=True):
     task_id: str | None = None
     task_run_id: str | None = None
     attempt: int = 0
+    metric: Measure | None = None  # then the line carries this, and is no part of the log
 
     @property
     def key(self) -> str:
