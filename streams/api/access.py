@@ -16,6 +16,7 @@ TENANT = r"[a-zA-Z0-9][a-zA-Z0-9_-]{0,99}"
 TOKEN_LENGTH_MIN = 16
 
 _TOKEN = re.compile(rf"([^:]+):({TENANT}):(read|write):([!-~]{{{TOKEN_LENGTH_MIN},}})")
+_TICKET = re.compile(r"([0-9]{1,12})\.[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,21 @@ class Access:
         """What an `Authorization` header is good for. An open server takes any: clients send one anyway."""
         if self.is_open:
             return Grant()
-        scheme, _, credentials = authorization.partition(" ")
-        given = _digest(scheme.lower(), credentials.strip())
+        given = _header_digest(authorization)
         matches = [grant for digest, grant in self._grants if hmac.compare_digest(digest, given)]
+        return matches[0] if matches else None
+
+    def ticket(self, authorization: str, expiry: int) -> str | None:
+        """Stands for the header until `expiry`, on any replica that has the same credentials."""
+        if self.is_open or not self.grant(authorization):
+            return None
+        return _ticket(_header_digest(authorization), expiry)
+
+    def redeem(self, ticket: str, now: float) -> Grant | None:
+        parts = _TICKET.fullmatch(ticket)
+        if not parts or (expiry := int(parts[1])) <= now:
+            return None
+        matches = [grant for digest, grant in self._grants if same_secret(_ticket(digest, expiry), ticket)]
         return matches[0] if matches else None
 
     def objection(self, headers: Mapping[str, str]) -> str | None:
@@ -102,6 +115,15 @@ def same_secret(one: str, other: str) -> bool:
 
 def _digest(*words: str) -> bytes:
     return hashlib.sha256(" ".join(words).encode(errors="surrogatepass")).digest()
+
+
+def _header_digest(authorization: str) -> bytes:
+    scheme, _, credentials = authorization.partition(" ")
+    return _digest(scheme.lower(), credentials.strip())
+
+
+def _ticket(digest: bytes, expiry: int) -> str:
+    return f"{expiry}.{hmac.digest(digest, b'session until %d' % expiry, 'sha256').hex()}"
 
 
 def _basic_grant(basic: str) -> tuple[bytes, Grant]:

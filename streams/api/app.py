@@ -21,8 +21,10 @@ from streams.api.archive import Archive
 from streams.api.call import Backend, Call
 from streams.api.errors import ApiError, error_response
 from streams.api.exchange import Exchange
+from streams.api.page import is_page, page_response
 from streams.api.routes import OPERATIONS
 from streams.api.routing import JSON, Operation
+from streams.api.session import answer_session, grant_of
 from streams.api.taps import POLL_SECONDS, Tap, by_key, by_row
 from streams.engine.records.base import MAIN_TENANT
 from streams.history import History
@@ -46,18 +48,25 @@ class Api:
         routes = [
             Route(each.pattern, partial(self._answer, each), methods=[each.method]) for each in OPERATIONS
         ]
-        self._router = Router([*routes, Route("/openapi.json", _openapi)], redirect_slashes=False)
+        session = Route("/session", partial(answer_session, access), methods=["GET", "POST", "DELETE"])
+        self._router = Router([*routes, session, Route("/openapi.json", _openapi)], redirect_slashes=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # `app` makes the router raise its 404 and 405, which then get Kestra's form like any other.
         scope = {**scope, "app": self, "path": _with_tenant(scope["path"])}
         request = Request(scope)
         try:
-            if objection := self._access.objection(request.headers):
+            if is_page(scope["path"]):  # a link in an alert comes from another origin
+                await (await page_response(scope))(scope, receive, send)
+            elif objection := self._access.objection(request.headers):
                 raise ApiError(403, objection)
-            await self._router(scope, receive, send)
+            else:
+                await self._router(scope, receive, send)
         except Exception as error:
-            await error_response(request, error)(scope, receive, send)
+            response = error_response(request, error)
+            if response.status_code == 401 and "x-requested-with" in request.headers:
+                response.headers["WWW-Authenticate"] = "Bearer"  # `Basic` opens the browser's own dialog
+            await response(scope, receive, send)
 
     @asynccontextmanager
     async def running(self, stop: Event) -> AsyncIterator[None]:
@@ -94,9 +103,7 @@ class Api:
     async def _answer(self, operation: Operation, request: Request) -> Response:
         tenant, actor, unbound = request.path_params["tenant"], None, False
         if operation.needs != "nothing":
-            grant = self._access.grant(request.headers.get("authorization", ""))
-            if grant is None:
-                raise ApiError(401, "Send this server's basic credentials, or one of its bearer tokens")
+            grant = grant_of(self._access, request)
             if grant.tenant not in (None, tenant):
                 raise ApiError(403, f"This token is for the tenant {grant.tenant}, not {tenant}")
             if operation.needs == "write" and not grant.writes:

@@ -1,0 +1,91 @@
+"""A flow as a person is shown it: its inputs, and its tasks as a graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from streams.engine.records.base import Part
+from streams.flow.model import Flow, Input, Kind, Task
+
+InputJson = dict[str, Any]
+_Ends = list[str]  # the tasks from which an edge leads to whatever comes next
+
+_FIRST_BRANCHES = {Kind.IF: "then", Kind.SWITCH: "defaults"}
+
+
+class Node(Part, kw_only=True):
+    id: str
+    type: str
+    parent: str | None = None  # the flowable around it
+    on_resume: list[InputJson] | None = None
+
+
+class Edge(Part, kw_only=True):
+    source: str
+    target: str
+    label: str | None = None
+
+
+class Outline(Part, kw_only=True):
+    inputs: list[InputJson]
+    nodes: list[Node]
+    edges: list[Edge]
+
+
+def outline(flow: Flow) -> Outline:
+    nodes = [
+        Node(
+            id=task.id,
+            type=task.type,
+            parent=above[-1].id if above else None,
+            on_resume=[_input_json(each) for each in task.on_resume] or None,
+        )
+        for *above, task in flow.lineages.values()
+    ]
+    wiring = _Wiring()
+    ends = wiring.inside(flow.root, [])
+    for listener in flow.listeners:
+        wiring.chain(listener.tasks, ends, "listener")
+    wiring.chain(flow.after_execution, ends, "afterExecution")
+    return Outline(inputs=[_input_json(each) for each in flow.inputs], nodes=nodes, edges=wiring.edges)
+
+
+def _input_json(declared: Input) -> InputJson:
+    known = {"id": declared.id, "type": declared.type, "required": declared.required}
+    return {**declared.properties, **known, "defaults": declared.defaults}
+
+
+class _Wiring:
+    """Each method joins some tasks to the ends before them, and gives their own ends."""
+
+    def __init__(self) -> None:
+        self.edges: list[Edge] = []
+
+    def chain(self, tasks: Sequence[Task], ends: _Ends, label: str | None = None) -> _Ends:
+        for task in tasks:
+            self.edges += [Edge(source=each, target=task.id, label=label) for each in ends]
+            ends, label = self.inside(task, [task.id]), None
+        return ends
+
+    def inside(self, task: Task, start: _Ends) -> _Ends:
+        if task.on_pause:
+            self.chain([task.on_pause], start, "onPause")
+        ends = self._body(task, start) or start
+        handled = self.chain(task.errors, ends, "errors")
+        if not task.finally_:
+            return ends
+        return self.chain(task.finally_, list(dict.fromkeys(ends + handled)), "finally")
+
+    def _body(self, task: Task, start: _Ends) -> _Ends:
+        if task.kind in (Kind.PARALLEL, Kind.DAG):
+            return self._side_by_side(task.tasks, start)
+        branches = [*task.cases.items(), (_FIRST_BRANCHES.get(task.kind), task.tasks)]
+        ends = (end for label, tasks in branches for end in self.chain(tasks, start, label))
+        return list(dict.fromkeys(ends))
+
+    def _side_by_side(self, tasks: Sequence[Task], start: _Ends) -> _Ends:
+        ends = {task.id: self.inside(task, [task.id]) for task in tasks}
+        for task in tasks:
+            before = [end for need in task.depends_on for end in ends[need]] or start
+            self.edges += [Edge(source=each, target=task.id) for each in before]
+        needed = {need for task in tasks for need in task.depends_on}
+        return [end for task in tasks if task.id not in needed for end in ends[task.id]]

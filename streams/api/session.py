@@ -1,0 +1,39 @@
+"""Logging in from a browser: credentials are traded for a cookie, which no script can read."""
+
+import time
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from streams.api.access import Access, Grant
+from streams.api.errors import ApiError
+
+COOKIE = "headrace_session"
+SESSION_SECONDS = 12 * 3600
+
+
+def grant_of(access: Access, request: Request) -> Grant:
+    """A header that is wrong is not made good by a cookie."""
+    authorization, ticket = request.headers.get("authorization", ""), request.cookies.get(COOKIE)
+    if ticket and not authorization and (grant := access.redeem(ticket, time.time())):
+        return grant
+    if grant := access.grant(authorization):
+        return grant
+    raise ApiError(401, "Send this server's basic credentials, or one of its bearer tokens")
+
+
+async def answer_session(access: Access, request: Request) -> Response:
+    if request.method == "DELETE":
+        response = Response(status_code=204)
+        response.delete_cookie(COOKIE)
+        return response
+    grant = grant_of(access, request)
+    response = JSONResponse({"actor": grant.actor, "tenant": grant.tenant, "writes": grant.writes})
+    response.headers["Cache-Control"] = "no-store"
+    expiry = int(time.time()) + SESSION_SECONDS
+    if request.method == "POST" and (
+        ticket := access.ticket(request.headers.get("authorization", ""), expiry)
+    ):
+        is_tls = request.headers.get("origin", "").startswith("https:")  # TLS ends at a proxy
+        response.set_cookie(COOKIE, ticket, SESSION_SECONDS, secure=is_tls, httponly=True, samesite="strict")
+    return response
