@@ -48,7 +48,7 @@ class Watcher:
 
     def lines(self, timeout: float = 0) -> list[LogLine]:
         """New log lines, opened."""
-        lines = [line for line in self._decoded(self._log, timeout) if self._wants(line.execution_id)]
+        lines = self._sealed_lines(timeout)
         for line in lines:
             line.message = self._installation.vault(line.tenant).reveal(line.message)
         return lines
@@ -71,6 +71,10 @@ class Watcher:
     def close(self) -> None:
         self._journal.close()
         self._log.close()
+
+    def _sealed_lines(self, timeout: float) -> list[LogLine]:
+        lines = self._decoded(self._log, timeout)
+        return [line for line in lines if line.metric is None and self._wants(line.execution_id)]
 
     def _from_end(self, topic: str) -> Reader:
         log = self._installation.log

@@ -23,7 +23,7 @@ def repository(tmp_path_factory):
     """The work tree as it would be committed."""
     copy = tmp_path_factory.mktemp("repository")
     for name in ("streams", "schemas"):
-        shutil.copytree(CHECKOUT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(CHECKOUT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", "node_modules"))
     for name in ("pyproject.toml", "README.md", "topics.yaml", ".gitignore"):
         shutil.copy(CHECKOUT / name, copy)
     git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.com"]
@@ -69,6 +69,9 @@ def test_the_wheel_runs(environment, repository, folder):
     program = install_and_run(environment, *folder.glob("headrace-*-py3-none-any.whl"))
     assert "execution" in headrace("--help", program=program).out  # which imports every command
     assert headrace("history", "migrate", program=program).status == 0
+    (page,) = environment.glob("lib/*/site-packages/streams/ui")
+    assert [each.name for each in page.iterdir()] == ["built"]
+    assert (page / "built/index.html").is_file()
     (shipped,) = environment.glob("lib/*/site-packages/streams/_shipped/schemas")
     assert {each.name for each in shipped.iterdir()} == {
         each.name for each in (CHECKOUT / "schemas").iterdir()

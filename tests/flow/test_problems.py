@@ -172,7 +172,7 @@ def test_a_workers_task_is_checked_against_its_spec():
 
 @pytest.mark.parametrize(("specs", "plugin"), [(SPECS, "acme.Shell"), (None, "old.Shell")])
 def test_a_workers_task_loads_with_or_without_specs(specs, plugin):
-    written = {"id": "a", "type": "old.Shell", "script": "{{ x }}", "timeout": 5, "taskCache": {}}
+    written = {"id": "a", "type": "old.Shell", "script": "{{ x }}", "timeout": 5, "assets": {}}
     loaded = load(json.dumps(flow(written)), specs=specs).flows[0].task("a")
     assert (loaded.plugin, loaded.properties, loaded.timeout) == (plugin, {"script": "{{ x }}"}, "5")
 

@@ -23,10 +23,10 @@ FOLLOW_PAUSE_SECONDS = 0.1  # between two asks of the executor, however fast the
 
 @routes.on("GET /executions/search", extras=(queries.FILTERS,))
 async def search_executions(
-    call: Call, page: Number = 1, size: PageSize = 10, sort: tuple[str, ...] = ()
+    call: Call, page: Number = 1, size: PageSize = 10, sort: tuple[str, ...] = (), task_runs: bool = True
 ) -> Page[Execution]:
     """Search history, which may be a moment behind."""
-    return await _search(call, queries.filters_of(call), sort, page, size)
+    return await _search(call, queries.filters_of(call), sort, page, size, with_runs=task_runs)
 
 
 @routes.on("GET /executions")
@@ -84,10 +84,10 @@ async def get_file_size(call: Call, execution_id: str, path: str) -> dict[str, i
 
 
 async def _search(
-    call: Call, filters: Sequence[Filter], sort: Sequence[str], page: int, size: int
+    call: Call, filters: Sequence[Filter], sort: Sequence[str], page: int, size: int, *, with_runs: bool = True
 ) -> Page[Execution]:
     def search(history: History) -> Page[Execution]:
-        found = history.search(call.tenant, filters, sort, page, size)
+        found = history.search(call.tenant, filters, sort, page, size, with_runs=with_runs)
         return Page([view_of(call.installation, each) for each in found.results], found.total)
 
     return await call.archive.query(search)

@@ -37,7 +37,7 @@ class RunWatcher(Watcher):
     """A client may lack the server's key or storage. What it cannot open is then shown closed."""
 
     def lines(self, timeout: float = 0) -> list[LogLine]:
-        lines = [line for line in self._decoded(self._log, timeout) if self._wants(line.execution_id)]
+        lines = self._sealed_lines(timeout)
         for line in lines:
             line.message = self.reveal(line.message)
         return lines

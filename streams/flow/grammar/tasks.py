@@ -60,9 +60,10 @@ MODIFIERS = {
 }
 IGNORED_MODIFIERS = {
     "version": "one version of each plugin is installed",
-    "taskCache": "the task runs every time",
     "assets": "assets are not tracked",
 }
+_CACHE = {"taskCache": Field(Template(dict), "Reuses the outputs of a run with the same properties.")}
+_NO_CACHE = {"taskCache": "only a task that runs on a worker is cached"}
 
 # The kinds that do their work in one go, as a worker's tasks do.
 RUNNABLE = {Kind.LOG, Kind.RETURN, Kind.OUTPUT_VALUES, Kind.FAIL, Kind.ASSERT, Kind.SLEEP, Kind.WORKER}
@@ -81,8 +82,8 @@ def plugin_fields(spec: TaskSpec) -> dict[str, Field]:
 
 
 def worker_shape(spec: TaskSpec) -> Shape:
-    ignored = IGNORED_MODIFIERS | dict(spec.ignored)
-    return Shape(spec.type, plugin_fields(spec) | MODIFIERS, spec.description, spec.aliases, ignored=ignored)
+    fields, ignored = plugin_fields(spec) | MODIFIERS | _CACHE, IGNORED_MODIFIERS | dict(spec.ignored)
+    return Shape(spec.type, fields, spec.description, spec.aliases, ignored=ignored)
 
 
 def _timeout_has_no_effect(task: Node) -> Iterator[Finding]:
@@ -133,7 +134,7 @@ def _task(
     KINDS.update(dict.fromkeys((CORE + name, *old_names), kind))
     if kind not in RUNNABLE and kind is not Kind.PAUSE:
         rules += (_timeout_has_no_effect,)
-    all_fields, all_ignored = MODIFIERS | dict(fields), IGNORED_MODIFIERS | dict(ignored or {})
+    all_fields, all_ignored = MODIFIERS | dict(fields), IGNORED_MODIFIERS | _NO_CACHE | dict(ignored or {})
     return Shape(CORE + name, all_fields, description, old_names, spelled or {}, all_ignored, rules)
 
 

@@ -69,21 +69,25 @@ class KafkaLog:
             return str(found[name].result().topic_id)
 
     def ends(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
-        return self._offsets(topic, partitions, OffsetSpec.latest())
+        return self.offsets(topic, partitions, OffsetSpec.latest())
 
     def offset_at(self, topic: str, partition: int, time: int) -> int:
         end = self.ends(topic, [partition])[partition]  # first, or a record could slip in between
-        found = self._offsets(topic, [partition], OffsetSpec.for_timestamp(time))[partition]
+        found = self.offsets(topic, [partition], OffsetSpec.for_timestamp(time))[partition]
         return end if found < 0 else found
 
-    def _offsets(self, topic: str, partitions: Iterable[int], which: Any) -> dict[int, int]:
+    def offsets(
+        self,
+        topic: str,
+        partitions: Iterable[int],
+        which: Any,
+        isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED,
+    ) -> dict[int, int]:
         name = self.cluster.prefix + topic
         wanted = {TopicPartition(name, partition): which for partition in partitions}
 
         def ask() -> dict[int, int]:
-            found = self.admin.list_offsets(
-                wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=REQUEST_SECONDS
-            )
+            found = self.admin.list_offsets(wanted, isolation_level=isolation, request_timeout=REQUEST_SECONDS)
             ends = {each.partition: future.result().offset for each, future in found.items()}
             # librdkafka reports no error if a leader dies or keeps silent. It only leaves the offset invalid.
             if OFFSET_INVALID in ends.values():

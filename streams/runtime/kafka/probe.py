@@ -63,14 +63,8 @@ class KafkaProbe:
             self._consumers.popitem()[1].close()
 
     def _offsets(self, topic: str, which: OffsetSpec) -> dict[int, int]:
-        name = self._prefix + topic
-        wanted = {TopicPartition(name, number): which for number in range(self._log.partitions(topic))}
-        with translated(f"tell the offsets of {name}"):
-            self._log.admin.list_topics(name, REQUEST_SECONDS)  # or it may ask a leader that was
-            found = self._log.admin.list_offsets(
-                wanted, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=REQUEST_SECONDS
-            )
-            return {each.partition: future.result().offset for each, future in found.items()}
+        numbers = range(self._log.partitions(topic))
+        return self._log.offsets(topic, numbers, which, IsolationLevel.READ_COMMITTED)
 
     def _committed(self, group: str, topic: str) -> dict[int, int]:
         """Negative where the group has none."""
