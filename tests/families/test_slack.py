@@ -1,7 +1,11 @@
+from contextlib import closing
+
 import pytest
 
+from streams.agents.private_history import PrivateHistory
 from streams.tasks.families.slack import RATE_LIMITED_TRIES
 from tests.families.servers import answering
+from tests.support.engine import MemoryEngine
 
 WEBHOOK = "io.kestra.plugin.slack.notifications.SlackIncomingWebhook"
 OK = 200, "ok"
@@ -71,3 +75,44 @@ def test_a_bad_message_is_not_sent(worker, properties, message):
     with answering(OK) as slack:
         assert message in worker.error(WEBHOOK, {"url": slack.url} | properties)
     assert slack.received == []
+
+
+@pytest.fixture
+def engine(tmp_path):
+    with (
+        MemoryEngine(tmp_path, kestra={"url": "https://flows.example.org/"}) as made,
+        closing(PrivateHistory(made.log)) as made.installation.history,
+    ):
+        yield made
+
+
+def telling(slack, **more):
+    return {"id": "tell", "type": WEBHOOK.replace("IncomingWebhook", "Execution"), "url": slack.url, **more}
+
+
+def test_an_execution_is_described_and_users_text_stays_text(engine):
+    tasks = [{"id": "group", "type": "Sequential", "tasks": [{"id": "load", "type": "Fail"}]}]
+    failed = engine.run({"id": "daily", "tasks": tasks})
+    custom = {"customMessage": "<!channel> & co", "customFields": {"Team": "<@U1>"}, "channel": "#data"}
+    with answering(OK) as slack:
+        engine.run({"tasks": [telling(slack, executionId=failed["id"], **custom)]})
+    [message] = slack.received
+    page = f"https://flows.example.org/ui/main/executions/test/daily/{failed['id']}"
+    assert message["text"] == f"<{page}|test.daily> is FAILED\n&lt;!channel&gt; &amp; co"
+    assert (message["channel"], message["attachments"][0]["color"]) == ("#data", "danger")
+    assert {each["title"]: each["value"] for each in message["attachments"][0]["fields"]} == {
+        "Execution": failed["id"],
+        "Started": failed["state"]["startDate"],
+        "Duration": failed["state"]["duration"],
+        "Failed task": "load",
+        "Team": "&lt;@U1&gt;",
+    }
+
+
+def test_by_default_it_tells_of_its_own_execution_and_a_payload_comes_on_top(engine):
+    with answering(OK) as slack:
+        own = engine.run({"tasks": [telling(slack, payload='{"text": "mine"}')]})
+        lost = engine.run({"tasks": [telling(slack, executionId="nope")]})
+    [message] = slack.received
+    assert (message["text"], message["attachments"][0]["fields"][0]["value"]) == ("mine", own["id"])
+    assert engine.lines(lost["id"]) == [("ERROR", "there is no execution 'nope'")]

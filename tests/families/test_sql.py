@@ -1,7 +1,9 @@
 """One contract on PostgreSQL, DuckDB and SQLite, and then what is particular to each."""
 
 import json
+import re
 import sys
+import time
 from functools import partial
 from types import SimpleNamespace
 
@@ -68,7 +70,8 @@ def test_the_four_ways_to_fetch(database, worker):
 
 
 def test_queries_gives_an_output_for_each_result_set(database):
-    text = "DELETE FROM t WHERE id = 1; SELECT ';' AS a; -- b;\n /* c; */ INSERT INTO t VALUES (3, 'c') RETURNING id;;"
+    text = """DELETE FROM t WHERE id = 1; SELECT ';' AS a; -- b;
+        /* c; */ INSERT INTO t VALUES (3, 'c') RETURNING id;;"""
     outputs = database.outputs("Queries", sql=text, fetchType="FETCH_ONE")["outputs"]
     assert outputs == [{"row": {"a": ";"}, "size": 1}, {"row": {"id": 3}, "size": 1}]
 
@@ -112,12 +115,21 @@ def test_fetched_rows_have_a_limit(database, monkeypatch):
     assert "use `fetchType: STORE`" in database.error("Query", sql="SELECT * FROM t", fetchType="FETCH")
 
 
-def test_a_cancel_stops_a_statement(database, worker, monkeypatch):
-    checks = []
-    monkeypatch.setattr("streams.tasks.Context.check_cancelled", lambda _: checks.append(1))
-    worker.cancel_when(
-        lambda: len(checks) >= 2, f"{JDBC}{database.kind}.Query", database.connection, sql=ENDLESS
-    )
+def test_a_cancel_stops_a_statement_even_if_it_comes_just_before_it(database, worker, monkeypatch):
+    context, query = worker.context(), sql.Sql.query
+
+    def cancelled_first(self, context, connected, after):
+        def run(statement):
+            context.cancel()
+            time.sleep(0.05)
+            return connected.run(statement)
+
+        return query(self, context, connected._replace(run=run), after)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sql.Sql, "query", cancelled_first)
+        outcome = worker.run(f"{JDBC}{database.kind}.Query", database.connection, context, sql=ENDLESS)
+    assert re.search("(?i)interrupt|canceling statement", outcome.error)
     assert len(database.rows("SELECT * FROM t")) == 2
 
 
@@ -127,7 +139,7 @@ def test_a_cancel_stops_a_statement(database, worker, monkeypatch):
         "SELECT 'it''s;', E'\\';', \"a;b\", $$;$$, $x$ $$; $x$",
         "SELECT 1 /* a /* b; */ c; */ + 1",
         "SELECT a::int, b[1:n], b[m:n], {'k':v} FROM t",
-        "CREATE TRIGGER g AFTER INSERT ON t BEGIN UPDATE t SET a = CASE WHEN b THEN 1 END; DELETE FROM u; END",
+        "CREATE TRIGGER g AFTER INSERT ON t BEGIN UPDATE t SET a = CASE WHEN b THEN 1 END; SELECT 1; END",
         "CREATE RULE r AS ON INSERT TO t DO (DELETE FROM u; DELETE FROM v)",
     ],
 )
@@ -219,7 +231,8 @@ def test_a_copy_that_fails_loads_nothing(postgres, worker):
 
 def test_duckdb_reads_and_writes_files(worker):
     text = """CREATE TABLE t AS FROM 'in.csv';
-        COPY (SELECT sum(n) AS total FROM read_csv('{{ workingDir }}/in.csv')) TO '{{ outputFiles.out }}' (HEADER)"""
+        COPY (SELECT sum(n) AS total FROM read_csv('{{ workingDir }}/in.csv'))
+        TO '{{ outputFiles.out }}' (HEADER)"""
     duckdb = tasks_on(worker, "duckdb")
     files = {"in.csv": worker.store("n\n1\n2\n")}
     outputs = duckdb.outputs("Queries", sql=text, inputFiles=files, outputFiles=["out"], outputDbFile=True)

@@ -1,12 +1,12 @@
 """The HTTP trigger against a server on loopback, and a user's way through `dev` with it."""
 
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
 from streams.runtime.kafka.broker import free_port
 from tests.cli.command import await_ready, called, save
+from tests.families.servers import serving
 from tests.support.processes import HEADRACE
 from tests.support.waiting import until
 from tests.triggers.watching import flow_with
@@ -27,11 +27,9 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def shop():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url, server.answer, server.asked = f"http://127.0.0.1:{server.server_port}/price", (503, b""), []
-        Thread(target=server.serve_forever, args=[0.01]).start()
+    with serving(Handler) as server:
+        server.url, server.answer, server.asked = f"{server.url}/price", (503, b""), []
         yield server
-        server.shutdown()
 
 
 def watching(uri, **more):
@@ -65,7 +63,7 @@ def test_a_condition_on_the_response_and_stop_after(engine, shop):
 
 
 def test_a_user_of_dev_sees_the_error_mends_the_flow_and_steers_the_trigger(tmp_path, processes, shop):
-    port, file = free_port(), save(tmp_path / "flow.yaml", watching(f"http://127.0.0.1:{free_port()}/"))
+    port, file = free_port(), save(tmp_path / "flow.yaml", watching(shop.url.replace("http:", "htp:")))
     dev = processes.start(HEADRACE, "dev", "--memory", "--port", port, "--data-dir", tmp_path / "data")
     await_ready(processes, dev, port)
 
@@ -74,7 +72,7 @@ def test_a_user_of_dev_sees_the_error_mends_the_flow_and_steers_the_trigger(tmp_
 
     assert headrace("flow", "deploy", file).status == 0
     until(lambda: "core.http.Trigger  failing: " in headrace("trigger", "list").out)
-    assert "refused" in headrace("trigger", "list", "--json").json[0]["triggerContext"]["error"]
+    assert "starts with http://" in headrace("trigger", "list", "--json").json[0]["triggerContext"]["error"]
 
     shop.answer = 200, b"open"
     headrace("flow", "deploy", save(file, watching(shop.url) | {"tasks": [{"id": "wait", "type": "Pause"}]}))

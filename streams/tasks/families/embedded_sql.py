@@ -12,7 +12,7 @@ from streams.storage.extras import require_extra
 from streams.tasks.context import Context
 from streams.tasks.errors import TaskError
 from streams.tasks.families.rows import json_of
-from streams.tasks.families.sql import IGNORED, Database, Rows, Sql, bindable, named_rows
+from streams.tasks.families.sql import IGNORED, Database, Rows, Sql, bindable, interrupting, named_rows
 from streams.tasks.local_files import InputFiles, local_path, store_output_files, write_input_files
 from streams.tasks.plugin import Inline, Unrendered
 from streams.tasks.registry import task
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 SQLITE_BUSY_SECONDS = 30
 
 _BATCH_ROWS = 1000
+_QUERY_VERBS = ("SELECT", "FROM", "WITH")
 _NO_LOGIN = "a database file has no login"
 _IGNORED = IGNORED | {"username": _NO_LOGIN, "password": _NO_LOGIN}
 
@@ -98,19 +99,14 @@ def _duckdb(context: Context, path: Path) -> Iterator[_Run]:
         connection.execute(statement.text, [bindable(value) for value in statement.values])
         # A statement that has no rows of its own is answered with one such column.
         columns = [column[0] for column in connection.description or ()]
-        is_status = columns in ([], ["Count"], ["Success"]) and statement.verb not in (
-            "SELECT",
-            "FROM",
-            "WITH",
-        )
+        is_status = columns in ([], ["Count"], ["Success"]) and statement.verb not in _QUERY_VERBS
         rows = (row for batch in iter(partial(connection.fetchmany, _BATCH_ROWS), []) for row in batch)
         yield None if is_status else named_rows(connection.description, rows)
 
     try:
-        with duckdb.connect(path) as connection, context.on_cancel(connection.interrupt):
-            connection.execute(
-                "SET python_enable_replacements = false"
-            )  # else a table could be a variable here
+        with duckdb.connect(path) as connection, interrupting(context, connection.interrupt):
+            # Else the name of a missing table could find a variable of this module.
+            connection.execute("SET python_enable_replacements = false")
             connection.execute("SET TimeZone = 'UTC'")
             connection.execute("SET file_search_path = ?", [str(context.working_dir)])
             yield run
@@ -132,8 +128,7 @@ def _sqlite(context: Context, path: Path) -> Iterator[_Run]:
 
     try:
         connection = sqlite3.connect(path, timeout=SQLITE_BUSY_SECONDS, isolation_level=None)
-        with closing(connection):
-            connection.set_progress_handler(lambda: context.cancelled, 100_000)
+        with closing(connection), interrupting(context, connection.interrupt):
             yield run
     except (sqlite3.Error, OverflowError) as error:
         raise TaskError(f"SQLite: {error}") from None

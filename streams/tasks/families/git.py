@@ -95,11 +95,8 @@ def sync_namespace_files(
     git_directory: str = "_files",
 ) -> dict[str, Any]:
     """Makes a namespace's files those of a folder in git. `files` lists what happened to each."""
-    files, tenant, namespace = (
-        context.services.files,
-        context.identity.tenant,
-        namespace or context.identity.namespace,
-    )
+    files, tenant = context.services.files, context.identity.tenant
+    namespace = context.identity.namespace if namespace is None else namespace
     folder, wanted = namespace_file_uri(namespace), sync.files(context, git_directory)
     stored = {"/".join(path_of(uri)[len(path_of(folder)) :]): uri for uri in files.list(tenant, folder)}
     changes: list[dict[str, Any]] = []

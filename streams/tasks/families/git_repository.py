@@ -23,6 +23,7 @@ IGNORED = {
 
 _INHERITED = r"(?i)PATH|HOME|TMPDIR|SSL_CERT_(FILE|DIR)|GIT_SSL_CA(INFO|PATH)|(HTTPS?|ALL|NO)_PROXY"
 _GIVE_LOGIN = """!f() { printf 'username=%s\\npassword=%s\\n' "$LOGIN_NAME" "$LOGIN_PASSWORD"; }; f"""
+_GIVE_PASSPHRASE = '#!/bin/sh\nprintf "%s\\n" "$PASSPHRASE"'
 _STALLED_SECONDS = 60
 
 
@@ -33,25 +34,15 @@ class Repository:
     password: str | None = None
     private_key: str | None = None
     passphrase: str | None = None
+    known_hosts: str | None = None
     trusted_ca_pem_path: str | None = None
     clone_submodules: bool = False
 
     def clone(self, context: Context, folder: Path, options: list[str], commit: str | None = None) -> None:
         """The folder may hold other files already, as a WorkingDirectory does."""
         env, fresh = self._environment(context), context.scratch_dir / f"clone-{os.urandom(4).hex()}"
-        url = self.url.strip()
-        git(
-            context,
-            context.scratch_dir,
-            "clone",
-            "--quiet",
-            "--no-checkout",
-            *options,
-            "--",
-            url,
-            str(fresh),
-            env=env,
-        )
+        cloning = "clone", "--quiet", "--no-checkout", *options, "--", self.url.strip(), str(fresh)
+        git(context, context.scratch_dir, *cloning, env=env)
         folder.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(folder / ".git", ignore_errors=True)
         shutil.move(fresh / ".git", folder / ".git")
@@ -61,7 +52,7 @@ class Repository:
 
     def _environment(self, context: Context) -> dict[str, str]:
         config = {"http.lowSpeedLimit": "1", "http.lowSpeedTime": str(_STALLED_SECONDS)}
-        env = {"GIT_SSH_COMMAND": "ssh -o StrictHostKeyChecking=accept-new"}
+        env = self._ssh_environment(context)
         if self.trusted_ca_pem_path:
             env["GIT_SSL_CAINFO"] = self.trusted_ca_pem_path
         if self.password and self.url.strip().startswith(("http://", "https://")):
@@ -73,18 +64,21 @@ class Repository:
             config["credential.helper"] = ""
             config[f"credential.{url.scheme}://{url.netloc.rpartition('@')[2]}.helper"] = _GIVE_LOGIN
             env |= {"LOGIN_NAME": name, "LOGIN_PASSWORD": password}
-        if self.private_key:
-            key = _private_file(context, "key", self.private_key.strip().replace("\r\n", "\n") + "\n")
-            env["GIT_SSH_COMMAND"] += (
-                f" -o IdentitiesOnly=yes -o PreferredAuthentications=publickey -i {shlex.quote(key)}"
-            )
-            env["SSH_ASKPASS"] = _private_file(
-                context, "askpass", '#!/bin/sh\nprintf "%s\\n" "$PASSPHRASE"\n'
-            )
-            env |= {"SSH_ASKPASS_REQUIRE": "force", "PASSPHRASE": self.passphrase or ""}
         for number, (name, value) in enumerate(config.items()):
             env |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
         return env | {"GIT_CONFIG_COUNT": str(len(config))}
+
+    def _ssh_environment(self, context: Context) -> dict[str, str]:
+        env, words = {}, ["ssh", f"-oStrictHostKeyChecking={'yes' if self.known_hosts else 'accept-new'}"]
+        if self.known_hosts:
+            hosts = _private_file(context, "known_hosts", self.known_hosts)
+            words.append(f'-oUserKnownHostsFile="{hosts}"')
+        if self.private_key:
+            key = _private_file(context, "key", self.private_key)
+            words += ["-oIdentitiesOnly=yes", "-oPreferredAuthentications=publickey", "-i", key]
+            env["SSH_ASKPASS"] = _private_file(context, "askpass", _GIVE_PASSPHRASE)
+            env |= {"SSH_ASKPASS_REQUIRE": "force", "PASSPHRASE": (self.passphrase or "").strip("\r\n")}
+        return env | {"GIT_SSH_COMMAND": shlex.join(words)}
 
 
 def git(context: Context, folder: Path, *words: str, env: dict[str, str] | None = None) -> str:
@@ -111,5 +105,5 @@ def git(context: Context, folder: Path, *words: str, env: dict[str, str] | None 
 
 def _private_file(context: Context, name: str, text: str) -> str:
     (path := context.scratch_dir / name).touch(mode=0o700)
-    path.write_text(text)
+    path.write_text(text.strip().replace("\r\n", "\n") + "\n")  # ssh takes a key in no other form
     return str(path)

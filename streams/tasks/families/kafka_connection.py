@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from streams.tasks.errors import TaskError
+from streams.tasks.families.rows import json_of
 
 if TYPE_CHECKING:
     from confluent_kafka import Message
@@ -85,7 +86,7 @@ def serialize(value: Any, serde: Serde) -> bytes | None:
             raise ValueError(f"it does not fit {serde}") from None
     if serde != "JSON" and isinstance(value, str | bytes):
         return value.encode() if isinstance(value, str) else value
-    return msgspec.json.Encoder(decimal_format="number").encode(value)
+    return json_of(value)
 
 
 def deserialize(data: bytes | None, serde: Serde) -> Any:

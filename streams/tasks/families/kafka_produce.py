@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _PRODUCER = {
     "partitioner": "murmur2_random",  # Java's, so that a key goes where Kestra would send it
-    "enable.idempotence": True,
     "queue.buffering.max.kbytes": 32_768,
 }
 # A file is one transaction, so it may take long. The brokers' own limit is 15 minutes by default.
@@ -41,6 +40,8 @@ def produce(
     from confluent_kafka import Producer
 
     settings = _PRODUCER | client_settings(properties)
+    # As in Java, it is on unless `acks` rules it out.
+    settings.setdefault("enable.idempotence", transactional or settings.get("acks", "all") in ("all", "-1"))
     if transactional:
         if not settings.keys() & {*_TRANSACTION, "message.timeout.ms"}:
             settings |= _TRANSACTION

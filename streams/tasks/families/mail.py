@@ -46,11 +46,8 @@ class MailServer:
         import socket
         import ssl
 
-        host, port, strategy = (
-            self.host.strip(),
-            self.port or _PORTS[self.transport_strategy],
-            self.transport_strategy,
-        )
+        strategy = self.transport_strategy
+        host, port = self.host.strip(), self.port or _PORTS[strategy]
         tls = ssl.create_default_context()
         # SMTP encrypts if it can, as mail servers do among themselves: whatever the certificate.
         trusts_any = strategy == "SMTP" or bool({host, "*"} & set(self.trusted_hosts or ()))

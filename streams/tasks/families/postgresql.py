@@ -2,7 +2,6 @@
 
 import codecs
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -12,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from streams.tasks.context import Context
 from streams.tasks.errors import TaskError
-from streams.tasks.families.postgres_connection import Postgres
-from streams.tasks.families.sql import IGNORED, Database, Rows, Sql, bindable, named_rows
+from streams.tasks.families.postgres_connection import CONNECT_SECONDS, Postgres
+from streams.tasks.families.sql import IGNORED, Database, Rows, Sql, bindable, interrupting, named_rows
 from streams.tasks.plugin import Inline, Unrendered
 from streams.tasks.registry import task
 
@@ -164,12 +163,9 @@ def connected(context: Context, server: Postgres) -> Iterator["Connection[Any]"]
 
     def cancel() -> None:
         with suppress(psycopg.Error):
-            connection.cancel_safe()
+            connection.cancel_safe(timeout=CONNECT_SECONDS)
 
-    with (
-        server.connect() as connection,
-        context.on_cancel(threading.Thread(target=cancel, daemon=True).start),
-    ):
+    with server.connect() as connection, interrupting(context, cancel):
         connection.add_notice_handler(lambda notice: context.log("INFO", notice.message_primary or ""))
         connection.execute("SET TIME ZONE 'UTC'")
         yield connection

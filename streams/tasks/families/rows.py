@@ -14,7 +14,9 @@ from streams.tasks.lines import MAX_LINE_LENGTH
 MAX_NESTING = 100
 
 _PLAIN = frozenset((str, int, float, bool, bytes, type(None)))
-_JSON = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
+_JSON = msgspec.json.Encoder(
+    decimal_format=lambda number: msgspec.Raw(str(number)) if number.is_finite() else None, enc_hook=str
+)
 
 
 def read_rows(context: Context, uri: str) -> Iterator[Any]:
@@ -56,7 +58,7 @@ def write_rows(context: Context, rows: Iterable[Any]) -> dict[str, Any]:
 
 
 def json_of(value: Any) -> bytes:
-    """Decimals are numbers, bytes are base64, and dates and durations are ISO 8601."""
+    """Decimals are numbers, NaN is null, bytes are base64, and dates and durations are ISO 8601."""
     return _JSON.encode(value)
 
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date, datetime
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -73,7 +73,7 @@ def _check_dialect(separator: str, quote: str) -> None:
 
 
 def _refuse_other_separator(lines: Iterator[str], quote: str) -> Iterator[str]:
-    first = next((line for line in lines if line.strip("\r\n")), "")
+    blanks, first = next(((n, line) for n, line in enumerate(lines) if line.strip("\r\n")), (0, ""))
     if "\0" in first:
         raise TaskError("the first line holds NUL characters; if the file is UTF-16, set `charset`")
     counts = Counter(each for each in "".join(first.split(quote)[::2]) if each in _SEPARATORS)
@@ -83,7 +83,7 @@ def _refuse_other_separator(lines: Iterator[str], quote: str) -> Iterator[str]:
             f"the file's first line has no comma, and seems to be separated by {found}; "
             f'set `fieldSeparator: {found}`, or "," if it has one column'
         )
-    return chain([first], lines) if first else lines
+    return chain(repeat("\n", blanks), [first], lines) if first else lines
 
 
 def _records(lines: Iterable[str], **dialect: Any) -> Iterator[_Record]:

@@ -5,9 +5,11 @@ import threading
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated, Any
+from urllib.parse import quote
 
 import msgspec
 
+from streams.pebble import to_text
 from streams.tasks.context import Context
 from streams.tasks.errors import TaskError
 from streams.tasks.plugin import Inline
@@ -20,6 +22,8 @@ RETRY_AFTER_SECONDS_MAX = 120
 _NEW = "io.kestra.plugin.slack.notifications."
 _OLD = ("io.kestra.plugin.notifications.slack.", "io.kestra.plugin.slack.")
 _ANSWER_CHARACTERS = 200
+_COLORS = {"SUCCESS": "good", "WARNING": "warning", "FAILED": "danger", "KILLED": "danger"}
+_OTHER_COLOR = "#808080"
 
 
 class Options(msgspec.Struct, rename="camel"):
@@ -93,6 +97,64 @@ def slack_incoming_webhook(context: Context, *, webhook: Annotated[Webhook, Inli
     if (message := webhook.message()) is None:
         raise TaskError("give `messageText` or `payload`")
     webhook.send(context, message)
+
+
+@task(_NEW + "SlackExecution", aliases=[each + "SlackExecution" for each in _OLD])
+def slack_execution(
+    context: Context,
+    *,
+    webhook: Annotated[Webhook, Inline],
+    execution_id: str | None = None,
+    custom_message: str | None = None,
+    custom_fields: dict[str, Any] | None = None,
+    channel: str | None = None,
+    username: str | None = None,
+    icon_url: str | None = None,
+    icon_emoji: str | None = None,
+) -> None:
+    """Posts to Slack how an execution stands, by default this one."""
+    execution_id = context.identity.execution_id if execution_id is None else execution_id.strip()
+    if (execution := context.history.execution(execution_id)) is None:
+        raise TaskError(f"there is no execution {execution_id!r}")
+    state = execution["state"]["current"]
+    lines = [f"{_flow_link(context, execution)} is {state}", custom_message and _escaped(custom_message)]
+    fields = [
+        {"title": _escaped(title), "value": _escaped(to_text(value)), "short": True}
+        for title, value in (_facts(execution) | (custom_fields or {})).items()
+        if value is not None
+    ]
+    sender = {"channel": channel, "username": username, "icon_url": icon_url, "icon_emoji": icon_emoji}
+    message = {
+        "text": "\n".join(filter(None, lines)),
+        "attachments": [{"color": _COLORS.get(state, _OTHER_COLOR), "fields": fields}],
+        **{name: value for name, value in sender.items() if value},
+    }
+    webhook.send(context, message | (webhook.message() or {}))
+
+
+def _flow_link(context: Context, execution: dict[str, Any]) -> str:
+    namespace, flow_id = execution["namespace"], execution["flowId"]
+    if not (server := context.variables.get("kestra", {}).get("url")):
+        return f"{namespace}.{flow_id}"
+    page = quote(f"/ui/{context.identity.tenant}/executions/{namespace}/{flow_id}/{execution['id']}")
+    return f"<{server.rstrip('/')}{page}|{namespace}.{flow_id}>"
+
+
+def _facts(execution: dict[str, Any]) -> dict[str, Any]:
+    runs = execution.get("taskRunList") or []
+    # A flowable fails with its child, and comes before it.
+    failed = [run["taskId"] for run in runs if run["state"]["current"] == "FAILED"]
+    return {
+        "Execution": execution["id"],
+        "Started": execution["state"].get("startDate"),
+        "Duration": execution["state"].get("duration"),
+        "Failed task": failed[-1] if failed else None,
+    }
+
+
+def _escaped(text: str) -> str:
+    """Slack reads `<!channel>` and `<url|label>` as a mention and a link."""
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def _json_object(text: str) -> dict[str, Any]:

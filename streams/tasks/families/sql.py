@@ -1,7 +1,8 @@
 """What `Query` and `Queries` do on any database: statements, transactions and the four ways to fetch."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
@@ -24,6 +25,8 @@ IGNORED = {
     "connectionPooling": "each task has a connection of its own",
     "connectionPoolSize": "each task has a connection of its own",
 }
+
+_INTERRUPT_SECONDS = 0.2
 
 Rows = Iterator[dict[str, Any]]
 
@@ -103,6 +106,26 @@ class Sql:
                 row = next(_as_outputs(rows), None)
                 return {"size": 0} if row is None else {"row": row, "size": 1}
         return {}
+
+
+@contextmanager
+def interrupting(context: Context, interrupt: Callable[[], object]) -> Iterator[None]:
+    """After a cancel, interrupts until the block ends: a database forgets one that finds no statement."""
+    ended = threading.Event()
+
+    def insist() -> None:
+        while not ended.is_set():
+            interrupt()
+            ended.wait(_INTERRUPT_SECONDS)
+
+    thread = threading.Thread(target=insist, daemon=True)
+    try:
+        with context.on_cancel(thread.start):
+            yield
+    finally:
+        ended.set()
+        if thread.is_alive():  # the connection is about to close
+            thread.join()
 
 
 def named_rows(description: Sequence[Any], rows: Iterable[Sequence[Any]]) -> Rows:
