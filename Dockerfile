@@ -6,9 +6,9 @@ RUN python -m venv /opt/headrace \
     && /opt/headrace/bin/pip install --no-cache-dir --constraint /source/requirements.lock "/source[all]"
 
 FROM python:3.11-slim-bookworm
-# tini reaps what scripts leave behind, and the git tasks call git.
+# tini reaps what scripts leave behind, and the git tasks call git and ssh.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends git tini \
+    && apt-get install --yes --no-install-recommends git openssh-client tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --home-dir /tmp --no-create-home headrace \
     && install --directory --owner headrace /var/lib/headrace

@@ -60,6 +60,8 @@ config: {}  # pluginDefaults, globals, url and environment, as in a --config fil
 # Options of `headrace serve` that every replica shares, in camel case.
 settings:
   logFormat: json
+  containerEngine: none  # the image has none
+  allowProcessFallback: false  # true runs scripts that ask for the Docker runner, Kestra's default, in the worker's pod
 
 listenAddress: 0.0.0.0  # "::" on an IPv6 cluster
 

@@ -36,15 +36,21 @@ _NEEDS: Mapping[str, _Needs] = {
         "dead-letter"
     ),
     "coordinator": _Needs(writes="execution-command catalog worker-inbox reply dead-letter"),
-    "worker": _Needs(  # `reply` and `flow-command` are for the tasks that deploy flows
+    "worker": _Needs(  # `reply` and `flow-command` are for the tasks that deploy flows and purge executions
         reads="worker-inbox reply", writes="execution-command flow-command worker-job task-log dead-letter"
     ),
-    "trigger": _Needs(reads="reply", writes="flow-command", joins="trigger"),
+    "trigger": _Needs(  # it shares the flows out by subscribing to `flow-command`
+        reads="reply flow-command", writes="flow-command", joins="trigger"
+    ),
     "indexer": _Needs(writes="dead-letter"),
-    "api": _Needs(reads="reply", writes="execution-command flow-command dead-letter", surveys=True),
+    "api": _Needs(
+        reads="reply execution-state-change execution-journal",
+        writes="execution-command flow-command dead-letter",
+        surveys=True,
+    ),
     "setup": _Needs(writes="layout", serves=False),
-    "operator": _Needs(
-        reads="catalog reply",
+    "operator": _Needs(  # status, dead-letter, skip, replay, history rebuild and backup
+        reads="catalog reply executor-changelog flow-changelog state-change-changelog",
         writes=" ".join(name for name, topic in _TOPICS.items() if topic.records and name != "layout"),
         serves=False,
         surveys=True,
@@ -92,6 +98,8 @@ def _needs(role: str) -> Iterator[tuple[Resource, str, str]]:
         reads += "replica-report", *watched
         yield from (("topic", name, "DescribeConfigs") for name in watched)
         yield from (("group", each.agent, "Describe") for each in READINGS)
+    if role == "operator":  # a backup makes sure that it has no member
+        yield "group", "trigger", "Describe"
     if role == "setup":
         operations = ("Create", "DescribeConfigs", "AlterConfigs")
         yield from (("topic", name, operation) for name in _TOPICS for operation in operations)

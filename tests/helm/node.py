@@ -8,7 +8,9 @@ import os
 import re
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -22,6 +24,8 @@ from tests.support.waiting import until
 
 START_SECONDS = 240
 PROBE_SECONDS = 0.2
+STARTING_AT_ONCE = 3
+TIMED_OUT = re.compile(r"^Error: .*Kafka.*([Tt]imed out|did not answer)", re.MULTILINE)
 ENTRYPOINT = json.loads(
     re.search(r"^ENTRYPOINT (.*)", (CHECKOUT / "Dockerfile").read_text(), re.MULTILINE)[1]
 )
@@ -50,14 +54,23 @@ class Container:
             env["HEADRACE_PORT"] = str(self.port)
         assert ENTRYPOINT[-1] == Path(HEADRACE).name and "command" not in spec
         self.log = Path(mkdtemp(prefix=f"{name}-", dir=node.folder), "log")
-        with self.log.open("wb") as sink:
-            self.process = subprocess.Popen(
-                [HEADRACE, *spec["args"]], cwd=mounts["/var/lib/headrace"], env=env, stdout=sink, stderr=sink
-            )
+        self._where = {"cwd": mounts["/var/lib/headrace"], "env": env}
+        self._run()
         node.containers.append(self)
 
+    def _run(self):
+        with self.log.open("wb") as sink:
+            command = [HEADRACE, *self.spec["args"]]
+            self.process = subprocess.Popen(command, stdout=sink, stderr=sink, **self._where)
+
+    def _restart_if_timed_out(self):
+        """A node restarts whatever fails. Here only a start that a busy broker has kept waiting may."""
+        if self.process.poll() and TIMED_OUT.search(self.log.read_text()):
+            self._run()
+
     def passes(self, probe):
-        assert self.process.poll() is None, self.log.read_text()
+        self._restart_if_timed_out()
+        assert self.process.returncode is None, self.log.read_text()
         with suppress(httpx.TransportError):
             return httpx.get(
                 self.url + self.spec[probe]["httpGet"]["path"], trust_env=False, verify=False
@@ -67,13 +80,18 @@ class Container:
         for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
             until(lambda probe=probe: self.passes(probe), lambda: time.sleep(PROBE_SECONDS), START_SECONDS)
 
-    def await_success(self, seconds=START_SECONDS):
-        assert self.process.wait(seconds) == 0, self.log.read_text()
+    def await_success(self):
+        def has_ended():
+            self._restart_if_timed_out()
+            return self.process.returncode is not None
+
+        until(has_ended, seconds=START_SECONDS)
+        assert self.process.returncode == 0, self.log.read_text()
 
     def stop(self):
         """It must end well, and within its grace period."""
         self.process.terminate()
-        self.await_success(self._grace)
+        assert self.process.wait(self._grace) == 0, self.log.read_text()
 
 
 class Node:
@@ -82,7 +100,7 @@ class Node:
     def __init__(self, folder, objects, secrets):
         self.folder, self.secrets = folder, secrets
         self.workloads = of_kind(objects, "StatefulSet", "Deployment")
-        self.pods = {name: [] for name in self.workloads}
+        self.pods = {}
         self.containers = []
         self._objects = objects
 
@@ -99,11 +117,12 @@ class Node:
         for name, hook in of_kind(self._objects, "Job").items():
             for each in [Container(self, name, pod_of(hook), spec) for spec in pod_of(hook)["containers"]]:
                 each.await_success()
-        for name, workload in self.workloads.items():
-            self.pods[name] = [self._start(name, number) for number in range(workload["spec"]["replicas"])]
-        for pods in self.pods.values():
-            for each in pods:
-                each.await_ready()
+        with ThreadPoolExecutor(STARTING_AT_ONCE) as pool:
+            starts = {
+                name: pool.map(partial(self._start, name), range(workload["spec"]["replicas"]))
+                for name, workload in self.workloads.items()
+            }
+            self.pods = {name: list(pods) for name, pods in starts.items()}
 
     def roll(self, name):
         """A StatefulSet stops a pod before it starts its successor, and a Deployment after."""
@@ -111,9 +130,7 @@ class Node:
         for number, old in reversed(list(enumerate(pods))):
             if is_stateful:
                 old.stop()
-            new = self._start(name, number)
-            new.await_ready()
-            pods[number] = new
+            pods[number] = self._start(name, number)
             old.stop()
 
     def secret_value(self, name, key, optional):
@@ -136,4 +153,6 @@ class Node:
 
     def _start(self, name, number):
         pod = pod_of(self.workloads[name])
-        return Container(self, f"{name}-{number}", pod, *pod["containers"])
+        container = Container(self, f"{name}-{number}", pod, *pod["containers"])
+        container.await_ready()
+        return container

@@ -4,7 +4,11 @@ import tomllib
 
 import pytest
 
+from streams.api.access import Access
+from streams.api.app import Api
+from streams.api.page import is_page
 from streams.cli.serve import serve
+from tests.api.servers import MemoryServer
 from tests.helm.chart import CHART, EXAMPLES, UNUSUAL, VARIANTS, helm, of_kind, pod_of, render
 from tests.shared import CHECKOUT
 
@@ -78,6 +82,23 @@ def test_every_variable_and_setting_is_an_option_of_serve():
     env = env_of(pod)
     assert env.keys() - {option.envvar for option in serve.params} == {"ENV_TEAM"}
     assert (env["HEADRACE_RUNNING_LIMIT"], env["HEADRACE_ALLOW_PROCESS_FALLBACK"]) == ("2000000", "true")
+
+
+def test_the_ingress_routes_the_api_and_the_page_and_no_more(tmp_path):
+    [ingress] = of_kind(render(EXAMPLES["strimzi"]), "Ingress").values()
+
+    def is_routed(path):
+        return any(
+            path == each["path"] or (each["pathType"] == "Prefix" and path.startswith(f"{each['path']}/"))
+            for each in ingress["spec"]["rules"][0]["http"]["paths"]
+        )
+
+    with MemoryServer(tmp_path) as server:
+        routes = Api(server.installation, server.history, Access())._router.routes
+    pages = ["/", "/ui/executions", "/assets/page.js"]
+    assert all(map(is_page, pages))
+    assert [path for path in (*pages, *(each.path for each in routes)) if not is_routed(path)] == []
+    assert not any(map(is_routed, ["/metrics", "/health/ready"]))
 
 
 def test_the_image_is_given_all_that_the_wheel_is_made_of():

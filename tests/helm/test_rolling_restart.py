@@ -1,6 +1,10 @@
-"""The rendered chart as processes, on real Kafka with its authorizer, PostgreSQL and S3."""
+"""The rendered chart as processes, on real Kafka with its authorizer, PostgreSQL and S3.
+
+The tests share one installation, and the last two leave it stopped.
+"""
 
 import json
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -13,11 +17,12 @@ import pytest
 from streams.runtime.kafka.cluster import Cluster
 from streams.runtime.kafka.log import KafkaLog
 from streams.runtime.log import Record
+from tests.api.flows import HELLO
 from tests.api.servers import Caller
-from tests.cli.command import called
+from tests.cli.command import called, save
 from tests.helm.chart import render
 from tests.helm.guarded import GuardedBroker
-from tests.helm.node import Node
+from tests.helm.node import Container, Node
 from tests.storage.seaweed import seaweed  # noqa: F401
 from tests.support.chains import check_chain, read_chains
 from tests.support.engine import KEY
@@ -27,6 +32,7 @@ from tests.support.waiting import until
 pytestmark = pytest.mark.timeout(900)
 
 PREFIX, LOGIN = "chart.", ("ann", "pass word")
+CONFIG = {"globals": {"greeting": "hello"}}
 STARTS_MAX = 3000
 PAUSE_SECONDS = 0.2
 CHILD = """
@@ -42,6 +48,20 @@ PARENT = """
       - {id: write, type: Write, content: "{{ globals.greeting }}"}
       - {id: script, type: Shell, commands: [sleep 0.2, echo done], workerGroup: {key: scripts}}
       - {id: call, type: Subflow, flowId: child, inputs: {file: "{{ outputs.write.uri }}"}}
+"""
+CHORES = """
+    id: chores
+    inputs: [{id: repository, type: STRING}]
+    tasks:
+      - {id: docker, type: io.kestra.plugin.scripts.shell.Commands, commands: [echo as a process]}
+      - {id: fetch, type: io.kestra.plugin.core.log.Fetch, tasksId: [docker]}
+      - {id: sync, type: io.kestra.plugin.git.SyncFlows, url: "{{ inputs.repository }}", branch: main,
+         targetNamespace: synced}
+      - {id: call, type: Subflow, namespace: synced, flowId: flow}
+      - {id: logs, type: io.kestra.plugin.core.log.PurgeLogs, namespace: synced,
+         endDate: "2100-01-01T00:00:00Z"}
+      - {id: purge, type: io.kestra.plugin.core.execution.PurgeExecutions, namespace: synced,
+         endDate: "2100-01-01T00:00:00Z"}
 """
 
 
@@ -62,7 +82,8 @@ def installed(tmp_path_factory, seaweed):  # noqa: F811
             },
             "storage": {"type": "s3", "url": f"s3://{seaweed.new_bucket()}/files", "secret": "s3"},
             "flowSecrets": {"secret": "flows"},
-            "config": {"globals": {"greeting": "hello"}},
+            "settings": {"allowProcessFallback": True},
+            "config": CONFIG,
             "workers": {"default": {"replicas": 1}, "scripts": {"replicas": 1}},
             "api": {"replicas": 1},
         }
@@ -148,6 +169,18 @@ def test_flows_run_exactly_once_through_a_rolling_restart(installed):
     assert installed.broker.denials() == []
 
 
+def test_a_worker_reaches_history_deploys_flows_and_stands_in_for_docker(installed, tmp_path):
+    save(tmp_path / "_flows/flow.yaml", HELLO)
+    for words in ("init -b main", "add .", "-c user.name=ann -c user.email=ann@example.com commit -m flows"):
+        subprocess.run(["git", *words.split()], cwd=tmp_path, check=True, capture_output=True)
+    with installed.api() as api:
+        ran = api.run(CHORES, inputs={"repository": tmp_path.as_uri()})
+        assert ran["state"]["current"] == "SUCCESS", api.ok(f"GET /logs/{ran['id']}")
+    assert ran.run("fetch")["outputs"]["size"] >= 1
+    assert (ran.run("logs")["outputs"]["count"], ran.run("purge")["outputs"]["executionsCount"]) == (1, 1)
+    assert installed.broker.denials() == []
+
+
 def test_the_grants_cover_triggers_dead_letters_and_the_operator(installed, seaweed):  # noqa: F811
     bucket, operator = seaweed.new_bucket(), installed.as_user("operator")
     seaweed.store(bucket).put("news", b"news")
@@ -174,6 +207,22 @@ def test_the_grants_cover_triggers_dead_letters_and_the_operator(installed, seaw
     assert installed.broker.denials() == []
 
 
+def test_the_operator_can_verify_what_ran_and_back_it_up(installed, tmp_path):
+    pods = [each for pods in installed.node.pods.values() for each in pods]
+    with ThreadPoolExecutor(len(pods)) as pool:
+        list(pool.map(Container.stop, pods))
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG))
+    operator = installed.as_user("operator") | {
+        "HEADRACE_DATA_DIR": str(tmp_path),
+        "HEADRACE_CONFIG": str(tmp_path / "config.json"),
+        "HEADRACE_ENCRYPTION_KEY": KEY,
+    }
+    for words in (["replay", "--verify"], ["history", "rebuild"], ["backup", tmp_path / "backup.gz"]):
+        ended = called(*words, env=operator)
+        assert ended.status == 0, ended
+    assert installed.broker.denials() == []
+
+
 def test_a_role_may_do_no_more(installed):
     assert "Kafka refused" in called("status", env=installed.as_user("worker")).refusal()
-    until(installed.broker.denials)
+    assert "User:headrace-worker" in until(installed.broker.denials)[-1]

@@ -1,12 +1,15 @@
+from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
 from threading import Event
 
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import OFFSET_INVALID, Consumer, Producer, TopicPartition
+from confluent_kafka.admin import ListOffsetsResultInfo
 
 from streams.agents.reporter import Reporter
 from streams.agents.survey import Survey
+from streams.runtime.errors import Unavailable
 from streams.runtime.kafka.log import KafkaLog
 from streams.runtime.kafka.probe import COUNTED_MAX, KafkaProbe
 from streams.runtime.log import Record
@@ -62,6 +65,16 @@ def test_a_long_lag_is_estimated_from_its_start(stopped, cluster):
     transact(cluster, *[COUNTED_MAX // 5, -COUNTED_MAX // 5] * 15)
     with closing(KafkaProbe(stopped.log)) as probe:
         assert probe.unread("executor", COMMANDS, {})[0].records == pytest.approx(3 * COUNTED_MAX, rel=0.15)
+
+
+def test_a_leader_that_does_not_answer_is_not_taken_for_an_empty_partition(stopped, monkeypatch):
+    silence = Future()
+    silence.set_result(ListOffsetsResultInfo(OFFSET_INVALID, -1, -1))
+    monkeypatch.setattr(stopped.log.admin, "list_offsets", lambda wanted, **_: dict.fromkeys(wanted, silence))
+    with closing(KafkaProbe(stopped.log)) as probe:
+        for ask in (lambda: probe.unread("executor", COMMANDS, {}), lambda: list(probe.tail("dead-letter"))):
+            with pytest.raises(Unavailable, match="a leader did not answer"):
+                ask()
 
 
 def test_records_near_their_retention_and_past_it(stopped, cluster, headrace, monkeypatch):
