@@ -25,7 +25,7 @@ from faust.types import TP, StreamT
 
 from streams.agents.faust_app import App, CommittedConsumer, CommittedThread
 from streams.agents.faust_security import credentials
-from streams.agents.indexer import LINGER_SECONDS, TOPICS, Fetch, Indexer, Stopped, patiently
+from streams.agents.indexer import TOPICS, Fetch, Indexer, Stopped, patiently
 from streams.runtime.errors import SetupError, Unavailable
 from streams.runtime.kafka.cluster import Cluster
 from streams.runtime.log import Record
@@ -34,6 +34,7 @@ logger = logging.getLogger(__name__)
 
 GROUP = "indexer"
 RECORDS_MAX = 10_000  # in one event
+LINGER_SECONDS = 0.1  # between fetches: a transaction for each record would cost many times as much
 CHECK_SECONDS = 2.0
 RESTART_SECONDS = 1.0
 

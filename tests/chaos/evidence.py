@@ -47,7 +47,7 @@ class Evidence:
         elif value["type"] == "Revision":
             self.flows.add(value["flow"].rpartition(":")[2])
             self.decisions[f"revision {value['revision']} of {value['flow']}"] += 1
-        elif value["type"] == "SlotVerdict":
+        elif value["type"] == "SlotVerdict" and not value.get("recovered"):  # each recovery may ask again
             self.decisions[f"the verdict {json.dumps(value)}"] += 1
         elif value["type"] == "Assign":  # a job that is offered again has a new number
             self.decisions[f"a worker for job {value['job']['number']} of {value['job']['executionId']}"] += 1

@@ -62,6 +62,7 @@ def release_slots_early():
         return apply(around, change) + [release] * (change.new_state == "RUNNING")
 
     patch.object(duties, "apply", eager).start()
+    patch.object(duties, "urgency", lambda *_: duties.Urgency.NOW).start()
 
 
 def _before_the_baits_commit(accident):

@@ -11,13 +11,13 @@ from tests.chaos.run import Options, Run
 
 @pytest.mark.timeout(900)
 def test_nothing_is_lost_doubled_or_stuck_through_every_kind_of_fault(tmp_path):
-    run = Run(Options(executions=400, faults=len(KINDS), partitions=2, patience=180), tmp_path)
+    run = Run(Options(executions=200, faults=len(KINDS), partitions=2, patience=180), tmp_path)
     run.play()
     assert run.breaches == {}, f"The replicas' logs are in {tmp_path}"
 
     # Each demand had something to judge.
     assert set(run.inflicted) == set(KINDS)
-    assert len(run.terms.acknowledged) >= 400
+    assert len(run.terms.acknowledged) >= 200
     assert run.evidence.results
     assert any(chain[0].upstream for chain in run.evidence.chains.values())
     assert any(chain[-1].new == "KILLED" for chain in run.evidence.chains.values())

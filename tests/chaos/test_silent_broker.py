@@ -23,5 +23,5 @@ def test_a_leader_that_does_not_answer_is_not_taken_for_an_empty_partition(tmp_p
             log.write([Record("counter-changelog", 0, b"key", b"row", [])])
             assert log.ends("counter-changelog", [0]) == {0: 1}
             broker.freeze()
-            with pytest.raises(Unavailable, match="did not tell the end of counter-changelog"):
+            with pytest.raises(Unavailable, match="did not tell the offsets of counter-changelog"):
                 log.ends("counter-changelog", [0])

@@ -62,7 +62,7 @@ IGNORED_MODIFIERS = {
     "version": "one version of each plugin is installed",
     "assets": "assets are not tracked",
 }
-_CACHE = {"taskCache": Field(Template(dict), "Reuses the outputs of a run with the same properties.")}
+_TASK_CACHE = {"taskCache": Field(Template(dict), "Reuses the outputs of a run with the same properties.")}
 _NO_CACHE = {"taskCache": "only a task that runs on a worker is cached"}
 
 # The kinds that do their work in one go, as a worker's tasks do.
@@ -82,7 +82,7 @@ def plugin_fields(spec: TaskSpec) -> dict[str, Field]:
 
 
 def worker_shape(spec: TaskSpec) -> Shape:
-    fields, ignored = plugin_fields(spec) | MODIFIERS | _CACHE, IGNORED_MODIFIERS | dict(spec.ignored)
+    fields, ignored = plugin_fields(spec) | MODIFIERS | _TASK_CACHE, IGNORED_MODIFIERS | dict(spec.ignored)
     return Shape(spec.type, fields, spec.description, spec.aliases, ignored=ignored)
 
 

@@ -30,7 +30,7 @@ _PRODUCER = {
     "queue.buffering.max.messages": 0,  # unlimited: a batch is bounded before it gets here
 }
 _CONSUMER = {
-    "fetch.wait.max.ms": 100,
+    "fetch.wait.max.ms": 250,  # a partition that has missed a fetch waits this long for the next
     "fetch.queue.backoff.ms": 5,
     "fetch.error.backoff.ms": 50,
     "queued.max.messages.kbytes": 16_384,

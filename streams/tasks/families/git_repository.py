@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from streams.tasks.children import end_child, start_child
 from streams.tasks.context import Context
 from streams.tasks.errors import TaskError
 from streams.tasks.reaper import signal_session
@@ -83,6 +82,8 @@ class Repository:
 
 def git(context: Context, folder: Path, *words: str, env: dict[str, str] | None = None) -> str:
     """What the command prints."""
+    from streams.tasks.children import end_child, start_child
+
     if shutil.which("git") is None:
         raise TaskError(
             "the git program is not installed on this worker; on Debian, run: apt-get install git"
