@@ -70,7 +70,7 @@ def _find(name: str, installed: Mapping[str, TaskSpec]) -> TaskSpec:
         return installed[ends_so.pop()]
     if ends_so:
         raise BadUse(f"{name} could be any of {', '.join(sorted(ends_so))}.")
-    tails = {".".join(each.split(".")[-name.count(".") - 1 :]): each for each in installed}
+    tails = {".".join(each.split(".")[-name.count(".") - 1 :]): spec.type for each, spec in installed.items()}
     guess = "".join(f" Did you mean {tails[each]}?" for each in get_close_matches(name, tails, 1))
     raise BadUse(f"No plugin has the type {name}.{guess} See `headrace plugins list`.")
 

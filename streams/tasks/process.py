@@ -1,6 +1,7 @@
-"""The Process runner: a command as a child of the worker."""
+"""Commands as children of the worker: the Process runner, and the tools that prepare a script."""
 
 import errno
+import math
 import os
 import selectors
 import signal
@@ -10,17 +11,19 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 from streams.tasks.children import end_child, start_child
 from streams.tasks.context import Context
 from streams.tasks.errors import TaskError
 from streams.tasks.reaper import signal_session
-from streams.tasks.script_output import ScriptOutput
 
 GRACE_SECONDS = 2.0
 
 _POLL_SECONDS = 0.1
 _CHUNK_BYTES = 2**16
+_TOOL_LINES = 10
+_TOOL_CHARACTERS = 2000
 
 # A list of what is safe, because no list of what holds a credential is ever complete.
 _INHERITED = frozenset(
@@ -30,21 +33,64 @@ _INHERITED_PREFIXES = ("LC_", "ENV_")
 _INHERITED_URLS = frozenset(("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "PIP_INDEX_URL", "UV_INDEX_URL"))
 
 
-def run_process(
-    context: Context, command: Sequence[str], env: Mapping[str, str], output: ScriptOutput
+class Output(Protocol):
+    def feed(self, level: str, chunk: bytes) -> None:
+        """Standard output comes as INFO and standard error as ERROR. An empty chunk ends its stream."""
+
+
+class _Tails(dict[str, bytes]):
+    def feed(self, level: str, chunk: bytes) -> None:
+        self[level] = (self.get(level, b"") + chunk)[-_CHUNK_BYTES:]
+
+    def last_lines(self, level: str) -> list[str]:
+        return self.get(level, b"").decode(errors="replace").strip().splitlines()[-_TOOL_LINES:]
+
+
+def run_process(context: Context, command: Sequence[str], env: Mapping[str, str], output: Output) -> int:
+    """Runs a flow's own command, which gets little of the worker's environment."""
+    return run_command(context, command, {**inherited_environment(), **env}, output)
+
+
+def run_tool(
+    context: Context,
+    failure: str,
+    command: Sequence[str],
+    env: Mapping[str, str],
+    *,
+    stdin: Path | None = None,
+    seconds: float = math.inf,
+) -> str:
+    """Runs a program that the worker needs, and gives its last line. Raises TaskError unless it succeeds."""
+    tails, deadline = _Tails(), time.monotonic() + seconds
+    if stdin:
+        command = ["/bin/sh", "-c", 'exec "$@" <"$0"', str(stdin), *command]
+    if (status := run_command(context, command, env, tails, deadline)) == 0:
+        return "".join(tails.last_lines("INFO")[-1:])
+    if time.monotonic() > deadline:
+        raise TaskError(f"{failure}: no answer within {seconds:g} s")
+    said = context.shorten("\n".join(tails.last_lines("ERROR")), _TOOL_CHARACTERS)
+    raise TaskError(f"{failure}: {said or f'exit status {status}'}")
+
+
+def run_command(
+    context: Context,
+    command: Sequence[str],
+    env: Mapping[str, str],
+    output: Output,
+    deadline: float = math.inf,
 ) -> int:
     """Runs in the working directory until the command has exited and its output has closed.
 
     The result is the exit status, or minus the number of the signal that ended it.
     """
     context.check_cancelled()
-    child = _start(command, {**_inherited_environment(), **env}, context.working_dir)
+    child = _start(command, env, context.working_dir)
     try:
-        _follow(child, output, lambda: context.cancelled)
+        _follow(child, output, lambda: context.cancelled or time.monotonic() > deadline)
         if context.cancelled:
             signal_session(child.pid, signal.SIGTERM)
-            deadline = time.monotonic() + GRACE_SECONDS
-            _follow(child, output, lambda: time.monotonic() > deadline)
+            grace_ends = time.monotonic() + GRACE_SECONDS
+            _follow(child, output, lambda: time.monotonic() > grace_ends)
     finally:
         end_child(child)
     context.check_cancelled()
@@ -63,7 +109,7 @@ def _start(command: Sequence[str], env: Mapping[str, str], cwd: Path) -> subproc
         raise TaskError(f"the script cannot be started: {error}") from None
 
 
-def _follow(child: subprocess.Popen[bytes], output: ScriptOutput, must_stop: Callable[[], bool]) -> None:
+def _follow(child: subprocess.Popen[bytes], output: Output, must_stop: Callable[[], bool]) -> None:
     with selectors.DefaultSelector() as pipes:
         for pipe, level in ((child.stdout, "INFO"), (child.stderr, "ERROR")):
             assert pipe is not None
@@ -78,7 +124,7 @@ def _follow(child: subprocess.Popen[bytes], output: ScriptOutput, must_stop: Cal
             child.wait(_POLL_SECONDS)
 
 
-def _inherited_environment() -> dict[str, str]:
+def inherited_environment() -> dict[str, str]:
     env = {
         name: value
         for name, value in os.environ.items()

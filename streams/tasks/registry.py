@@ -4,7 +4,7 @@ import importlib
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,18 +16,20 @@ from streams.tasks.plugin import Plugin, class_function, parameters_of, properti
 ENTRY_POINT_GROUP = "headrace.tasks"
 INTERNAL = "headrace.internal."
 
-_FAMILIES = (
-    "families",
-    "for_each_item",
-    "history_tasks",
-    "http_tasks",
-    "kv",
-    "namespace",
+# Imported in this order, and only until a wanted type has turned up.
+_BUILT_IN = (
     "scripts",
-    "state",
+    "kv",
     "storage",
-    "triggers",
     "working_directory",
+    "for_each_item",
+    "http_tasks",
+    "state",
+    "namespace",
+    "history_tasks",
+    "dbt",
+    "families",
+    "triggers",
 )
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -76,10 +78,28 @@ def task(
     return install
 
 
+class _Specs(Mapping[str, TaskSpec]):
+    """Imports no more than it is asked about, so that a command starts quickly."""
+
+    def __getitem__(self, name: str) -> TaskSpec:
+        if name.startswith(INTERNAL) or (plugin := _find(name)) is None:
+            raise KeyError(name)
+        return plugin.spec
+
+    def __iter__(self) -> Iterator[str]:
+        _load_installed()
+        return (name for name in list(_plugins) if not name.startswith(INTERNAL))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __bool__(self) -> bool:
+        return True
+
+
 def specs() -> Mapping[str, TaskSpec]:
     """The types that a flow can name, by name and by alias."""
-    _load_installed()
-    return {name: plugin.spec for name, plugin in _plugins.items() if not name.startswith(INTERNAL)}
+    return _Specs()
 
 
 def load_plugins(modules: Sequence[str]) -> None:
@@ -93,23 +113,29 @@ def load_plugins(modules: Sequence[str]) -> None:
 
 
 def find_plugin(name: str) -> Plugin:
-    if name not in _plugins:
-        _load_installed()
-    if name not in _plugins:
+    if (plugin := _find(name)) is None:
         advice = (
             f"the task type {name} is not installed on this worker; install its package, or use --plugins"
         )
         raise TaskError("; ".join([advice, *_broken]))
-    return _plugins[name]
+    return plugin
 
 
-def _load_installed() -> None:
+def _find(name: str) -> Plugin | None:
+    if name not in _plugins:
+        _load_installed(until=name)
+    return _plugins.get(name)
+
+
+def _load_installed(until: str | None = None) -> None:
     global _loaded
     with _loading:
         if _loaded:
             return
-        for family in _FAMILIES:
-            importlib.import_module(f"streams.tasks.{family}")
+        for module in _BUILT_IN:
+            importlib.import_module(f"streams.tasks.{module}")
+            if until in _plugins:
+                return
         _loaded = True
         if _any_package_has_entry_points():
             _load_entry_points()

@@ -1,13 +1,12 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from streams.pebble import TemplateError
 from streams.storage import Keyring, namespace_file_uri
-from streams.tasks import Cancelled, host, http_call, jq
+from streams.tasks import Cancelled, host, jq
 from tests.tasks.worker import SECRETS
 
 
@@ -104,76 +103,3 @@ def test_jq_is_cancelled(context):
     threading.Timer(0.2, context.cancel).start()
     with pytest.raises(Cancelled):
         context.host.jq(ENDLESS, "1")
-
-
-class Mirror(BaseHTTPRequestHandler):
-    def do_GET(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-        seen = {"method": self.command, "path": self.path, "body": body, "headers": dict(self.headers)}
-        action, _, argument = self.path[1:].partition("/")
-        content = b"x" * int(argument) if action == "text" else json.dumps(seen).encode()
-        self.send_response(int({"status": argument, "redirect": 302}.get(action, 200)))
-        self.send_header("Location", argument)
-        self.send_header("Content-Length", len(content) + (action == "short"))
-        self.end_headers()
-        self.wfile.write(content)
-
-    do_POST = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def serve(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    servers = []
-
-    def start():
-        servers.append(server := ThreadingHTTPServer(("127.0.0.1", 0), Mirror))
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        return f"http://127.0.0.1:{server.server_port}"
-
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
-
-
-def call(context, uri, method="GET", query=None, body=None, headers=None, options=None):
-    return context.host.http(
-        uri, method, query, body, "application/json", headers, options, "application/json"
-    )
-
-
-def test_http_sends_and_parses(context, serve):
-    url = serve()
-    auth = {"auth": {"type": "BEARER", "token": "t"}}
-    seen = call(
-        context, f"{url}/?a=1", "post", {"q": "x&y", "n": [1, 2]}, {"k": 1}, {"X-A": ["1", "2"]}, auth
-    )
-    assert (seen["method"], seen["path"], seen["body"]) == ("POST", "/?a=1&q=x%26y&n=1&n=2", '{"k":1}')
-    assert (seen["headers"]["X-A"], seen["headers"]["Authorization"]) == ("1, 2", "Bearer t")
-    assert context.render("{{ http(url) }}", {"url": f"{url}/text/3"}) == "xxx"
-    assert call(context, f"{url}/status/404", options={"allowFailed": True})["path"] == "/status/404"
-
-
-def test_http_keeps_headers_from_another_server(context, serve):
-    here, there = serve(), serve()
-    assert "X-Key" in call(context, f"{here}/redirect/{here}/", headers={"X-Key": "k"})["headers"]
-    assert "X-Key" not in call(context, f"{here}/redirect/{there}/", headers={"X-Key": "k"})["headers"]
-
-
-def test_http_failures_name_their_cause(context, serve, monkeypatch, tmp_path):
-    url = serve()
-    monkeypatch.setattr(http_call, "MAX_RESPONSE_BYTES", 1000)
-    for uri, more, error in [
-        (f"{url}/status/503", {}, "status 503"),
-        (f"{url}/text/1001", {}, "over the limit"),
-        (f"{url}/short", {}, "without sending complete message"),
-        (f"file://{tmp_path}", {}, "needs a URL"),
-        (url, {"headers": {"A": "x\r\nB: y"}}, "header"),
-        (url, {"options": {"proxi": 1}}, "proxi"),
-    ]:
-        with pytest.raises(TemplateError, match=error):
-            call(context, uri, **more)

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import threading
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Annotated, Literal
 
@@ -14,7 +15,7 @@ from streams.tasks import Context, TaskError, Unrendered, load_plugins, registry
 
 @pytest.fixture(autouse=True)
 def _own_registry(monkeypatch):
-    specs()
+    load_plugins([])
     monkeypatch.setattr(registry, "_plugins", dict(registry._plugins))
 
 
@@ -79,6 +80,46 @@ def test_a_bad_property_does_not_quote_part_of_a_secret(worker, echo):
 def test_an_ignored_property_gives_a_warning(worker, echo):
     worker.outputs("test.Described", from_="x", colour="{{ never rendered")
     assert worker.messages("WARN") == ["`colour` has no effect: there is no screen"]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_class_is_a_task_type(worker, is_async):
+    @dataclass
+    class Plain:
+        first_name: str
+        tags: list[str] = field(default_factory=list)
+
+        def run(self, context):
+            return {"name": self.first_name, "tags": self.tags}
+
+    class Waiting(Plain):
+        async def run(self, context):
+            return super().run(context)
+
+    task("test.Class")(Waiting if is_async else Plain)
+    assert {name: each.required for name, each in specs()["test.Class"].properties.items()} == {
+        "firstName": True,
+        "tags": False,
+    }
+    assert worker.outputs("test.Class", firstName="{{ flow.id }}") == {"name": "Daily_Load", "tags": []}
+
+
+def test_the_context_has_a_logger_metrics_values_and_secrets(worker):
+    @task("test.Everything")
+    def everything(context):
+        context.logger.warning("%d%%", 5)
+        context.metric("took", timedelta(seconds=1), step=1)
+        context.set_value("runs", context.get_value("runs", 0) + 1)
+        return {"runs": context.get_value("runs"), "length": len(context.secret("token"))}
+
+    assert [worker.outputs("test.Everything") for _ in range(2)][1] == {"runs": 2, "length": 13}
+    assert (worker.logs[0], worker.metrics[0]) == (("WARN", "5%"), ("timer", "took", 1000, {"step": "1"}))
+    assert not worker.work_root.exists()
+
+
+def test_metrics_are_bounded(worker):
+    task("test.Flood")(lambda context: [context.metric(f"m{n}", 1) for n in range(2000)])
+    assert "at most 1,000 metrics" in worker.error("test.Flood")
 
 
 def fail_with_outputs(context):
@@ -170,7 +211,12 @@ def test_entry_points_are_loaded_and_a_broken_one_is_passed_over(tmp_path):
 
 def test_listing_the_types_imports_nothing_heavy():
     heavy = {"asyncio", "cryptography", "jq", "regex", "subprocess", "ssl", "zipfile", "importlib.metadata"}
-    assert not heavy & set(python("specs(); print(*sys.modules)").stdout.split())
+    assert not heavy & set(python("list(specs()); print(*sys.modules)").stdout.split())
+
+
+def test_one_type_is_found_without_importing_the_rest():
+    modules = python("specs()['io.kestra.plugin.core.kv.Set']; print(*sys.modules)").stdout.split()
+    assert "streams.tasks.kv" in modules and "streams.tasks.families" not in modules
 
 
 def python(code, **env):

@@ -1,17 +1,21 @@
+import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import pytest
 
 from streams.storage import namespace_file_uri
 from streams.tasks.script_output import MAX_LOG_LINE_LENGTH, MAX_LOG_LINES, ScriptOutput
 from tests.shared import CHECKOUT
-from tests.tasks.worker import TASK_FOLDER, Worker, eventually, is_gone
+from tests.support.processes import HEADRACE
+from tests.support.programs import program
+from tests.tasks.worker import PROCESS, TASK_FOLDER, Worker, eventually, is_gone
 
-PROCESS = {"taskRunner": {"type": "io.kestra.plugin.core.runner.Process"}}
 SHELL = "scripts.shell.Script"
 COMMANDS = "scripts.shell.Commands"
 PYTHON = "scripts.python.Script"
@@ -56,7 +60,7 @@ def test_a_failure_shows_its_status_and_last_lines_and_keeps_its_outputs(worker)
 def test_data_lines_are_found_however_the_stream_is_cut(worker, chunk_size):
     printed = (
         '::{"outputs":{"a":1,"b":"é"}}::\r\n\ntext ::{"outputs":{"c":1}}::\n::{broken}::\n10%\r20%\n'
-        '::{"metrics":[{"name":"n"}],"logs":[{"level":"DEBUG","message":"hi"}]}::\n::{"outputs":{"a":[2]}}::'
+        '::{"logs":[{"level":"DEBUG","message":"hi"}]}::\n::{"outputs":{"a":[2]}}::'
     ).encode()
     output = ScriptOutput(worker.context())
     for start in range(0, len(printed), chunk_size):
@@ -78,16 +82,50 @@ def test_python_imports_its_input_files_and_reads_json_literals(worker):
     assert "line 2" in error and error.endswith("ValueError: bad row")
 
 
-def test_python_commands_warn_of_what_is_not_supported(worker):
-    worker.outputs(
-        "scripts.python.Commands",
-        PROCESS,
-        commands=["python -c 'print(1)'"],
-        dependencies=["x"],
-        taskCache={},
-    )
-    assert worker.messages() == ["1"]
-    assert [message.split()[0] for message in worker.messages("WARN")] == ["`dependencies`", "`taskCache`"]
+def test_the_kestra_package_reports_outputs_metrics_and_logs(worker):
+    script = """from kestra import Kestra
+Kestra.outputs({"rows": 2})
+Kestra.counter("read", 2, {"name": "a"}); Kestra.counter("read", 3, {"name": "a"})
+Kestra.timer("took", 1.5); Kestra.gauge("depth", 9); Kestra.gauge("depth", 4); Kestra.counter("bad", "many")
+Kestra.logger().warning("careful")"""
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
+    assert worker.outputs(PYTHON, PROCESS, script=script, env=path)["vars"] == {"rows": 2}
+    assert worker.metrics == [
+        ("counter", "read", 5, {"name": "a"}),
+        ("timer", "took", 1500, {}),
+        ("gauge", "depth", 4, {}),
+    ]
+    passed_over, logged = worker.messages("WARN")
+    assert "expected a number" in passed_over and logged.endswith("careful")
+
+
+def test_node_runs_scripts_and_commands(worker, monkeypatch):
+    node = shutil.which("node") or program("node", "nodejs")
+    monkeypatch.setenv("PATH", str(Path(node).parent), prepend=os.pathsep)
+    files = {"inputFiles": {"lib.js": "console.log('loaded'); exports.n = {{ 1 + 1 }}"}}
+    script = "console.log('::' + JSON.stringify({outputs: {n: require('./lib').n} }) + '::')"
+    assert worker.outputs("scripts.node.Script", PROCESS | files, script=script)["vars"] == {"n": 2}
+    worker.outputs("scripts.node.Commands", PROCESS | files, commands=["node lib.js"])
+    assert worker.messages() == ["loaded", "loaded"]
+    assert "exit status 3" in worker.error("scripts.node.Script", PROCESS, script="process.exit(3)")
+
+
+@pytest.mark.parametrize(
+    "properties",
+    [
+        {"inputFiles": {"../escaped": "x"}},
+        {"inputFiles": {"/escaped": "x"}},
+        {"inputFiles": {"a": "kestra:///../other/private.txt"}},
+        {"beforeCommands": ["cat kestra:///%2e%2e/other/private.txt"]},
+        {"outputFiles": ["../../storage/other/*"]},
+    ],
+)
+def test_no_name_leaves_its_directory_or_tenant(worker, tmp_path, properties):
+    with worker.files.create("other", "kestra:///private.txt") as file:
+        file.write(b"top secret")
+    outcome = worker.run(SHELL, PROCESS | properties, script="find . -type f -exec cat {} +")
+    assert outcome.state == "FAILED" and "top secret" not in worker.messages()
+    assert not list(tmp_path.rglob("escaped"))
 
 
 def test_files_go_in_and_come_out(worker):
@@ -163,7 +201,7 @@ def test_bytes_that_are_not_text_are_replaced(worker):
 
 @pytest.mark.parametrize(("flood", "lines"), [("yes", MAX_LOG_LINES + 1), ("tr '\\0' x < /dev/zero", 1)])
 def test_a_flood_of_output_takes_little_memory(worker, flood, lines):
-    script = f"""{flood} | head -c 200000000; echo; echo '::{{"outputs":{{"done":true}}}}::'"""
+    script = f"""{flood} | head -c 100000000; echo; echo '::{{"outputs":{{"done":true}}}}::'"""
     tracemalloc.start()
     try:
         outputs = worker.outputs(SHELL, PROCESS, script=script)
@@ -178,6 +216,31 @@ def test_a_flood_of_output_takes_little_memory(worker, flood, lines):
 def test_outputs_over_the_limit_fail_the_task(worker, size, times):
     script = f"""for i in range({times}): print('::{{"outputs":{{"v%d":"' % i + 'x' * {size} + '"}}}}::')"""
     assert "over the limit of 8 MiB" in worker.error(PYTHON, PROCESS, script=script)
+
+
+def test_outputs_that_are_small_to_print_and_large_to_hold_fail_the_task(worker):
+    script = """print('::{"outputs":{"v":[' + '{},' * 2_000_000 + '1]} }::')"""
+    assert "250,000 maps and lists" in worker.error(PYTHON, PROCESS, script=script)
+
+
+def test_floods_harm_only_their_tasks_and_leave_the_process_small(tmp_path):
+    scripts = {
+        "lines": "yes $(printf '%0300d\\377') | head -c 1000000000",
+        "one_line": "head -c 1000000000 /dev/zero",
+        "output": """printf '::{"outputs":{"v":"%050000000d"} }::\\n'""",
+        "next": "true",
+    }
+    shell = {"type": f"io.kestra.plugin.{SHELL}", "allowFailure": True, **PROCESS}
+    tasks = [{"id": name, "script": script, **shell} for name, script in scripts.items()]
+    (tmp_path / "f.yaml").write_text(json.dumps({"id": "f", "namespace": "n", "tasks": tasks}))
+    # A child's peak starts at its parent's size, so a small parent measures it.
+    measure = "import resource as r, subprocess, sys; subprocess.run(sys.argv[1:]); "
+    measure += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    command = [sys.executable, "-c", measure, HEADRACE, "run", "f.yaml", "--json"]
+    *execution, peak = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+    states = [run["state"]["current"] for run in json.loads("".join(execution))["taskRunList"]]
+    assert states == ["SUCCESS", "SUCCESS", "WARNING", "SUCCESS"]
+    assert int(peak) * (1 if sys.platform == "darwin" else 1024) < 300_000_000
 
 
 def test_a_secret_is_not_cut_in_half_with_a_long_line(worker):

@@ -10,6 +10,7 @@ from streams.tasks.testing import PluginRunner
 
 IDENTITY = Identity("main", "acme.data", "Daily_Load", "exec1", "My_Task", "run1", 0, "key1")
 TASK_FOLDER = "kestra:///acme/data/daily-load/executions/exec1/tasks/my-task/run1"
+PROCESS = {"taskRunner": {"type": "io.kestra.plugin.core.runner.Process"}}
 SECRETS = {
     "TOKEN": "hunter2-token",
     "DB": '{"password": "s3cr3t"}',

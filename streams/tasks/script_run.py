@@ -1,0 +1,178 @@
+"""What every script type does: lays out the files, runs the commands, and collects the outputs."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from streams.tasks.context import Context
+from streams.tasks.dependencies import Dependencies
+from streams.tasks.errors import TaskError
+from streams.tasks.lines import extension_of
+from streams.tasks.local_files import (
+    InputFiles,
+    NamespaceFiles,
+    find_files,
+    store_output_files,
+    write_input_files,
+    write_namespace_files,
+)
+
+if TYPE_CHECKING:
+    from streams.tasks.docker import Container
+    from streams.tasks.script_output import ScriptOutput
+
+IGNORED = {
+    "targetOS": "the worker runs on Linux or macOS",
+    "warningOnStdErr": "Kestra 1.3 does not act on it either",
+}
+PYTHON_ENV = {
+    "PYTHONUNBUFFERED": "true",
+    "PIP_ROOT_USER_ACTION": "ignore",
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+}
+
+_PROCESS_RUNNER = "io.kestra.plugin.core.runner.Process"
+_DOCKER_RUNNER = "io.kestra.plugin.scripts.runner.docker.Docker"
+_STORED_FILE = re.compile(r"kestra:///[-\w.+~#=/%]+")
+
+
+@dataclass
+class Options:
+    """The properties that every script type has."""
+
+    task_runner: dict[str, Any] | None = None
+    container_image: str | None = None
+    runner: Literal["PROCESS", "DOCKER"] | None = None  # this and the next came before `taskRunner`
+    docker: dict[str, Any] | None = None
+    interpreter: Sequence[str] = ("/bin/sh", "-c")
+    before_commands: Sequence[str] = ()
+    fail_fast: bool = True
+    env: dict[str, str | None] | None = None
+    input_files: InputFiles | None = None
+    namespace_files: NamespaceFiles | None = None
+    output_files: Sequence[str] = ()
+    output_directory: bool = True
+
+
+class Language(NamedTuple):
+    """What one script type adds."""
+
+    image: str | None
+    env: Mapping[str, str] = {}
+    dependencies: Dependencies | None = None
+    read_line: Callable[[str, str], tuple[str, str]] | None = None  # gives a line's level and message
+
+
+def folders(context: Context) -> dict[str, str]:
+    return {"workingDir": str(context.working_dir), "outputDir": str(_output_dir(context))}
+
+
+def run_script(
+    context: Context, commands: list[str], options: Options, language: Language, own_file: Path | None = None
+) -> dict[str, Any]:
+    from streams.tasks.process import run_process
+    from streams.tasks.script_output import ScriptOutput
+
+    if not options.interpreter:
+        raise TaskError("`interpreter` is empty; leave it out to use /bin/sh -c")
+    container = _container(context, options, language)
+    write_namespace_files(context, options.namespace_files)
+    write_input_files(context, options.input_files)
+    lines = ["set -e"] if options.fail_fast else []
+    lines += (with_local_copies(context, line) for line in (*options.before_commands, *commands))
+    command = [*options.interpreter, "\n".join(lines)]
+    env = {
+        **language.env,
+        **{name: value for name, value in (options.env or {}).items() if value is not None},
+        "WORKING_DIR": str(context.working_dir),
+        "OUTPUT_DIR": str(_output_dir(context)),
+    }
+    if language.dependencies:
+        env |= language.dependencies.install(context, _given_dir(context), env, container and container.image)
+
+    output, outputs = ScriptOutput(context, language.read_line), dict[str, Any]()
+    if container:
+        changed = [context.working_dir, _output_dir(context)]
+        status = container.run(command, env, output, given=[_given_dir(context)], changed=changed)
+        outputs["taskRunner"] = {"containerId": container.id}
+    else:
+        status = run_process(context, command, env, output)
+
+    files = find_files(_output_dir(context), ["**"]) if options.output_directory else {}
+    files |= find_files(context.working_dir, options.output_files)
+    uris = store_output_files(context, {name: path for name, path in files.items() if path != own_file})
+    return _conclude(status, output, {**outputs, "outputFiles": uris})
+
+
+def with_local_copies(context: Context, text: str) -> str:
+    """Replaces each storage URI with the path of a copy of its file, so that the script can read it."""
+
+    @cache
+    def download(uri: str) -> str:
+        path = _given_dir(context) / f"{os.urandom(8).hex()}{extension_of(uri)}"
+        with context.open(uri) as source, path.open("wb") as target:
+            context.copy(source, target)
+        return str(path)
+
+    return _STORED_FILE.sub(lambda match: download(match[0]), text)
+
+
+def _conclude(status: int, output: "ScriptOutput", outputs: dict[str, Any]) -> dict[str, Any]:
+    outputs |= {"vars": {}, "exitCode": status if status >= 0 else 128 - status}
+    if output.passed_limit:
+        message = f"the script's outputs are over the limit of {output.passed_limit}; use `outputFiles`"
+        raise TaskError(message, outputs)
+    outputs["vars"] = output.vars()
+    if status != 0:
+        ending = f"failed with exit status {status}" if status > 0 else f"was ended by signal {-status}"
+        last_lines = "".join(f"\n{line}" for line in output.last_lines())
+        raise TaskError(f"the script {ending}" + (last_lines and f"; its last lines:{last_lines}"), outputs)
+    return outputs
+
+
+def _container(context: Context, options: Options, language: Language) -> "Container | None":
+    """None if the script is to run as a process."""
+    written = dict(options.task_runner or {})
+    runner = written.pop("type", _DOCKER_RUNNER)
+    if options.runner:
+        runner = _PROCESS_RUNNER if options.runner == "PROCESS" else _DOCKER_RUNNER
+    if runner == _PROCESS_RUNNER:
+        return None
+    if runner != _DOCKER_RUNNER:
+        raise TaskError(
+            f"the task runner {runner} is not available; use {_DOCKER_RUNNER} or {_PROCESS_RUNNER}"
+        )
+
+    from streams.tasks.docker import Container, NoEngine
+
+    try:
+        return Container(
+            context, {**(options.docker or {}), **written}, options.container_image, language.image
+        )
+    except NoEngine as absence:
+        absent = f"the Docker runner, which is the default, has no container engine ({absence})"
+    if not context.services.allow_process_fallback:
+        raise TaskError(
+            f"{absent}; set `taskRunner.type` to {_PROCESS_RUNNER}, or start the worker with "
+            "--allow-process-fallback to run such scripts as processes, with no isolation"
+        )
+    context.log("WARN", f"{absent}, so the script runs as a process on the worker")
+    return None
+
+
+def _output_dir(context: Context) -> Path:
+    return _made(context.scratch_dir / "output")
+
+
+def _given_dir(context: Context) -> Path:
+    """For what the script reads, and must not find in its working directory."""
+    return _made(context.scratch_dir / "given")
+
+
+def _made(folder: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    return folder

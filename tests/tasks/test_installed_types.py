@@ -1,0 +1,70 @@
+"""`headrace plugins`, the types that real flows use, and the page that shows how to write one."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from streams.flow.json_schema import flow_schema
+from streams.tasks import specs
+from tests.cli.command import called, headrace
+from tests.shared import CHECKOUT
+
+SCRIPT = "taskRunner containerImage env outputFiles inputFiles beforeCommands namespaceFiles"
+IN_USE = {
+    "scripts.python.Script": f"script dependencies {SCRIPT}",
+    "scripts.python.Commands": f"commands dependencies {SCRIPT}",
+    "scripts.shell.Script": f"script targetOS {SCRIPT}",
+    "scripts.shell.Commands": f"commands targetOS {SCRIPT}",
+    "scripts.node.Script": f"script {SCRIPT}",
+    "scripts.node.Commands": f"commands {SCRIPT}",
+    "dbt.cli.DbtCLI": f"commands profiles projectDir {SCRIPT}",
+    "core.http.Request": "uri method headers contentType body options formData",
+    "core.http.Download": "uri saveAs options method contentType headers",
+    "core.kv.Set": "key value kvType ttl",
+    "core.kv.Get": "key errorOnMissing",
+    "core.kv.PurgeKV": "expiredOnly namespaces includeChildNamespaces",
+    "core.storage.Write": "content extension",
+    "core.storage.Concat": "files extension",
+    "core.execution.PurgeExecutions": "endDate states purgeLog purgeExecution purgeMetric purgeStorage",
+    "core.log.PurgeLogs": "startDate endDate",
+    "core.namespace.UploadFiles": "namespace files conflict destination",
+    "core.namespace.DeleteFiles": "namespace files",
+}
+
+
+@pytest.mark.parametrize("name", IN_USE)
+def test_a_type_that_flows_use_has_their_properties(name):
+    spec = specs()[f"io.kestra.plugin.{name}"]
+    assert set(IN_USE[name].split()) <= {*spec.properties, *spec.ignored}
+
+
+def test_every_type_is_listed_shown_and_in_the_schema():
+    listed, schema = called("plugins", "list", "--json").json, str(flow_schema(specs()))
+    assert {each["type"] for each in listed} == {spec.type for spec in specs().values()}
+    for each in listed:
+        shown = called("plugins", "show", each["type"]).out
+        assert each["type"] in schema and all(f"  {name} " in shown for name in each["properties"])
+
+
+def test_show_takes_the_end_of_a_name_and_says_what_is_wrong_with_one():
+    assert re.search(r"\n  uri +text, required\n", called("plugins", "show", "http.request").out)
+    assert "could be any of" in called("plugins", "show", "Script").refusal()
+    assert (
+        "Did you mean io.kestra.plugin.core.http.Request?"
+        in called("plugins", "show", "http.Requst").refusal()
+    )
+
+
+def test_the_page_on_plugins_works_as_written(tmp_path, monkeypatch):
+    page = (CHECKOUT / "docs/plugins.md").read_text()
+    for name, text in re.findall(r"this as `(\S+)`.*\n\n```\w+\n((?s:.*?))```", page):
+        (tmp_path / name).write_text(text)
+    assert len((tmp_path / "acme.py").read_text().splitlines()) <= 10
+    monkeypatch.chdir(tmp_path)
+    run, show = (headrace(*shlex.split(words)) for words in re.findall(r"^headrace (.*)", page, re.MULTILINE))
+    assert "output words: 3" in run.out and re.search(r"minWords +integer, default 1", show.out)
+    only_ours = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "streams.cli.plugin_fixture"}
+    assert b"1 passed" in subprocess.check_output([sys.executable, "-m", "pytest"], env=only_ours)
