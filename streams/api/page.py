@@ -6,13 +6,13 @@ from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 
-_FILES = StaticFiles(directory=Path(__file__).parents[1] / "ui" / "built", check_dir=False)
+_FILES = StaticFiles(directory=Path(__file__).parents[1] / "ui" / "built")
 _ASSETS = "/assets/"
 _POLICY = (
     "default-src 'none'",
     "script-src 'self'",
     "style-src 'self'",
-    "img-src 'self'",
+    "img-src 'self' data:",  # the editor's marks
     "connect-src 'self'",
     "base-uri 'none'",
     "form-action 'none'",

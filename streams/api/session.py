@@ -30,10 +30,8 @@ async def answer_session(access: Access, request: Request) -> Response:
     grant = grant_of(access, request)
     response = JSONResponse({"actor": grant.actor, "tenant": grant.tenant, "writes": grant.writes})
     response.headers["Cache-Control"] = "no-store"
-    expiry = int(time.time()) + SESSION_SECONDS
-    if request.method == "POST" and (
-        ticket := access.ticket(request.headers.get("authorization", ""), expiry)
-    ):
+    ticket = access.ticket(request.headers.get("authorization", ""), int(time.time()) + SESSION_SECONDS)
+    if request.method == "POST" and ticket:
         is_tls = request.headers.get("origin", "").startswith("https:")  # TLS ends at a proxy
         response.set_cookie(COOKIE, ticket, SESSION_SECONDS, secure=is_tls, httponly=True, samesite="strict")
     return response

@@ -1,0 +1,75 @@
+// Keeps an answer fresh by asking again. A stream for each view would use up a browser's six connections.
+
+import { useEffect, useRef, useState } from "preact/hooks";
+import { parse, Refusal, request, writes } from "./client";
+
+const RETRY_MS = 2000;
+const TIMEOUT_MS = 30_000;
+const QUICK_MS = 250; // an answer that takes longer is asked for less often, in proportion
+const PAUSE_MAX_MS = 20_000;
+
+export interface Live<T> {
+  data?: T;
+  error?: Refusal;
+}
+
+interface Options<T> {
+  /** Milliseconds between two asks. Without it, only a failure or a write leads to another. */
+  every?: number | ((data: T) => number);
+  /** Asks again when this changes. */
+  version?: unknown;
+  /** Milliseconds before the first ask, for what may be scrolled past. */
+  delay?: number;
+}
+
+/** The last answer stays until the next is in, even that of another URL. */
+export function useLive<T>(url: string | undefined, { every, version, delay = 0 }: Options<T> = {}): Live<T> {
+  const [live, setLive] = useState<Live<T>>({});
+  const last = useRef<{ text: string; data: T } | undefined>(undefined);
+
+  // biome-ignore lint/correctness/useExhaustiveDependencies: a version or a write is what asks again
+  useEffect(() => {
+    if (!url) return;
+    const leaving = new AbortController();
+
+    async function ask(url: string): Promise<number | undefined> {
+      const began = performance.now();
+      const text = await request(url, {
+        signal: AbortSignal.any([leaving.signal, AbortSignal.timeout(TIMEOUT_MS)]),
+      });
+      if (text !== last.current?.text) last.current = { text, data: parse(text) };
+      const { data } = last.current;
+      setLive((old) => (old.data === data && !old.error ? old : { data }));
+      const pause = typeof every === "function" ? every(data) : every;
+      return pause && Math.min(PAUSE_MAX_MS, pause * Math.max(1, (performance.now() - began) / QUICK_MS));
+    }
+
+    function fail(error: unknown) {
+      if (leaving.signal.aborted) return;
+      if (!(error instanceof Refusal)) throw error;
+      setLive((old) => ({ data: error.isPassing ? old.data : undefined, error }));
+      return RETRY_MS;
+    }
+
+    async function keepAsking(url: string) {
+      if (delay) await sleep(delay);
+      while (!leaving.signal.aborted) {
+        const pause = await ask(url).catch(fail);
+        if (!pause) return;
+        await sleep(pause);
+        await visibility();
+      }
+    }
+
+    keepAsking(url);
+    return () => leaving.abort();
+  }, [url, version, writes.value]);
+
+  return url ? live : {};
+}
+
+const sleep = (ms: number) => new Promise((wake) => setTimeout(wake, ms));
+
+const visibility = () =>
+  document.hidden &&
+  new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));

@@ -1,0 +1,90 @@
+import { api } from "../api/client";
+import { useLive } from "../api/live";
+import type { Cluster } from "../api/types";
+import { durationText, numberText } from "../format";
+import { Card, Empty, Heading, Loaded, Notice, Table, When } from "../parts/basics";
+import { DeadLetters } from "./dead-letters";
+
+const REPLICA_TONES: Record<string, string> = { ready: "good", starting: "busy", restoring: "busy" };
+
+export function ClusterView() {
+  const live = useLive<Cluster>(api("/cluster"), { every: 3000 });
+  return (
+    <>
+      <Heading title="Cluster" />
+      <Loaded live={live}>
+        {({ problems, replicas, agents, workerGroups }) => (
+          <>
+            <Notice tone={problems.length ? "warn" : "good"}>
+              {problems.length ? problems.map((problem) => <p key={problem}>{problem}</p>) : "All is well."}
+            </Notice>
+            <Replicas replicas={replicas} />
+            <Lag agents={agents} />
+            <Workers workerGroups={workerGroups} />
+            <DeadLetters />
+          </>
+        )}
+      </Loaded>
+    </>
+  );
+}
+
+const Replicas = ({ replicas }: Pick<Cluster, "replicas">) => (
+  <Card title="Replicas">
+    <Table columns={["State", "Replica", "Version", "Started", "Roles"]}>
+      {replicas.map(({ name, state, version, started, roles }) => (
+        <tr key={name}>
+          <td>
+            <span class={`badge ${REPLICA_TONES[state] ?? "bad"}`}>{state.toUpperCase()}</span>
+          </td>
+          <td>{name}</td>
+          <td>{version}</td>
+          <td>
+            <When date={started} />
+          </td>
+          <td class="wide muted">{roles.join(", ")}</td>
+        </tr>
+      ))}
+    </Table>
+  </Card>
+);
+
+const Lag = ({ agents }: Pick<Cluster, "agents">) => (
+  <Card title="Lag">
+    <Table columns={["Agent", "Topic", "Records waiting", "Oldest", "Partitions", "On replicas"]}>
+      {agents.map(({ name, topic, lag, oldestUnreadSeconds, partitions }) => (
+        <tr key={`${name} ${topic}`}>
+          <td>{name}</td>
+          <td class="muted">{topic}</td>
+          <td>{numberText(lag)}</td>
+          <td>{lag > 0 && durationText(oldestUnreadSeconds * 1000)}</td>
+          <td>{partitions.length}</td>
+          <td class="wide muted">
+            {[...new Set(partitions.flatMap(({ replica }) => replica ?? []))].join(", ")}
+          </td>
+        </tr>
+      ))}
+    </Table>
+  </Card>
+);
+
+const Workers = ({ workerGroups }: Pick<Cluster, "workerGroups">) => (
+  <Card title="Workers">
+    {workerGroups.length ? (
+      <Table columns={["Group", "Busy slots", "Jobs waiting", "Workers"]}>
+        {workerGroups.map(({ name, busy, slots, waiting, workers }) => (
+          <tr key={name}>
+            <td>{name}</td>
+            <td>
+              {busy} of {slots}
+            </td>
+            <td>{numberText(waiting)}</td>
+            <td class="wide muted">{workers.map(({ id }) => id).join(", ")}</td>
+          </tr>
+        ))}
+      </Table>
+    ) : (
+      <Empty>There is no worker.</Empty>
+    )}
+  </Card>
+);

@@ -1,0 +1,50 @@
+// What can be worked out from an execution's task runs.
+
+import type { Execution, TaskRun } from "../api/types";
+import { isFinal, type State } from "../states";
+
+export const runsOf = (execution: Execution) => execution.taskRunList ?? [];
+
+export const nameOf = (run: TaskRun) =>
+  run.value === undefined ? run.taskId : `${run.taskId} [${run.value}]`;
+
+/** The tasks of `afterExecution` run once the state is final. */
+export const isAtRest = (execution: Execution) =>
+  isFinal(execution.state.current) && runsOf(execution).every((run) => isFinal(run.state.current));
+
+/** Each under its parent, and otherwise in the order in which they were made. */
+export function asTree(runs: TaskRun[]): { run: TaskRun; depth: number }[] {
+  const known = new Set(runs.map(({ id }) => id));
+  const families = Map.groupBy(runs, ({ parentTaskRunId = "" }) =>
+    known.has(parentTaskRunId) ? parentTaskRunId : "",
+  );
+  const under = (parent: string, depth: number): ReturnType<typeof asTree> =>
+    (families.get(parent) ?? []).flatMap((run) => [{ run, depth }, ...under(run.id, depth + 1)]);
+  return under("", 0);
+}
+
+/** The runs where a failure began: a flowable that failed with its child is not one. */
+export function culpritsOf(execution: Execution, state: State): TaskRun[] {
+  const alike = runsOf(execution).filter((run) => run.state.current === state);
+  const parents = new Set(alike.map((run) => run.parentTaskRunId));
+  return alike.filter((run) => !parents.has(run.id));
+}
+
+const MOST_TELLING_FIRST: State[] = ["FAILED", "KILLED", "PAUSED", "RUNNING", "RETRYING", "WARNING"];
+
+/** By task id: how many runs it has, and the state of theirs that says the most. */
+export function summariesOf(execution: Execution) {
+  const summaries = new Map<string, { state: State; count: number }>();
+  for (const [taskId, runs] of Map.groupBy(runsOf(execution), (run) => run.taskId)) {
+    const states = new Set(runs.map((run) => run.state.current));
+    const candidates = [
+      ...MOST_TELLING_FIRST,
+      ...[...states].filter((each) => !isFinal(each)),
+      "SUCCESS" as const,
+      ...states,
+    ];
+    const state = candidates.find((each) => states.has(each));
+    if (state) summaries.set(taskId, { state, count: runs.length });
+  }
+  return summaries;
+}

@@ -1,0 +1,48 @@
+import { executionLink, setQuery } from "../address";
+import type { Execution, TaskRun } from "../api/types";
+import { now } from "../clock";
+import { elapsedText } from "../format";
+import { Badge, Card, Notice, Table, When } from "../parts/basics";
+import { isFinal, TONES } from "../states";
+import { Replay } from "./actions";
+import { nameOf } from "./runs";
+import { Value } from "./value";
+
+export function TaskRunDetails({ execution, run }: { execution: Execution; run: TaskRun }) {
+  const { attempts, error, outputs, state } = run;
+  const child = outputs?.executionId;
+  const tools = (
+    <div class="row end">
+      {typeof child === "string" && <a href={executionLink(execution, child)}>Open its execution</a>}
+      {isFinal(execution.state.current) && <Replay execution={execution} from={run} />}
+      <button type="button" onClick={() => setQuery({ taskRunId: null })}>
+        Close
+      </button>
+    </div>
+  );
+  return (
+    <Card title={`Task run ${nameOf(run)}`} tools={tools}>
+      {error && <Notice tone={TONES[state.current]}>{error}</Notice>}
+      <Table columns={["Attempt", "State", "Started", "Duration", "Worker"]}>
+        {(attempts ?? [{ state }]).map((attempt, number) => (
+          <tr key={number}>
+            <td>{number + 1}</td>
+            <td>
+              <Badge state={attempt.state.current} />
+            </td>
+            <td>
+              <When date={attempt.state.startDate} />
+            </td>
+            <td>{elapsedText(attempt.state, now(!isFinal(attempt.state.current)))}</td>
+            <td class="wide muted">{attempt.workerId}</td>
+          </tr>
+        ))}
+      </Table>
+      {outputs && Object.keys(outputs).length > 0 && (
+        <div class="padded">
+          <Value value={{ outputs }} executionId={execution.id} />
+        </div>
+      )}
+    </Card>
+  );
+}

@@ -1,0 +1,79 @@
+import { address, executionLink, flowLink, parameter, queryString } from "../address";
+import { api, flowApi } from "../api/client";
+import { type Live, useLive } from "../api/live";
+import type { Execution, Outline, Page } from "../api/types";
+import { ExecutionTable } from "../executions/table";
+import { numberText } from "../format";
+import { Card, Empty, Heading, Loaded, Tabs } from "../parts/basics";
+import { Graph } from "../parts/lazy";
+import { Actions } from "./actions";
+import { Data } from "./data";
+import { Facts } from "./facts";
+import { Log } from "./log";
+import { isAtRest, summariesOf } from "./runs";
+import { Standing } from "./standing";
+import { TaskRunDetails } from "./task-run";
+import { Timeline } from "./timeline";
+
+export function ExecutionView({ id, tab }: { id: string; tab?: string }) {
+  const live = useLive<Execution>(api(`/executions/${id}`), { every: (it) => (isAtRest(it) ? 4000 : 500) });
+  return <Loaded live={live}>{(execution) => <Shown execution={execution} tab={tab} />}</Loaded>;
+}
+
+function Shown({ execution, tab = "" }: { execution: Execution; tab?: string }) {
+  const { id, flowRevision } = execution;
+  const outline = useLive<Outline>(flowApi(execution, `/outline?revision=${flowRevision}`));
+  const childFilters = new URLSearchParams({ triggerExecutionId: id });
+  const children = useLive<Page<Execution>>(api(`/executions/search?${childFilters}&size=1&taskRuns=false`), {
+    every: 2000,
+  }).data?.total;
+  // Under Kestra's names, for its links.
+  const tabs = {
+    gantt: "Timeline",
+    topology: "Graph",
+    logs: "Log",
+    outputs: "Inputs and outputs",
+    children: children ? `Children (${numberText(children)})` : "Children",
+  };
+  const current = Object.hasOwn(tabs, tab) ? tab : "gantt";
+  const selected = execution.taskRunList?.find((run) => run.id === parameter("taskRunId"));
+
+  return (
+    <>
+      <Heading
+        title={id}
+        state={execution.state.current}
+        above={
+          <a href={flowLink(execution)}>
+            {execution.namespace}.{execution.flowId}
+          </a>
+        }
+      >
+        <Actions execution={execution} outline={outline.data} />
+      </Heading>
+      <Standing execution={execution} />
+      <Facts execution={execution} />
+      <Tabs tabs={tabs} current={current} to={(name) => `${executionLink(execution, id)}/${name}`} />
+      {current === "gantt" && <Timeline execution={execution} />}
+      {current === "gantt" && selected && <TaskRunDetails execution={execution} run={selected} />}
+      {current === "topology" && <ColouredGraph execution={execution} outline={outline} />}
+      {["gantt", "topology", "logs"].includes(current) && <Log key={current} execution={execution} />}
+      {current === "outputs" && <Data execution={execution} />}
+      {current === "children" && (
+        <ExecutionTable filters={childFilters} empty={<Empty>It has started no other execution.</Empty>} />
+      )}
+    </>
+  );
+}
+
+function ColouredGraph({ execution, outline }: { execution: Execution; outline: Live<Outline> }) {
+  const runs = summariesOf(execution);
+  const to = (taskId: string) => location.pathname + queryString({ taskId }, address.value.query);
+  return (
+    <Card title="Graph">
+      <Loaded live={outline}>
+        {(data) => <Graph outline={data} runs={runs} selected={parameter("taskId")} to={to} />}
+      </Loaded>
+    </Card>
+  );
+}

@@ -1,0 +1,73 @@
+import type { ComponentChildren } from "preact";
+import { executionLink, flowLink, link, queryString } from "../address";
+import { api } from "../api/client";
+import { useLive } from "../api/live";
+import type { Execution, Page } from "../api/types";
+import { now } from "../clock";
+import { elapsedText } from "../format";
+import { Badge, Labels, Loaded, type Parent, Table, When } from "../parts/basics";
+import { Pager, paging } from "../parts/pager";
+import { isFinal } from "../states";
+
+export const labelLink = (labels: string) => link("executions") + queryString({ labels });
+
+interface Props extends Parent {
+  filters: URLSearchParams;
+  empty: ComponentChildren;
+}
+
+/** Its children stand above the rows. */
+export function ExecutionTable({ filters, empty, children }: Props) {
+  const query = queryString({ ...paging(), taskRuns: false }, filters);
+  const found = useLive<Page<Execution>>(api(`/executions/search${query}`), { every: 1000 });
+  return (
+    <section class="card" aria-label="Executions">
+      <Loaded live={found}>
+        {({ results, total }) =>
+          total ? (
+            <>
+              {children}
+              <Table columns={["State", "Execution", "Flow", "Namespace", "Started", "Duration", "Labels"]}>
+                {results.map((execution) => (
+                  <Row key={execution.id} execution={execution} />
+                ))}
+              </Table>
+              <Pager total={total} noun="execution" />
+            </>
+          ) : (
+            empty
+          )
+        }
+      </Loaded>
+    </section>
+  );
+}
+
+function Row({ execution }: { execution: Execution }) {
+  const { id, state } = execution;
+  return (
+    <tr>
+      <td>
+        <Badge state={state.current} />
+      </td>
+      <td>
+        <a class="mono" href={executionLink(execution, id)}>
+          {id}
+        </a>
+      </td>
+      <td>
+        <a class="subtle" href={flowLink(execution)}>
+          {execution.flowId}
+        </a>
+      </td>
+      <td class="muted">{execution.namespace}</td>
+      <td>
+        <When date={state.startDate} />
+      </td>
+      <td>{elapsedText(state, now(!isFinal(state.current)))}</td>
+      <td class="wide">
+        <Labels labels={execution.labels} to={labelLink} />
+      </td>
+    </tr>
+  );
+}

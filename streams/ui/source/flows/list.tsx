@@ -1,0 +1,67 @@
+import { address, flowLink, link, queryString } from "../address";
+import { api } from "../api/client";
+import { useLive } from "../api/live";
+import type { Flow, Page } from "../api/types";
+import { shortType } from "../format";
+import { Empty, Heading, Labels, Loaded, Table } from "../parts/basics";
+import { NamespaceChoice, Words } from "../parts/filters";
+import { Pager, paging } from "../parts/pager";
+import { useSession } from "../session";
+import { Welcome } from "../welcome";
+
+export const flowsLabelled = (labels: string) => link("flows") + queryString({ labels });
+
+export function FlowsView() {
+  const { query } = address.value;
+  const found = useLive<Page<Flow>>(api(`/flows/search${queryString(paging(), query)}`), { every: 3000 });
+  const empty = query.size ? <Empty>No flow matches these filters.</Empty> : <Welcome />;
+  return (
+    <>
+      <Heading title="Flows">
+        {useSession().writes && (
+          <a class="button primary" href={link("flows", "new")}>
+            New flow
+          </a>
+        )}
+      </Heading>
+      <search class="row">
+        <NamespaceChoice />
+        <Words name="labels" label="Label" hint="Label, as key:value" />
+        <Words name="q" label="Search" hint="Search by name" />
+      </search>
+      <section class="card" aria-label="Flows">
+        <Loaded live={found}>
+          {({ results, total }) =>
+            total ? (
+              <>
+                <Table columns={["Flow", "Namespace", "Revision", "Triggers", "Description"]}>
+                  {results.map((flow) => (
+                    <Row key={`${flow.namespace} ${flow.id}`} flow={flow} />
+                  ))}
+                </Table>
+                <Pager total={total} noun="flow" />
+              </>
+            ) : (
+              empty
+            )
+          }
+        </Loaded>
+      </section>
+    </>
+  );
+}
+
+const Row = ({ flow }: { flow: Flow }) => (
+  <tr>
+    <td>
+      <a href={flowLink({ namespace: flow.namespace, flowId: flow.id })}>{flow.id}</a>{" "}
+      {flow.disabled && <span class="badge quiet">DISABLED</span>}
+    </td>
+    <td class="muted">{flow.namespace}</td>
+    <td>{flow.revision}</td>
+    <td>{[...new Set(flow.triggers?.map(({ type }) => shortType(type)))].join(", ")}</td>
+    <td class="wide">
+      {String(flow.description ?? "").split("\n", 1)} <Labels labels={flow.labels} to={flowsLabelled} />
+    </td>
+  </tr>
+);

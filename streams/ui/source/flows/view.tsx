@@ -1,0 +1,76 @@
+import { executionLink, type FlowName, flowLink, go, link, queryString } from "../address";
+import { api, flowApi, write } from "../api/client";
+import { useLive } from "../api/live";
+import type { Execution, Input, Outline, Revision } from "../api/types";
+import { Executions } from "../executions/view";
+import { Action } from "../parts/action";
+import { Card, Field, Heading, Labels, Loaded, Notice, Tabs } from "../parts/basics";
+import { InputFields, multipart } from "../parts/inputs";
+import { Graph } from "../parts/lazy";
+import { Editing } from "./editing";
+import { flowsLabelled } from "./list";
+import { Revisions } from "./revisions";
+import { SlotsTab } from "./slots";
+import { Triggers } from "./triggers";
+
+// Under Kestra's names, for its links.
+const TABS = {
+  executions: "Executions",
+  topology: "Graph",
+  edit: "Source",
+  revisions: "Revisions",
+  triggers: "Triggers",
+  concurrency: "Concurrency",
+};
+
+export function FlowView({ name, tab }: { name: FlowName; tab?: string }) {
+  const live = useLive<Revision>(flowApi(name, "?source=true"), { every: 3000 });
+  return <Loaded live={live}>{(flow) => <Shown name={name} flow={flow} tab={tab} />}</Loaded>;
+}
+
+function Shown({ name, flow, tab = "" }: { name: FlowName; flow: Revision; tab?: string }) {
+  const current = Object.hasOwn(TABS, tab) ? tab : "executions";
+  const outline = useLive<Outline>(flowApi(name, `/outline?revision=${flow.revision}`));
+  const inputs = outline.data?.inputs;
+  const { namespace, flowId } = name;
+  return (
+    <>
+      <Heading title={flowId} above={<a href={link("flows") + queryString({ namespace })}>{namespace}</a>}>
+        <Labels labels={flow.labels} to={flowsLabelled} />
+        {inputs && !flow.disabled && <Start name={name} inputs={inputs} />}
+      </Heading>
+      {flow.disabled && <Notice tone="quiet">This flow is disabled, so nothing can start it.</Notice>}
+      {flow.description && <p class="description">{flow.description}</p>}
+      <Tabs tabs={TABS} current={current} to={(each) => flowLink(name, each)} />
+      {current === "executions" && <Executions scope={{ "filters[namespace][EQUALS]": namespace, flowId }} />}
+      {current === "topology" && (
+        <Card title="Graph">
+          <Loaded live={outline}>{(data) => <Graph outline={data} />}</Loaded>
+        </Card>
+      )}
+      {current === "edit" && <Editing flow={flow} />}
+      {current === "revisions" && <Revisions name={name} latest={flow.revision} />}
+      {current === "triggers" && <Triggers name={name} flow={flow} inputs={inputs ?? []} />}
+      {current === "concurrency" && <SlotsTab name={name} />}
+    </>
+  );
+}
+
+function Start({ name, inputs }: { name: FlowName; inputs: Input[] }) {
+  async function start(fields: FormData) {
+    const given = String(fields.get("labels")).split(",");
+    const labels = ["system.from:ui", ...given.filter((each) => each.trim())];
+    const query = new URLSearchParams(labels.map((each) => ["labels", each]));
+    const url = api(`/executions/${name.namespace}/${name.flowId}?${query}`);
+    const started = await write<Execution>("POST", url, multipart(inputs, fields));
+    go(executionLink(name, started.id));
+  }
+  return (
+    <Action label="Start" kind="primary" title={`Start ${name.flowId}`} run={start}>
+      <InputFields inputs={inputs} />
+      <Field label="Labels (optional)">
+        <input name="labels" placeholder="key:value, key:value" />
+      </Field>
+    </Action>
+  );
+}

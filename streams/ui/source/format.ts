@@ -1,0 +1,39 @@
+// Dates are in the browser's time zone, and written so that they line up and sort.
+
+import type { Progress } from "./api/types";
+import { isFinal } from "./states";
+
+const localIso = (date: Date) => new Date(date.getTime() - date.getTimezoneOffset() * 60_000).toISOString();
+
+export const dateText = (iso: string) => localIso(new Date(iso)).slice(0, 19).replace("T", " ");
+
+export const clockText = (iso: string) => localIso(new Date(iso)).slice(11, 23);
+
+/** For a datetime-local field. */
+export const fieldDate = (iso: string) =>
+  Number.isNaN(Date.parse(iso)) ? "" : localIso(new Date(iso)).slice(0, 19);
+
+export const isoDate = (field: string) => (field ? new Date(field).toISOString() : "");
+
+export const numberText = (count: number) => count.toLocaleString("en");
+
+export const counted = (count: number, noun: string) =>
+  `${numberText(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+export const shortType = (type: string) => type.slice(type.lastIndexOf(".") + 1);
+
+export function durationText(ms: number): string {
+  const seconds = Math.floor(ms / 1000);
+  if (seconds < 1) return `${Math.max(0, Math.round(ms))} ms`;
+  if (seconds < 60) return `${(Math.floor(ms / 100) / 10).toFixed(1)} s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+  if (seconds < 86_400) return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
+  return `${Math.floor(seconds / 86_400)} d ${Math.floor(seconds / 3600) % 24} h`;
+}
+
+/** A pause has an `endDate` too, but its time runs on. */
+export const endOf = (progress: Progress, now: number) =>
+  isFinal(progress.current) && progress.endDate ? Date.parse(progress.endDate) : now;
+
+export const elapsedText = (progress: Progress, now: number) =>
+  durationText(endOf(progress, now) - Date.parse(progress.startDate));

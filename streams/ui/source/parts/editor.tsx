@@ -1,0 +1,100 @@
+// YAML to read, to edit, or to compare with an older text.
+
+import { defaultKeymap, history, historyKeymap, indentWithTab } from "@codemirror/commands";
+import { yaml } from "@codemirror/lang-yaml";
+import { HighlightStyle, syntaxHighlighting } from "@codemirror/language";
+import { lintGutter, lintKeymap, setDiagnostics } from "@codemirror/lint";
+import { unifiedMergeView } from "@codemirror/merge";
+import { searchKeymap } from "@codemirror/search";
+import { EditorState, type Text } from "@codemirror/state";
+import { EditorView, keymap, lineNumbers } from "@codemirror/view";
+import { tags } from "@lezer/highlight";
+import { useLayoutEffect, useRef } from "preact/hooks";
+import type { Problem } from "../flows/problems";
+
+interface Props {
+  label: string;
+  text: string;
+  older?: string;
+  problems?: Problem[];
+  onEdit?: (text: string) => void;
+}
+
+const tint = (colour: string, percent: number) =>
+  `color-mix(in srgb, var(${colour}) ${percent}%, transparent)`;
+
+const LOOK = [
+  EditorView.theme({
+    "&": { maxHeight: "70vh", fontSize: "13px" },
+    "&.cm-focused": { outline: "2px solid var(--accent)", outlineOffset: "-1px" },
+    ".cm-scroller": { fontFamily: "var(--mono)", lineHeight: "1.6" },
+    "& .cm-content": { caretColor: "var(--text)", padding: "8px 0" },
+    "& .cm-gutters": { background: "var(--surface)", color: "var(--muted)", border: "none" },
+    "& .cm-lineNumbers .cm-gutterElement": { minWidth: "40px" },
+    "& .cm-tooltip, & .cm-panels": { background: "var(--page)", color: "var(--text)" },
+    "& .cm-button, & .cm-textfield": { background: "var(--surface)" },
+    "&.cm-merge-b .cm-changedLine": { background: tint("--good", 12) },
+    "&.cm-merge-b .cm-changedText": { background: tint("--good", 25) },
+    "& .cm-deletedChunk": { background: tint("--bad", 12) },
+    "&.cm-merge-b .cm-deletedChunk .cm-deletedText": { background: tint("--bad", 25) },
+  }),
+  syntaxHighlighting(
+    HighlightStyle.define([
+      { tag: tags.propertyName, color: "var(--accent)" },
+      { tag: tags.string, color: "var(--good)" },
+      { tag: [tags.comment, tags.punctuation], color: "var(--muted)" },
+    ]),
+  ),
+];
+
+export function Editor({ label, text, older, problems, onEdit }: Props) {
+  const host = useRef<HTMLDivElement>(null);
+  const view = useRef<EditorView | undefined>(undefined);
+  const edited = useRef(onEdit);
+  edited.current = onEdit;
+
+  // biome-ignore lint/correctness/useExhaustiveDependencies: the next effect brings in a new text
+  useLayoutEffect(() => {
+    if (!host.current) return;
+    // In a shadow root the library makes its styles by script. Elsewhere it needs a <style>, which is forbidden.
+    const root = host.current.shadowRoot ?? host.current.attachShadow({ mode: "open" });
+    const editing = [
+      history(),
+      lintGutter(),
+      keymap.of([...historyKeymap, ...lintKeymap, indentWithTab]),
+      EditorView.updateListener.of(({ docChanged, state }) => docChanged && edited.current?.(`${state.doc}`)),
+    ];
+    const extensions = [
+      lineNumbers(),
+      yaml(),
+      LOOK,
+      keymap.of([...defaultKeymap, ...searchKeymap]),
+      EditorView.contentAttributes.of({ "aria-label": label }),
+      onEdit ? editing : EditorState.readOnly.of(true),
+      older === undefined ? [] : unifiedMergeView({ original: older, mergeControls: false }),
+    ];
+    view.current = new EditorView({ root, parent: root, doc: text, extensions });
+    return () => view.current?.destroy();
+  }, [older]);
+
+  useLayoutEffect(() => {
+    const state = view.current?.state;
+    if (state && !state.doc.eq(state.toText(text))) {
+      view.current?.dispatch({ changes: { from: 0, to: state.doc.length, insert: text } });
+    }
+  }, [text]);
+
+  useLayoutEffect(() => {
+    const state = view.current?.state;
+    if (!state || !problems) return;
+    const marks = problems.map((problem) => ({ ...problem, ...rangeOf(problem, state.doc) }));
+    view.current?.dispatch(setDiagnostics(state, marks));
+  }, [problems]);
+
+  return <div ref={host} class="editor" />;
+}
+
+function rangeOf({ line = 1, column = 1 }: Problem, text: Text) {
+  const { from, to } = text.line(Math.max(1, Math.min(line, text.lines)));
+  return { from: Math.min(from + Math.max(0, column - 1), to), to };
+}

@@ -1,0 +1,127 @@
+// A form made from declared inputs. The server checks the values: it alone can render their templates.
+
+import type { Input } from "../api/types";
+import { fieldDate, isoDate } from "../format";
+import { Field } from "./basics";
+
+const FIELD_TYPES: Record<string, object> = {
+  INT: { type: "number" },
+  FLOAT: { type: "number", step: "any" },
+  DATE: { type: "date" },
+  TIME: { type: "time", step: 1 },
+  DATETIME: { type: "datetime-local", step: 1 },
+  SECRET: { type: "password", autocomplete: "off" },
+};
+const EXAMPLES: Record<string, string> = {
+  DURATION: "PT1H30M",
+  ARRAY: '["a", "b"]',
+  MULTISELECT: '["a", "b"]',
+  URI: "https://example.com",
+};
+
+// With a prefix, no input can hide a property of the form, or take the name of another field.
+const fieldName = (input: Input) => `input:${input.id}`;
+
+const asText = (value: unknown) => (typeof value === "object" ? JSON.stringify(value) : String(value));
+
+const isClosedChoice = (input: Input) => Boolean(input.values) && !input.allowCustomValue;
+
+/** What the field starts with. A template is left to the server. */
+function suggestion(input: Input): string {
+  const text = asText(input.defaults ?? input.prefill ?? "");
+  if (/\{[{%]/.test(text) || input.type === "FILE") return "";
+  return input.type === "DATETIME" ? fieldDate(text) : text;
+}
+
+export const InputFields = ({ inputs }: { inputs: Input[] }) => (
+  <>
+    {inputs.map((input) => (
+      <InputField key={input.id} input={input} />
+    ))}
+  </>
+);
+
+function InputField({ input }: { input: Input }) {
+  const label = (input.displayName ?? input.id) + (input.required ? "" : " (optional)");
+  const hint = [
+    input.description,
+    input.defaults !== null && !suggestion(input) && `If left empty: ${asText(input.defaults)}`,
+    input.dependsOn?.condition && `Used only if ${input.dependsOn.condition}`,
+  ]
+    .filter(Boolean)
+    .join("\n");
+  if (input.type !== "MULTISELECT" || !isClosedChoice(input)) {
+    return (
+      <Field label={label} hint={hint}>
+        <Control input={input} />
+      </Field>
+    );
+  }
+  return (
+    <fieldset class="field">
+      <legend>{label}</legend>
+      {input.values?.map((value) => (
+        <label key={value} class="row">
+          <input
+            type="checkbox"
+            name={fieldName(input)}
+            value={value}
+            defaultChecked={[input.defaults ?? input.prefill].flat().map(String).includes(value)}
+          />
+          {value}
+        </label>
+      ))}
+      {hint && <small>{hint}</small>}
+    </fieldset>
+  );
+}
+
+function Control({ input }: { input: Input }) {
+  const { type } = input;
+  const start = suggestion(input);
+  const required = input.required && input.defaults === null && !input.dependsOn && !input.autoSelectFirst;
+  const shared = { name: fieldName(input), required };
+  if (type === "FILE") return <input type="file" accept={input.allowedFileExtensions?.join()} {...shared} />;
+  if (type === "BOOL" || isClosedChoice(input)) {
+    return (
+      <select {...shared}>
+        {["", ...(input.values ?? ["true", "false"])].map((value) => (
+          <option key={value} value={value} selected={value === start}>
+            {value}
+          </option>
+        ))}
+      </select>
+    );
+  }
+  if (type === "JSON" || type === "YAML" || start.includes("\n")) {
+    return <textarea rows={4} spellcheck={false} placeholder={type} defaultValue={start} {...shared} />;
+  }
+  const placeholder = input.values?.join(", ") ?? EXAMPLES[type];
+  return <input placeholder={placeholder} defaultValue={start} {...FIELD_TYPES[type]} {...shared} />;
+}
+
+/** By input id. A field that is left empty is left out. */
+export function givenValues(inputs: Input[], fields: FormData): [string, string | File][] {
+  return inputs.flatMap((input) => {
+    const value = givenValue(input, fields.getAll(fieldName(input)));
+    const isCleared = input.type === "STRING" && suggestion(input);
+    return value || isCleared ? [[input.id, value]] : [];
+  });
+}
+
+function givenValue(input: Input, entries: (string | File)[]): string | File {
+  const [value = ""] = entries;
+  if (value instanceof File) return value.name ? value : "";
+  if (input.type === "MULTISELECT" && isClosedChoice(input)) return value && JSON.stringify(entries);
+  if (input.type === "TIME" && value.length === "00:00".length) return `${value}:00`;
+  return input.type === "DATETIME" ? isoDate(value) : value;
+}
+
+/** Text goes as a file, since in a plain part the browser would turn each line break into CRLF. */
+export function multipart(inputs: Input[], fields: FormData): FormData {
+  const body = new FormData();
+  for (const [id, value] of givenValues(inputs, fields)) {
+    body.append(id, value instanceof File ? value : new Blob([value]));
+  }
+  return body;
+}

@@ -1,0 +1,61 @@
+import { createContext } from "preact";
+import { useContext, useState } from "preact/hooks";
+import { mustLogIn, Refusal, request, writes } from "./api/client";
+import type { Session } from "./api/types";
+import { Field, Notice } from "./parts/basics";
+
+export const SESSION_URL = "/session";
+
+export const CurrentSession = createContext<Session>({ actor: null, tenant: null, writes: false });
+
+export const useSession = () => useContext(CurrentSession);
+
+export async function logOut() {
+  await request(SESSION_URL, { method: "DELETE" });
+  sessionStorage.clear();
+  location.reload();
+}
+
+export function Login() {
+  const [problem, setProblem] = useState("");
+
+  async function logIn(form: HTMLFormElement) {
+    const fields = new FormData(form);
+    const Authorization = authorization(String(fields.get("user")), String(fields.get("secret")));
+    try {
+      await request(SESSION_URL, { method: "POST", headers: { Authorization } });
+      mustLogIn.value = false;
+      writes.value++;
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      setProblem(error.status === 401 ? "The server does not know these credentials." : error.message);
+    }
+  }
+
+  return (
+    <form
+      class="card login stack"
+      onSubmit={(event) => {
+        event.preventDefault();
+        logIn(event.currentTarget);
+      }}
+    >
+      <h1>Log in</h1>
+      <Field label="User" hint="Leave it empty if you have a token.">
+        <input name="user" autocomplete="username" />
+      </Field>
+      <Field label="Password or token">
+        <input name="secret" type="password" autocomplete="current-password" required />
+      </Field>
+      {problem && <Notice tone="bad">{problem}</Notice>}
+      <button type="submit" class="primary">
+        Log in
+      </button>
+    </form>
+  );
+}
+
+function authorization(user: string, secret: string) {
+  const bytes = (text: string) => String.fromCharCode(...new TextEncoder().encode(text));
+  return user ? `Basic ${btoa(bytes(`${user}:${secret}`))}` : `Bearer ${bytes(secret.trim())}`;
+}

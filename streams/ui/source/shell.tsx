@@ -1,0 +1,105 @@
+// What is around every view, and which view an address means.
+
+import { useErrorBoundary, useLayoutEffect, useRef } from "preact/hooks";
+import { address, homeTenant, link } from "./address";
+import { isConnected, mustLogIn } from "./api/client";
+import { useLive } from "./api/live";
+import type { Session } from "./api/types";
+import { ClusterView } from "./cluster/view";
+import { ExecutionView } from "./execution/view";
+import { ExecutionsView } from "./executions/view";
+import { NewFlowView } from "./flows/editing";
+import { FlowsView } from "./flows/list";
+import { FlowView } from "./flows/view";
+import { Heading, Loaded, Notice } from "./parts/basics";
+import { CurrentSession, Login, logOut, SESSION_URL } from "./session";
+import { otherTheme, switchTheme } from "./theme";
+
+const SECTIONS = { executions: "Executions", flows: "Flows", cluster: "Cluster" };
+const KESTRA_SECTIONS: Record<string, string> = {
+  dashboards: "executions",
+  welcome: "executions",
+  admin: "cluster",
+};
+
+export function Shell() {
+  // Asking again and again is how a view that is at rest learns that the server has gone, or is back.
+  const session = useLive<Session>(mustLogIn.value ? undefined : SESSION_URL, { every: 3000 });
+  homeTenant.value = session.data?.tenant ?? "main";
+
+  const { tenant, words } = address.value;
+  const [named = "executions", ...rest] = words;
+  const section = KESTRA_SECTIONS[named] ?? named;
+  const path = section === named ? rest : [];
+  const view = [tenant, section, ...path.slice(0, 3)].join("/");
+
+  const main = useRef<HTMLElement>(null);
+  const shown = useRef(view);
+  useLayoutEffect(() => {
+    if (shown.current === view) return;
+    shown.current = view;
+    main.current?.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }, [view]);
+
+  return (
+    <>
+      <header class="top">
+        <a class="brand" href={link("executions")}>
+          <img src="/assets/icon.svg" alt="" width="22" height="22" />
+          Headrace
+        </a>
+        <nav aria-label="Sections">
+          {Object.entries(SECTIONS).map(([name, title]) => (
+            <a key={name} href={link(name)} aria-current={name === section && "page"}>
+              {title}
+            </a>
+          ))}
+        </nav>
+        {tenant !== "main" && <span class="muted">Tenant {tenant}</span>}
+        {session.data?.actor && (
+          <button type="button" class="plain" onClick={logOut}>
+            Log out {session.data.actor}
+          </button>
+        )}
+        <button type="button" class="plain" onClick={switchTheme}>
+          Use {otherTheme.value} theme
+        </button>
+      </header>
+      {!isConnected.value && (
+        <p class="offline warn" role="alert">
+          The connection is lost, so this may be out of date. Trying again…
+        </p>
+      )}
+      <main ref={main} tabIndex={-1} class="stack">
+        {mustLogIn.value ? (
+          <Login />
+        ) : (
+          <Loaded live={session}>
+            {(current) => (
+              <CurrentSession.Provider value={current}>
+                <View key={view} section={section} path={path} />
+              </CurrentSession.Provider>
+            )}
+          </Loaded>
+        )}
+      </main>
+    </>
+  );
+}
+
+function View({ section, path }: { section: string; path: string[] }) {
+  const [fault] = useErrorBoundary(reportError);
+  if (fault) return <Notice tone="bad">This view cannot be drawn: {String(fault)}</Notice>;
+
+  const [first, second, third, tab] = path;
+  if (section === "executions" && !first) return <ExecutionsView />;
+  if (section === "executions" && third) return <ExecutionView id={third} tab={tab} />;
+  if (section === "flows" && !first) return <FlowsView />;
+  if (section === "flows" && first === "new") return <NewFlowView />;
+  if (section === "flows" && first === "edit" && second && third) {
+    return <FlowView name={{ namespace: second, flowId: third }} tab={tab} />;
+  }
+  if (section === "cluster") return <ClusterView />;
+  return <Heading title="There is no such page" />;
+}
