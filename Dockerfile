@@ -1,4 +1,5 @@
-FROM python:3.11-slim-bookworm AS build
+# Not the slim one: on arm64, Faust has no wheel and needs a compiler.
+FROM python:3.11-bookworm AS build
 COPY pyproject.toml requirements.lock README.md topics.yaml /source/
 COPY schemas /source/schemas
 COPY streams /source/streams

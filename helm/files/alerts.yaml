@@ -19,7 +19,11 @@ groups:
           summary: The {{ $labels.agent }} agent is {{ $value | humanizeDuration }} behind on {{ $labels.topic }}.
 
       - alert: HeadraceRoleDown
-        expr: max by (installation, role) (headrace_ready_replicas{installation=~".*"}) == 0
+        # An installation may do without the trigger role, so that counts only if it ran within a day.
+        expr: |-
+          max by (installation, role) (headrace_ready_replicas{installation=~".*"}) == 0
+          or max by (installation, role) (max_over_time(headrace_ready_replicas{installation=~".*", role="trigger"}[1d]))
+          unless max by (installation, role) (headrace_ready_replicas{installation=~".*"}) > 0
         for: 5m
         labels: {severity: critical}
         annotations:

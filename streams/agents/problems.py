@@ -32,6 +32,13 @@ def of_replicas(replicas: Sequence[ReplicaStatus]) -> Iterator[str]:
         yield f"The replicas run different releases: {', '.join(versions)}. Finish or undo the upgrade."
 
 
+def of_triggers(unwatched: Sequence[str]) -> Iterator[str]:
+    if unwatched:
+        _, namespace, flow_id = unwatched[0].split(":")
+        others = f" and {_counted(len(unwatched) - 1, 'other flow')}" if len(unwatched) > 1 else ""
+        yield f"No trigger replica is running, so nothing from outside starts {namespace}.{flow_id}{others}."
+
+
 def of_agents(agents: Iterable[AgentStatus], replicas: Sequence[ReplicaStatus]) -> Iterator[str]:
     for agent in agents:
         topic, age, partitions = agent.topic, agent.oldest_unread_seconds, agent.partitions

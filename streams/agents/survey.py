@@ -20,6 +20,7 @@ from streams.agents.status import (
     WorkerGroupStatus,
     WorkerStatus,
 )
+from streams.agents.trigger_demand import TriggerDemand
 from streams.engine.records.reports import Census, Holding, Report
 from streams.engine.times import iso_date
 from streams.runtime.codec import Codec
@@ -42,6 +43,7 @@ class _Findings(NamedTuple):
     agents: list[AgentStatus]
     live: list[Report]
     letters: list[Letter]
+    unwatched: list[str]  # the keys of the flows whose outside triggers nobody runs
 
 
 class Survey:
@@ -52,6 +54,7 @@ class Survey:
         self._codec = Codec(shipped_topics(), RECORD_TYPES, log.partitions)
         self._probe = _probe_of(log)
         self._letters = DeadLetters(log, self._codec, self._probe)
+        self._demand = TriggerDemand(self._codec, self._probe)
         self._turn = _Turn()
         self._reports: dict[str, tuple[int, Report]] = {}  # each replica's last, and its time
         self._position = 0
@@ -62,12 +65,13 @@ class Survey:
         with self._turn:
             if self._findings is None or time.monotonic() > self._found_at + FRESH_SECONDS:
                 self._findings, self._found_at = self._find(), time.monotonic()
-            now, replicas, agents, live, letters = self._findings
+            now, replicas, agents, live, letters, unwatched = self._findings
         groups = _worker_groups(live, tenant)
         unretried = [each for each in _of(tenant, letters) if not each.retried]
         return ClusterStatus(
             problems=[
                 *problems.of_replicas(replicas),
+                *problems.of_triggers([key for key in unwatched if tenant in (None, key.split(":")[0])]),
                 *problems.of_agents(agents, replicas),
                 *problems.of_workers(groups),
                 *problems.of_letters(unretried, now),
@@ -115,7 +119,8 @@ class Survey:
             (_replica(report, at, now) for at, report in heard), key=lambda it: (it.roles, it.name)
         )
         agents = [self._agent(reading, live) for reading in READINGS]
-        return _Findings(now, replicas, agents, live, self._letters.recent())
+        unwatched = [] if any("trigger" in each.roles for each in live) else self._demand.flows()
+        return _Findings(now, replicas, agents, live, self._letters.recent(), unwatched)
 
     def _agent(self, reading: Reading, live: Sequence[Report]) -> AgentStatus:
         held: dict[int, tuple[str, Holding]] = {

@@ -40,6 +40,30 @@ tasks:
 ALERTS = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]
 
 
+def invented(scrapes):
+    """The samples of an installation that is well, and of one with every trouble at once."""
+    well_and_ill = {
+        "oldest_unread_seconds": (100, 4 * 86_400),
+        "retention_seconds": (7 * 86_400, 7 * 86_400),
+        'ready_replicas role="executor"': (1, 0),
+        'ready_replicas role="trigger"': (1, 1 if scrapes < 3 else None),
+        "kafka_up": (1, 0),
+        "waiting_jobs": (0, 3),
+        "slots": (0, 0),
+        "dead_letters_total": (7, scrapes),
+        "dead_letters_waiting": (7, 0),
+        "aborts_total": (7, 100 * scrapes),
+        'timer_lateness_seconds_bucket le="1.0"': (scrapes, 0),
+        'timer_lateness_seconds_bucket le="10.0"': (scrapes, scrapes),
+        'timer_lateness_seconds_bucket le="+Inf"': (scrapes, scrapes),
+        "restoring_partitions": (0, 1),
+    }
+    for series, amounts in well_and_ill.items():
+        for state, amount in zip(("well", "ill"), amounts, strict=True):
+            if amount is not None:
+                yield state, series, amount
+
+
 class Receiver(BaseHTTPRequestHandler):
     def do_POST(self):
         assert self.path == "/v1/traces"
@@ -51,9 +75,10 @@ class Receiver(BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_response(200)
         self.end_headers()
-        for topic, days in (("old", 3), ("older", 4)):
-            for name, amount in (("oldest_unread", days), ("retention", 7)):
-                self.wfile.write(f'headrace_{name}_seconds{{topic="{topic}"}} {amount * 86_400}\n'.encode())
+        self.server.scrapes += 1
+        for state, series, amount in invented(self.server.scrapes):
+            name, _, labels = series.partition(" ")
+            self.wfile.write(f'headrace_{name}{{installation="{state}",{labels}}} {amount}\n'.encode())
 
     def log_message(self, *_):
         pass
@@ -64,7 +89,7 @@ def dev(tmp_path_factory, broker):
     folder, port = tmp_path_factory.mktemp("dev"), free_port()
     with ExitStack() as stack:
         receiver = stack.enter_context(HTTPServer(("127.0.0.1", 0), Receiver))
-        receiver.spans = []
+        receiver.spans, receiver.scrapes = [], 0
         Thread(target=receiver.serve_forever).start()
         stack.callback(receiver.shutdown)
         env = {
@@ -127,13 +152,13 @@ def chart():
 
 @pytest.fixture(scope="module")
 def prometheus(tmp_path_factory, dev, samples, chart):
-    """It scrapes the process, and the receiver for records that are days old."""
+    """It scrapes the process, and the receiver for what is invented."""
     folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
     targets = {"targets": dev.addresses, "labels": {"installation": INSTALLATION}}
     config = {
         "global": {"scrape_interval": "2s", "evaluation_interval": "1s"},
         "rule_files": ["rules.yaml"],
-        "scrape_configs": [{"job_name": "headrace", "static_configs": [targets]}],
+        "scrape_configs": [{"job_name": "headrace", "honor_labels": True, "static_configs": [targets]}],
     }
     (folder / "rules.yaml").write_text(yaml.safe_dump(chart.rules))
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
@@ -212,9 +237,18 @@ def test_jobs_without_a_worker_raise_an_alert_and_ask_for_replicas(dev, promethe
     assert alert["group"] == "reports"
 
 
-def test_the_alert_fires_once_half_of_the_retention_is_used(prometheus):
-    [(alert, _)] = prometheus('ALERTS{alertname="HeadraceRecordsNearRetention",alertstate="firing"}')
-    assert (alert["topic"], alert["installation"]) == ("older", INSTALLATION)
+@pytest.mark.parametrize("rule", ALERTS, ids=lambda rule: rule["alert"])
+def test_an_alert_tells_the_ill_installation_from_the_well(prometheus, rule):
+    found = prometheus(
+        rule["expr"].replace('=~".*"', '=~"well|ill"'), lambda found: any(each for each, _ in found)
+    )
+    assert {labels["installation"] for labels, _ in found} == {"ill"}
+
+
+def test_the_trigger_role_is_missed_once_it_has_run(prometheus):
+    [rule] = (each for each in ALERTS if each["alert"] == "HeadraceRoleDown")
+    gone = ({"installation": "ill", "role": "trigger"}, 1)
+    prometheus(rule["expr"], lambda found: gone in found)
 
 
 def test_a_scrape_says_so_when_kafka_does_not_answer():

@@ -99,6 +99,28 @@ def test_a_tenant_is_not_told_of_anothers_jobs(engine):
     assert "rival" not in repr(status)
 
 
+def test_outside_triggers_that_no_replica_runs(engine):
+    def watching(flow_id, **more):
+        trigger = {"id": "news", "type": "io.kestra.plugin.core.http.Trigger", "uri": "http://127.0.0.1:1"}
+        return {
+            "id": flow_id,
+            "tasks": [{"id": "a", "type": "Log", "message": "hi"}],
+            "triggers": [trigger | more],
+        }
+
+    engine.deploy(watching("off", disabled=True))
+    engine.deploy(f"id: daily\n{HELLO}\ntriggers: [{{id: daily, type: Schedule, cron: '@daily'}}]")
+    assert engine.quiet_status().problems == []
+    for flow_id in ("first", "second"):
+        engine.deploy(watching(flow_id))
+    assert engine.quiet_status().problems == [
+        "No trigger replica is running, so nothing from outside starts test.first and 1 other flow."
+    ]
+    assert engine.status("rival").problems == []
+    engine.hear_from(roles=["trigger"], version=engine.status().replicas[0].version)
+    assert engine.status().problems == []
+
+
 def test_an_agent_that_falls_behind(engine):
     engine.start_many(3, engine.deploy(HELLO))
     engine.log.clock.move_to(engine.log.now() + 5 * MINUTE)
