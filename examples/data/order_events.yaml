@@ -1,5 +1,5 @@
-# ENV_ORDERS_KAFKA=localhost:9092 ENV_ORDERS_TOPIC=orders headrace dev --flows examples/data
-# echo '{"id": 17, "amount": 2500}' | kcat -b localhost:9092 -P -t orders
+# ENV_ORDERS_KAFKA=127.0.0.1:9092 headrace dev --flows examples/data
+# python examples/data/samples/send_orders.py 127.0.0.1:9092
 id: order_events
 namespace: examples.data
 description: Runs once for each record of a Kafka topic, and flags the large orders.
@@ -19,9 +19,12 @@ tasks:
 triggers:
   - id: orders
     type: io.kestra.plugin.kafka.RealtimeTrigger
-    topic: "{{ envs.orders_topic }}"
+    topic: "{{ envs.orders_topic ?? 'orders' }}"
     groupId: order-events
     valueDeserializer: JSON
     properties:
       bootstrap.servers: "{{ envs.orders_kafka }}"
       auto.offset.reset: earliest
+    conditions:
+      - type: io.kestra.plugin.core.condition.Expression
+        expression: "{{ envs.orders_kafka is defined }}"

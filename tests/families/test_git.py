@@ -73,6 +73,21 @@ def test_a_password_is_sent_and_not_kept(worker, clone, repository):
     assert "secret" not in (folder / ".git/config").read_text()
 
 
+def test_a_submodule_gets_the_password_only_on_the_same_server(worker, clone, repository):
+    def with_submodule_at(url):
+        (repository.folder / ".gitmodules").write_text(f'[submodule "old"]\npath = old\nurl = {url}\n')
+        git(repository.folder, "update-index", "--add", "--cacheinfo", f"160000,{repository.first},old")
+        git(repository.folder, "add", ".gitmodules")
+        git(repository.folder, "commit", "--quiet", "--message=Nest")
+
+    with over_http(repository, "git:token") as url, over_http(repository, "git:token") as other:
+        given = {"url": url, "password": "token", "cloneSubmodules": True}
+        with_submodule_at(other)
+        assert "could not read Username" in worker.error(CLONE, given, directory="refused")
+        with_submodule_at(url)
+        assert (clone(**given) / "old/version").read_text() == "1"
+
+
 def test_a_private_key_and_known_hosts(worker, clone, repository, tmp_path):
     keygen = ["ssh-keygen", "-q", "-t", "ed25519", "-a", "1", "-N", "open up", "-f", tmp_path / "key"]
     subprocess.run(keygen, check=True)

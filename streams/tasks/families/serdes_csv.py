@@ -118,7 +118,9 @@ def _named(context: Context, names: list[str], records: Iterable[_Record], on_ba
             yield dict(zip(columns, _with_nulls(fields), strict=False))
             continue
         if on_bad == "ERROR":
-            raise TaskError(f"{fault}; check `fieldSeparator` and the first line, or set `onBadLines`")
+            raise TaskError(
+                f"{fault}; check `fieldSeparator` and that no title is above the header, or set `onBadLines`"
+            )
         if (bad := bad + 1) <= BAD_LINES_LOGGED and on_bad == "WARN":
             context.log("WARN", f"{fault}, so it is skipped")
     if bad:
