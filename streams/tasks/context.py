@@ -99,7 +99,7 @@ class Context:
     @property
     def history(self) -> "History":
         """The executions and logs of the task's tenant."""
-        if (history := self._engine and self._engine.history) is None:
+        if self._engine is None or (history := self._engine.history) is None:
             raise TaskError("this task reads history; start its worker with --history, as the indexer is")
         return history
 

@@ -12,7 +12,7 @@ from streams.tasks.errors import TaskError
 DEFAULT_PYTHON = "3.13"  # of a container
 
 _IMAGE_VERSION = re.compile(r"python[:/-]?(3\.\d+)")
-_SETTINGS = ("UV_", "XDG_")
+_SETTING = re.compile(r"UV_\w+|XDG_(CACHE|CONFIG|DATA)_HOME")
 
 
 @dataclass
@@ -32,8 +32,8 @@ class Dependencies:
         from streams.tasks.process import inherited_environment
 
         inherited, packages = inherited_environment(), into / "packages"
-        settings = {name: each for name, each in {**os.environ, **env}.items() if name.startswith(_SETTINGS)}
-        path, added = env.get("PATH", inherited["PATH"]), {}
+        settings = {name: each for name, each in {**os.environ, **env}.items() if _SETTING.fullmatch(name)}
+        path, added = (inherited if image else {**inherited, **env})["PATH"], {}
         if self.python_version and not image:
             make = ["venv", "--no-project", f"--python={self.python_version}", str(into / "python")]
             _uv(context, f"Python {self.python_version} cannot be found", make, inherited | settings)

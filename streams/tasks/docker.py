@@ -16,6 +16,7 @@ from typing import Any
 
 import msgspec
 
+from streams.flow.properties import struct_fields
 from streams.tasks.context import Context, remove_tree
 from streams.tasks.docker_options import DockerOptions
 from streams.tasks.errors import TaskError
@@ -49,6 +50,8 @@ class Container:
             self._env |= {"DOCKER_HOST": str(host), "CONTAINER_HOST": str(host)}
         self._engine = self._find_engine()
         self._options: DockerOptions = read_property(context, "taskRunner", written, DockerOptions, False)
+        if unknown := sorted(written.keys() - struct_fields(DockerOptions).keys()):
+            context.log("WARN", f"the Docker runner makes no use of {', '.join(unknown)}")
         if not (chosen := self._options.image or image or default_image):
             raise TaskError("the Docker runner needs a `containerImage`")
         self.image: str = chosen

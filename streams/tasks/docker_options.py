@@ -1,6 +1,6 @@
 """The properties of the Docker runner, and the flags of `docker create` that they stand for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -30,7 +30,9 @@ class Memory(_Part):
     oom_kill_disable: bool = False
 
 
-class DockerOptions(_Part):
+class DockerOptions(_Part, forbid_unknown_fields=False):
+    """It takes other keys, since `pluginDefaults` for the prefix of all scripts reach the runner too."""
+
     image: str | None = None
     host: str | None = None
     config: dict[str, Any] | None = None
@@ -49,15 +51,11 @@ class DockerOptions(_Part):
     file_handling_strategy: Literal["VOLUME", "MOUNT"] = "VOLUME"
     delete: bool = True
     wait: bool = True
-    # Accepted, to no effect
-    kill_grace_period: Any = None
-    resume: Any = None
-    version: Any = None
 
     def flags(self) -> Iterator[str]:
         """Each is one word with its value, so that no value can be taken for a flag."""
         yield f"--entrypoint={''.join(self.entry_point[:1])}"
-        values = {
+        values: dict[str, Sequence[object]] = {
             "pull": [_PULL[self.pull_policy]],
             "user": [self.user],
             "network": [self.network_mode],

@@ -52,7 +52,7 @@ def fetch(
             raise TaskError(f"there is no execution {execution_id}{where}")
     size = 0
     with context.create(uri := context.new_uri(".ion")) as file:
-        for task_id in list(tasks_id) or [None]:
+        for task_id in tasks_id or (None,):
             for line in context.history.logs(execution_id, level=level, task_id=task_id):
                 file.write(f"{to_ion(line)}\n".encode())
                 size += 1

@@ -45,7 +45,7 @@ def parameters_of(function: Callable[..., Any]) -> tuple[Parameter, ...]:
     return _describe(function, signature[1:])
 
 
-def class_function(kind: type[Any]) -> tuple[Callable[..., Any], tuple[Parameter, ...]]:
+def class_function(kind: Callable[..., Any]) -> tuple[Callable[..., Any], tuple[Parameter, ...]]:
     """A function that makes an instance from the properties and runs it, and those properties."""
     if not callable(getattr(kind, "run", None)):
         raise TypeError(f"the task class {kind.__name__} must have a method `run(self, context)`")
@@ -66,7 +66,7 @@ def properties_of(parameters: tuple[Parameter, ...]) -> Iterator[tuple[str, Prop
 
 
 @cache
-def _members(group: type) -> tuple[Parameter, ...]:
+def _members(group: Callable[..., Any]) -> tuple[Parameter, ...]:
     return _describe(group, list(inspect.signature(group).parameters.values()))
 
 

@@ -92,7 +92,8 @@ def run_script(
         "OUTPUT_DIR": str(_output_dir(context)),
     }
     if language.dependencies:
-        env |= language.dependencies.install(context, _given_dir(context), env, container and container.image)
+        image = container.image if container else None
+        env |= language.dependencies.install(context, _given_dir(context), env, image)
 
     output, outputs = ScriptOutput(context, language.read_line), dict[str, Any]()
     if container:

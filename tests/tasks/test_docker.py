@@ -128,7 +128,9 @@ def test_what_the_engine_or_the_runner_refuses_is_named(worker, engine):
     assert "absent cannot be made: pull access denied" in worker.error(
         SHELL, script="true", runner="DOCKER", docker={"image": "absent"}
     )
-    assert "netwerk" in worker.error(SHELL, docker(netwerk="host"), script="true")
+    assert "pullPolicy" in worker.error(SHELL, docker(pullPolicy="SOMETIMES"), script="true")
+    worker.outputs(SHELL, docker(netwerk="host"), script="true")
+    assert worker.messages("WARN") == ["the Docker runner makes no use of netwerk"]
     assert "`containerImage`" in worker.error("io.kestra.plugin.dbt.cli.DbtCLI", commands=["dbt"])
 
 
