@@ -9,7 +9,7 @@ from time import perf_counter
 
 import click
 
-from streams.cli.engine_options import template_settings
+from streams.cli.engine_options import CONTAINER_ENGINES, template_settings
 from streams.cli.errors import UNSUCCESSFUL, BadUse
 from streams.cli.options import FOLDER, Config, config_option, option, plugins_option
 from streams.cli.printing import harmless, print_json
@@ -20,7 +20,7 @@ from streams.storage import Keyring
 from streams.testing.cases import suite_schema
 from streams.testing.checking import faults_of
 from streams.testing.junit import Result, junit_xml
-from streams.testing.sandbox import Setting
+from streams.testing.setting import Setting
 from streams.testing.shelf import Shelf
 from streams.testing.suites import BadSuite, SuiteFile, read_suites
 
@@ -45,12 +45,24 @@ def _print_schema(context: click.Context, _parameter: click.Parameter, is_wanted
     callback=_print_schema,
     help="Print the JSON Schema of a test file, for editors.",
 )
+@option(
+    "--container-engine",
+    type=click.Choice(list(CONTAINER_ENGINES)),
+    default="auto",
+    help="For a script that runs for real.",
+)
 @config_option
 @plugins_option
-def test(paths: tuple[Path, ...], flows: tuple[Path, ...], junit: Path | None, config: Config) -> None:
+def test(
+    paths: tuple[Path, ...],
+    flows: tuple[Path, ...],
+    junit: Path | None,
+    container_engine: str,
+    config: Config,
+) -> None:
     """Run flow tests. Folders are searched for .test.yaml files."""
     results = []
-    for result in run_tests(paths, flows, config):
+    for result in run_tests(paths, flows, config, container_engine):
         results.append(result)
         click.echo(harmless(f"{'FAILED' if result.failures else 'passed'}  {result.flow}: {result.name}"))
         for failure in result.failures:
@@ -64,7 +76,9 @@ def test(paths: tuple[Path, ...], flows: tuple[Path, ...], junit: Path | None, c
         raise SystemExit(UNSUCCESSFUL)
 
 
-def run_tests(paths: Sequence[Path], flows: Sequence[Path], config: Config) -> Iterator[Result]:
+def run_tests(
+    paths: Sequence[Path], flows: Sequence[Path], config: Config, container_engine: str = "auto"
+) -> Iterator[Result]:
     """Raises BadUse before the first result if any test or flow cannot be read."""
 
     @cache
@@ -77,10 +91,12 @@ def run_tests(paths: Sequence[Path], flows: Sequence[Path], config: Config) -> I
             advice = did_you_mean(each.suite.flow, shelf.names) or "name its folder with --flows"
             raise BadUse(f"{each.where(('flow',))}: there is no flow {each.suite.flow}; {advice}")
     # The machine's own ENV_ variables would make a test pass here and fail there.
-    settings = Settings(cipher=Keyring([Keyring.generate_key()]), **template_settings(config) | {"envs": {}})
+    server, cipher = template_settings(config), Keyring([Keyring.generate_key()])
+    settings = Settings(cipher=cipher, globals=server["globals"], kestra=server["kestra"])
     with TemporaryDirectory(prefix="headrace-") as scratch:
         for each, shelf in suites:
-            setting, flow = Setting(shelf, settings, Path(scratch)), each.suite.flow
+            setting = Setting(shelf, settings, Path(scratch), None, CONTAINER_ENGINES[container_engine])
+            flow = each.suite.flow
             for number, case in enumerate(each.suite.tests):
                 began = perf_counter()
                 faults = faults_of(setting, shelf.names[flow], case)
@@ -89,7 +105,7 @@ def run_tests(paths: Sequence[Path], flows: Sequence[Path], config: Config) -> I
 
 
 def _suites(paths: Sequence[Path]) -> list[SuiteFile]:
-    files = {file.resolve(): file for file in yaml_files(paths) if file in paths or is_test_file(file)}
+    files = {file.resolve(): file for file in yaml_files(paths) if is_test_file(file)}
     if not files:
         raise BadUse(f"there is no .test.yaml file in {', '.join(map(str, paths))}")
     try:

@@ -11,12 +11,16 @@ _Place = str | PathLike[str]
 
 @pytest.fixture
 def flow_tests() -> Callable[..., None]:
-    """Runs test files as `headrace test` does: `flow_tests(*paths, flows=None, config=None, plugins=())`."""
+    """Runs test files as `headrace test` does, whose options are its keyword arguments."""
     return _run
 
 
 def _run(
-    *paths: _Place, flows: _Place | None = None, config: _Place | None = None, plugins: Sequence[str] = ()
+    *paths: _Place,
+    flows: _Place | None = None,
+    config: _Place | None = None,
+    plugins: Sequence[str] = (),
+    container_engine: str = "auto",
 ) -> None:
     from click import ClickException
 
@@ -27,7 +31,9 @@ def _run(
     load_plugins(plugins)
     try:
         settings = read_yaml(Path(config), Config) if config else Config()
-        results = run_tests(list(map(Path, paths)), [Path(flows)] if flows else [], settings)
+        results = run_tests(
+            list(map(Path, paths)), [Path(flows)] if flows else [], settings, container_engine
+        )
         failures = [
             "\n".join([f"{each.flow}: {each.name}", *each.failures]) for each in results if each.failures
         ]

@@ -1,8 +1,13 @@
 """`headrace replay`: applies recorded commands again, and writes nothing to the cluster."""
 
+import os
+import signal
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from time import monotonic
 
@@ -12,8 +17,9 @@ from streams.cli.beginning import beginning_options
 from streams.cli.engine_options import EngineOptions, engine_options
 from streams.cli.errors import UNSUCCESSFUL, BadUse
 from streams.cli.kafka_options import KafkaOptions, kafka_options
+from streams.cli.lifetime import settle_memory
 from streams.cli.names import checked_execution_id, tenant_option
-from streams.cli.options import DATA_DIR_DEFAULT, FOLDER, option
+from streams.cli.options import FOLDER, data_dir_option, option
 from streams.cli.printing import harmless, one_line, print_json
 from streams.cli.validate import load_paths
 from streams.engine.records.events import StateChange
@@ -29,7 +35,10 @@ from streams.runtime.topics import shipped_topics
 from streams.testing.differences import show, spell
 
 PROGRESS_SECONDS = 2
+PROCESSES_MAX = 4
 CHANGE_CHARACTERS_MAX = 200
+
+_Connect = Callable[[], AbstractContextManager[Past]]
 
 
 @click.command()
@@ -41,6 +50,7 @@ CHANGE_CHARACTERS_MAX = 200
     "--flows", type=FOLDER, multiple=True, help="Report what these edited flows would have done. Repeatable."
 )
 @tenant_option
+@data_dir_option
 @kafka_options(required=True)
 @engine_options(process_fallback=False)
 def replay(
@@ -50,6 +60,7 @@ def replay(
     verifies: bool,
     flows: tuple[Path, ...],
     tenant: str,
+    data_dir: Path,
     kafka: KafkaOptions,
     engine: EngineOptions,
 ) -> None:
@@ -62,27 +73,29 @@ def replay(
     if until is not None and not execution_id:
         raise BadUse("--until needs --execution, since an offset is one partition's.")
     execution_id = execution_id and checked_execution_id(execution_id)
-    edited = load_paths(flows, engine.config)
-    if flows and not edited:
-        raise BadUse(f"There is no flow in {', '.join(map(str, flows))}.")
-    with _past(kafka, engine) as past:
+    connect = partial(_past, kafka, engine, data_dir)
+    if flows:
+        if not (edited := load_paths(flows, engine.config)):
+            raise BadUse(f"There is no flow in {', '.join(map(str, flows))}.")
+        _report(_compare(connect, [flow.source for flow in edited], tenant, beginning))
+        return
+    with connect() as past:
         if execution_id:
             _tell(Story(past, execution_id), beginning, until)
         elif verifies:
             _verify(past, beginning)
-        elif edited:
-            _report(compare(past, edited, tenant, beginning, _progress("executions")))
         else:
             _list(past, beginning)
 
 
 @contextmanager
-def _past(kafka: KafkaOptions, engine: EngineOptions) -> Iterator[Past]:
+def _past(kafka: KafkaOptions, engine: EngineOptions, data_dir: Path) -> Iterator[Past]:
     log = kafka.connect()
     TopicAdmin(log, shipped_topics()).require()
-    storage = engine.storage_in(DATA_DIR_DEFAULT)
+    key_of_dev = data_dir / "key"
+    settings = engine.settings(key_of_dev.read_text().split() if key_of_dev.is_file() else ())
     with (
-        closing(engine.installation(log, engine.settings(), storage, DATA_DIR_DEFAULT)) as present,
+        closing(engine.installation(log, settings, engine.storage_in(data_dir), data_dir)) as present,
         closing(Past(present)) as past,
     ):
         yield past
@@ -115,7 +128,7 @@ def _tell(story: Story, beginning: Beginning, until: int | None) -> None:
     try:
         for offset, time, command, changes in story.chapters(beginning, until):
             lines = [f"{story.partition}:{offset} {iso_date(time)} {type(command).__name__}"]
-            lines += (f"    {one_line(each, CHANGE_CHARACTERS_MAX)}" for each in changes)
+            lines += (f"    {one_line(masked(each), CHANGE_CHARACTERS_MAX)}" for each in changes)
             click.echo("\n".join(lines), err=until is not None)
     except Incomplete as error:
         raise BadUse(str(error)) from None
@@ -135,6 +148,28 @@ def _verify(past: Past, beginning: Beginning) -> None:
     click.echo(f"The same: {result.changes:,} state changes from {result.commands:,} commands.")
 
 
+def _compare(connect: _Connect, sources: list[str], tenant: str, beginning: Beginning) -> Comparison:
+    """The rules run twice for each execution, so the partitions are shared among several cores."""
+    count, total = min(os.cpu_count() or 1, PROCESSES_MAX), Comparison()
+    work = partial(_compare_share, connect, sources, tenant, beginning, count)
+    with ProcessPoolExecutor(count, get_context("fork")) as pool:
+        for result in pool.map(work, range(count)):
+            total.add(result)
+    return total
+
+
+def _compare_share(
+    connect: _Connect, sources: list[str], tenant: str, beginning: Beginning, count: int, number: int
+) -> Comparison:
+    with connect() as past:
+        flows = list(map(past.catalog.compile, sources))
+        progress = _progress(f"executions in process {number + 1} of {count}")
+        settle_memory()
+        result = compare(past, flows, tenant, beginning, progress, slice(number, None, count))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # idle, it would print a traceback
+    return result
+
+
 def _report(result: Comparison) -> None:
     flow = None
     for kinship, group in sorted(
@@ -152,8 +187,9 @@ def _report(result: Comparison) -> None:
             )
         click.echo(harmless(masked("\n".join(lines))))
     click.echo(
-        f"Compared: {result.compared:,}. Different: {result.different:,}. Partly unknown: {result.unknown:,}. "
-        f"Not ended: {result.unfinished:,}. Of flows with no edit: {result.unedited:,}."
+        f"Compared: {result.compared:,}. Different: {result.different:,}. "
+        f"Partly unknown: {result.unknown:,}. Not ended: {result.unfinished:,}. "
+        f"Of flows with no edit: {result.unedited:,}."
     )
     if result.groups:
         raise SystemExit(UNSUCCESSFUL)

@@ -18,7 +18,7 @@ from streams.engine.records.rows import Execution
 from streams.engine.values import is_hidden
 from streams.flow.model import Flow, Kind
 from streams.replay.reading import COMMANDS, end_of, key_of, records
-from streams.replay.recording import Recording, record
+from streams.replay.recording import Recording, record, stamped
 from streams.replay.redaction import Redactor
 from streams.replay.story import Incomplete
 from streams.storage import Keyring
@@ -26,11 +26,13 @@ from streams.testing.cases import Case, Stub
 from streams.testing.checking import declares, outcome_of
 from streams.testing.differences import differences, spell
 from streams.testing.offline import Unknown
-from streams.testing.sandbox import Refusal, Setting
+from streams.testing.sandbox import Refusal
+from streams.testing.setting import Setting
 from streams.testing.shelf import Shelf
-from streams.testing.trace import Outcome
+from streams.testing.trace import Outcome, subject_of
 
 WARNING = "# This test does not take the course of the execution"
+_ADVICE = "# Put made-up values in the place of the hidden ones."
 _LINE_WIDTH = 110
 
 
@@ -41,11 +43,14 @@ def export(
     log, partition = installation.log, installation.codec.partition(COMMANDS, execution_id)
     start, end = log.offset_at(COMMANDS, partition, created), end_of(log, COMMANDS, partition)
     own = (each for each in records(log, COMMANDS, partition, start, end) if key_of(each) == execution_id)
-    recording = record(installation, own, sequence)
+    recording = record(installation, stamped(installation, own), sequence)
     if recording is None or (head := recording.head) is None:
         raise Incomplete(f"The start of {execution_id} is no longer in {COMMANDS}.")
     if not head.is_over:
-        raise Incomplete(f"The execution {execution_id} is {head.state}. Export it once it has ended.")
+        raise Incomplete(
+            f"The commands of {execution_id} leave it {head.state}. It has not ended, "
+            "or the skip list ended it, or the engine's settings have changed since."
+        )
     if (flow := recording.trace.flow(head)) is None:
         raise Incomplete(f"The execution {execution_id} had no flow to run.")
     return _test_file(installation, recording, head, flow)
@@ -81,7 +86,7 @@ def _test_file(installation: Installation, recording: Recording, head: Execution
             if departure is None:
                 break
         else:
-            warning = f"{WARNING}: {' '.join(str(departure).split())}.\n# Put made-up values in the place of the hidden ones.\n"
+            warning = f"{WARNING}: {' '.join(str(departure).split())}.\n{_ADVICE}\n"
             outcome = redactor.value(original)
     test = msgspec.to_builtins(candidate) | {"expect": _expectations(outcome, flow)}
     if "stubs" in test:
@@ -161,7 +166,7 @@ def _server_variables(settings: Settings, flow: Flow, redactor: Redactor) -> dic
 def _expectations(outcome: Outcome, flow: Flow) -> Outcome:
     tasks = {}
     for name, run in outcome["tasks"].items():
-        is_stubbed = flow.task(re.split(r"[\[#]", name)[0]).kind is Kind.WORKER
+        is_stubbed = flow.task(subject_of(name)[1]).kind is Kind.WORKER
         fields = ("type", "properties") if is_stubbed else ("outputs", "logs", "error")
         more = {
             field: run[field]

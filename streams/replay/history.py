@@ -46,7 +46,7 @@ def _journal(log: Log, partition: int, start: int) -> Iterator[Record]:
 
 
 def _begun_earlier(log: Log, partition: int, start: int) -> Iterator[tuple[str, str]]:
-    """The tenants and ids of those with rows from `start` on, and before it or in what retention has taken."""
+    """The tenant and id of each with rows from `start` on, and also before it or lost to retention."""
     if start == 0:
         return
     codec, oldest = (

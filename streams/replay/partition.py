@@ -12,7 +12,7 @@ from streams.agents.executor import Executor
 from streams.agents.installation import Installation
 from streams.agents.mirror import Mirror
 from streams.engine.catalog import Catalog
-from streams.engine.records.commands import Action, Command, Forget, Start, Sweep, Unpark
+from streams.engine.records.commands import Action, Command, Forget, Revive, Start, Sweep, Unpark
 from streams.engine.records.flows import Revision, Skipped
 from streams.replay.reading import COMMANDS, batches, is_a, key_of, oldest_of
 from streams.runtime.log import Record
@@ -135,8 +135,11 @@ class _Observed(Executor):
             applied.append(Applied(record, command, *sent, transaction.notes.pop("journal", {})))
         elif isinstance(command, Forget):
             marks[key] = None
-        elif mark == _EARLIER or (
-            mark is None and not isinstance(command, Action)
-        ):  # an action may name any id
+        elif mark == _EARLIER or (mark is None and _shows_it_began(command)):
             marks[key] = PARTIAL
             applied.append(Applied(record, command, [], [], is_partial=True))
+
+
+def _shows_it_began(command: Command) -> bool:
+    """A person's action may name any id."""
+    return isinstance(command, Revive) or not isinstance(command, Action)

@@ -3,9 +3,13 @@
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
+
+from msgspec import msgpack
 
 from streams.runtime.errors import SetupError, Unavailable
 from streams.runtime.log import Log, Record
@@ -61,6 +65,16 @@ def batches(log: Log, topic: str, partition: int, start: int, end: int) -> Itera
 def records(log: Log, topic: str, partition: int, start: int, end: int) -> Iterator[Record]:
     for batch in batches(log, topic, partition, start, end):
         yield from batch
+
+
+def by_execution(log: Log, partition: int, beginning: Beginning, store: Store) -> Iterator[list[Record]]:
+    """A partition's commands, an execution at a time. The store sorts them, so memory does not grow."""
+    start, end = beginning.offset(log, COMMANDS, partition), end_of(log, COMMANDS, partition)
+    for batch in batches(log, COMMANDS, partition, start, end):
+        store.write({b"/%s/%020d" % (each.key or b"", each.offset): msgpack.encode(each) for each in batch})
+    decode = msgpack.Decoder(Record).decode
+    for _, own in groupby((decode(row) for _, row in store.scan(b"/", b"0")), attrgetter("key")):
+        yield list(own)
 
 
 def key_of(record: Record) -> str:

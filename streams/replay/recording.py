@@ -4,9 +4,9 @@ The commands go through the rules once more, with the flow that they ran. That s
 result was for, so the result becomes that task's stub. The timeline keeps the order of everything.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
@@ -16,8 +16,9 @@ from streams.engine.execution import commands as executor
 from streams.engine.ids import task_run_number
 from streams.engine.records import commands
 from streams.engine.records.commands import ChildEnded, Command, JobEnded, Restart, Start
+from streams.engine.records.flows import RequestSlot
 from streams.engine.records.jobs import Job, parse_job_id
-from streams.engine.records.rows import Execution, Link, Marker, Stage, link_key
+from streams.engine.records.rows import Execution, Gate, Link, Marker, Stage, link_key
 from streams.engine.records.states import State
 from streams.engine.surroundings import Surroundings
 from streams.engine.times import iso_date, iso_duration
@@ -36,7 +37,6 @@ _AS_THEY_WERE = (
     commands.Copy,
     commands.Adopt,
     commands.Replay,
-    commands.Purge,
     ChildEnded,
 )
 _NOT_IN_START = {
@@ -52,11 +52,25 @@ _NOT_IN_START = {
 }
 
 
+class Stamped(NamedTuple):
+    command: Command
+    time: int
+    as_of: int
+
+
 @dataclass
 class _Awaited:
     wait: Wait
     since: int
     stub: Stub
+
+
+class _Booked(NamedTuple):
+    """A timer or a next step."""
+
+    name: str
+    due: int
+    timer: CancelTimer | None = None  # what would cancel it
 
 
 class Recording:
@@ -72,7 +86,7 @@ class Recording:
         self._actions: list[Action] = []
         self._timeline: list[Event] = []
         self._awaited: dict[int | str, _Awaited] = {}  # by a job's number or a link's name
-        self._booked: dict[bytes, tuple[str, int, object]] = {}  # timers and next steps, by their command
+        self._booked: dict[bytes, _Booked] = {}  # by the command that it will send
         self._is_limited = False
 
     @property
@@ -92,7 +106,7 @@ class Recording:
             execution_id=start.key,
             inputs=start.inputs,
             labels=start.labels,
-            trigger=start.trigger and start.trigger.variables,
+            trigger=start.trigger.variables if start.trigger else None,
             stubs={subject: stubs for subject, stubs in self._stubs.items() if stubs},
             actions=self._actions,
             follow=False,
@@ -111,7 +125,9 @@ class Recording:
         is_result = isinstance(command, ChildEnded) and self._is_result(command)
         action = self._action(command) if is_live and type(command) in _ACTIONS else None
         around = Surroundings(rows, time, installation.catalog, as_of, installation.settings)
-        effects = executor.apply(around, command)
+        effects = [each for each in executor.apply(around, command) if not _is_triggered(each)]
+        if command is not self.start and (isinstance(command, commands.Purge) or not is_live):
+            return  # a test purges nothing, so that it need not be revived
         if command is self.start:
             self._happen(START)
         elif action and any(type(each) is Journaled for each in effects):
@@ -119,9 +135,9 @@ class Recording:
             self._actions.append(action)
         elif is_result or hasattr(command, "job"):
             self._note_news(command)
-        elif booked := self._booked and self._booked.pop(encode_json(command), None):
-            self._happen(booked[0])
-        elif given and is_live and "lane" not in given:
+        elif self._booked and (booked := self._booked.pop(encode_json(command), None)):
+            self._happen(booked.name)
+        elif given and "lane" not in given:
             self._happen(None, given)
         for effect, wait in self.trace.watch(effects, self._now):
             self._note_effect(effect, wait)
@@ -167,7 +183,8 @@ class Recording:
             del self._awaited[key]
             self._happen(wait.name)
             result = news if isinstance(news, JobEnded) else news.handover
-            stub.state, stub.error = str(news.state), result and result.error  # type: ignore[assignment]
+            stub.state = str(news.state)  # type: ignore[assignment]
+            stub.error = result.error if result else None
             stub.outputs = news.value if isinstance(news, JobEnded) else (news.handover or news).outputs
             stub.takes = iso_duration(self._now - awaited.since) if self._now > awaited.since else None
 
@@ -176,11 +193,15 @@ class Recording:
             if isinstance(effect, Tombstone):
                 self._awaited.pop(parse_job_id(effect.key)[1], None)
             elif isinstance(effect, CancelTimer):
-                self._booked = {key: each for key, each in self._booked.items() if each[2] != effect[:2]}
+                self._cancel(effect)
+            elif isinstance(effect, RequestSlot) and effect.gate is not Gate.FLOW:
+                self._timeline.append(Event(at=self._now - self._began, gated=True))
         elif isinstance(effect, SetTimer):
-            self._booked[encode_json(effect.command)] = wait.name, effect.due, effect[:2]
+            self._booked[encode_json(effect.command)] = _Booked(
+                wait.name, effect.due, CancelTimer(*effect[:2])
+            )
         elif isinstance(effect, commands.Continue):
-            self._booked[encode_json(effect)] = wait.name, self._now, None
+            self._booked[encode_json(effect)] = _Booked(wait.name, self._now)
         elif isinstance(effect, Job) and effect.question != "match":  # which is another flow's trigger's
             installation = self._installation
             digest = effect.question and digest_of(effect, installation.catalog, installation.settings)
@@ -188,31 +209,59 @@ class Recording:
         elif isinstance(effect, Start | Restart) and effect.caller:
             self._await(effect.caller.link, wait, None)
 
+    def _cancel(self, cancelled: CancelTimer) -> None:
+        """A timer that was due, but came too late to count, must come too late in a test as well."""
+        for key, booked in list(self._booked.items()):
+            if booked.timer == cancelled:
+                del self._booked[key]
+                if booked.due <= self._now:
+                    self._happen(booked.name)
+
     def _await(self, key: int | str, wait: Wait, digest: str | None) -> None:
         stub = Stub(state="RUNNING", asked=digest)
         self._stubs.setdefault(wait.subject, []).append(stub)
         self._awaited[key] = _Awaited(wait, self._now, stub)
 
 
-def record(
-    installation: Installation, records: Iterable[Record], sequence: int | None = None
-) -> Recording | None:
-    """Of one execution's records, up to the step with that sequence number. None if they lack its start."""
-    recording = None
+def stamped(installation: Installation, records: Iterable[Record]) -> Iterator[Stamped]:
+    """A record without a stamp went round once more, and counts when it comes back."""
     for each in records:
-        try:
-            command = installation.codec.decode(each)
-        except Unreadable:
-            continue
-        if (as_of := installation.mirror.reach_stamp(each)) is None:  # it went round once more
-            continue
-        if recording is None or (isinstance(command, Start) and _is_gone(recording)):
-            recording = Recording(installation, command, each.time) if isinstance(command, Start) else None
-        if recording and not isinstance(command, commands.Describe | commands.Unpark | commands.Sweep):
-            recording.apply(command, each.time, as_of)
+        if (as_of := installation.mirror.reach_stamp(each)) is not None:
+            try:
+                yield Stamped(installation.codec.decode(each), each.time, as_of)
+            except Unreadable:
+                continue
+
+
+def record(
+    installation: Installation, own: Iterable[Stamped], sequence: int | None = None
+) -> Recording | None:
+    """Of one execution's commands, up to the step with that sequence number. None if they lack its start."""
+    recording = None
+    for command, time, as_of in _that_matter(own):
+        if isinstance(command, Start) and (recording is None or _is_gone(recording)):
+            recording = Recording(installation, command, time)
+        if recording:
+            recording.apply(command, time, as_of)
             if sequence and (head := recording.head) and head.sequence >= sequence:
                 break
     return recording
+
+
+def _that_matter(own: Iterable[Stamped]) -> Iterator[Stamped]:
+    """Tidying up matters only to a command that follows it."""
+    tidying = []
+    for each in own:
+        if isinstance(each.command, commands.Purge | commands.Forget):
+            tidying.append(each)
+        elif not isinstance(each.command, commands.Describe | commands.Unpark | commands.Sweep):
+            yield from (*tidying, each)
+            tidying.clear()
+
+
+def _is_triggered(effect: Effect) -> bool:
+    """Whether another flow's trigger made this start, which is no doing of the recorded flow's."""
+    return type(effect) is Start and effect.inputs_are == "untyped"
 
 
 def _is_gone(recording: Recording) -> bool:

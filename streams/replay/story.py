@@ -53,7 +53,7 @@ class Story:
 
     def view(self) -> ExecutionView | None:
         """After the chapters so far, as history would have it. None until it has been admitted."""
-        return self._head and execution_view(self._head, self._runs.values())
+        return execution_view(self._head, self._runs.values()) if self._head else None
 
     def _changes(self, applied: Applied) -> Iterator[str]:
         for key, stored in applied.rows.items():

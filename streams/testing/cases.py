@@ -79,14 +79,14 @@ class ExpectedTask(_Part, kw_only=True):
     properties: Annotated[Data, Meta(description="A worker task's, rendered")] | UnsetType = UNSET
     outputs: Data | UnsetType = UNSET
     logs: Annotated[list[str], Meta(description="The messages of a Log task")] | UnsetType = UNSET
-    error: str | None | UnsetType = UNSET
+    error: str | UnsetType | None = UNSET
 
 
 class _Expected(_Part, kw_only=True):
     inputs: Data | UnsetType = UNSET
     outputs: Data | UnsetType = UNSET
     labels: dict[str, str | None] | UnsetType = UNSET
-    reason: str | None | UnsetType = UNSET
+    reason: str | UnsetType | None = UNSET
     tasks: (
         Annotated[dict[str, State | ExpectedTask | None], Meta(description="null: it never ran")] | UnsetType
     ) = UNSET
@@ -114,6 +114,7 @@ class Event(_Part, kw_only=True):
     of: str | None = None
     command: Data | None = None
     limited: bool | None = None  # whether the flow's latest revision has `concurrency`, from now on
+    gated: bool = False  # it asks for one of the slots of `--running-limit`
 
 
 class Case(_Part, kw_only=True):

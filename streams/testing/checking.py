@@ -1,6 +1,5 @@
 """Runs a test, and holds what came of it against what it expects."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -12,17 +11,18 @@ import msgspec
 from streams.engine.questions.asking import Failure
 from streams.engine.records.jobs import Job
 from streams.flow.loader import load_flow
-from streams.flow.model import Flow
+from streams.flow.model import Flow, Kind
 from streams.flow.problems import Path, did_you_mean
 from streams.storage import StorageError
 from streams.testing.cases import Case
 from streams.testing.differences import ABSENT, Difference, differences, show, spell
 from streams.testing.offline import Unknown, flow_of
-from streams.testing.sandbox import Refusal, Sandbox, Setting
+from streams.testing.sandbox import Refusal, Sandbox
+from streams.testing.setting import Setting
 from streams.testing.shelf import Shelf
-from streams.testing.trace import Outcome
+from streams.testing.trace import Outcome, subject_of
 
-_SUBJECT = re.compile(r"(?:([^/\[?]+)/)?([^\[?#]*)")  # a flow's id and a task's
+_STUBBED = frozenset({Kind.WORKER, Kind.WORKING_DIRECTORY, Kind.SUBFLOW, Kind.BATCH_SUBFLOWS})
 
 
 class Fault(NamedTuple):
@@ -79,18 +79,35 @@ def _slips(shelf: Shelf, flow: Flow, case: Case) -> Iterator[Fault]:
     """Names that mean nothing, with which a test would pass and prove nothing."""
     for name in case.inputs or ():
         if not case.start and not declares(flow, name):
-            advice = did_you_mean(name, [each.id for each in flow.inputs])
-            yield Fault(("inputs", name), f"the flow has no input `{name}`; {advice}".rstrip("; "))
-    for path, names in ((("stubs",), case.stubs), (("expect", "tasks"), case.expect.tasks or ())):
-        for name in names:
-            flow_id, task_id = _SUBJECT.match(name).groups()  # type: ignore[union-attr]
-            owners = [each for each in shelf.names.values() if each.id == flow_id] if flow_id else [flow]
-            known = [each for owner in owners for each in owner.lineages]
-            if task_id not in known and (task_id or "?" not in name):
-                advice = did_you_mean(task_id, known)
-                yield Fault(
-                    (*path, name), f"{flow_id or 'the flow'} has no task `{task_id}`; {advice}".rstrip("; ")
-                )
+            known = [each.id for each in flow.inputs]
+            yield Fault(("inputs", name), _lacks("the flow", "input", name, known))
+    for name in case.stubs:
+        if slip := _slip_in(name, shelf, flow, is_stub=True):
+            yield Fault(("stubs", name), slip)
+    for name in case.expect.tasks or ():
+        if slip := _slip_in(name, shelf, flow):
+            yield Fault(("expect", "tasks", name), slip)
+    for place, start in enumerate(case.expect.started or ()):
+        for name in start.tasks or ():
+            if (started := shelf.names.get(start.flow)) and (slip := _slip_in(name, shelf, started)):
+                yield Fault(("expect", "started", place, "tasks", name), slip)
+
+
+def _slip_in(name: str, shelf: Shelf, flow: Flow, *, is_stub: bool = False) -> str | None:
+    flow_id, task_id = subject_of(name)
+    is_question = "?" in name.rpartition("]")[2]
+    owners = [each for each in shelf.names.values() if each.id == flow_id] if flow_id else [flow]
+    kinds = [owner.task(task_id).kind for owner in owners if task_id in owner.lineages]
+    if not kinds and (task_id or not is_question):
+        known = [each for owner in owners for each in owner.lineages]
+        return _lacks(flow_id or "the flow", "task", task_id, known)
+    if is_stub and not is_question and _STUBBED.isdisjoint(kinds):
+        return f"`{task_id}` does not run on a worker, so it cannot have a stub"
+    return None
+
+
+def _lacks(owner: str, what: str, name: str, known: list[str]) -> str:
+    return "; ".join(filter(None, (f"{owner} has no {what} `{name}`", did_you_mean(name, known))))
 
 
 def _unmet(expected: Outcome, actual: Outcome, path: Path, *, exact: bool) -> Iterator[Difference]:

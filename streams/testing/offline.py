@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from hashlib import blake2b
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -32,6 +31,7 @@ from streams.tasks import Context, Identity, Services, TaskError
 from streams.tasks.host import WorkerHost
 from streams.tasks.registry import find_plugin
 from streams.testing.cases import FILE, Case
+from streams.testing.setting import Setting
 
 # What a type adds to its templates' variables exists only while it really runs.
 _STAND_INS = {"workingDir": "{{ workingDir }}", "outputDir": "{{ outputDir }}"}
@@ -50,30 +50,26 @@ class Rendered:
 
 
 class OfflineWorker:
-    """Writes only under `scratch`. Large values that it lacks are read from `recorded`."""
+    """Writes only under the setting's `scratch`. Large values that it lacks are read from its `recorded`."""
 
     def __init__(
-        self,
-        case: Case,
-        home: tuple[str, str],
-        catalog: Catalog,
-        settings: Settings,
-        scratch: Path,
-        recorded: Files | None = None,
+        self, case: Case, home: tuple[str, str], catalog: Catalog, settings: Settings, setting: Setting
     ) -> None:
         self.case = case
         self.settings = settings
-        self.recorded = recorded
+        self.recorded = setting.recorded
         self._tenant, self._namespace = home
         self._catalog = catalog
-        self._scratch = scratch
+        self._scratch = setting.scratch
+        self._engines = setting.container_engines
         self._file_count = 0
 
     @cached_property
     def services(self) -> Services:
         case, files = self.case, Files(self._scratch / "storage")
         secrets = {f"SECRET_{key}": b64encode(text.encode()).decode() for key, text in case.secrets.items()}
-        services = Services(files, KeyValues(files), Secrets(secrets), self._scratch / "work", True)
+        work = self._scratch / "work"
+        services = Services(files, KeyValues(files), Secrets(secrets), work, True, self._engines)
         for name, value in (case.kv or {}).items():
             namespace, _, key = name.rpartition("/")
             services.key_values.set(self._tenant, namespace or self._namespace, key, value)
@@ -160,7 +156,7 @@ def digest_of(job: Job, catalog: Catalog, settings: Settings) -> str:
     flow, argument = flow_of(job, catalog), job.argument
     task, vault, host = flow.task(job.task_id), Vault(settings.cipher, job.tenant), Host(to_datetime(0), "")
     asked = Asked(job.tenant, flow, task, argument, {}, vault, host, catalog, job.catalog)
-    declared = {"admit": flow.inputs, "results": flow.outputs}.get(job.question or "", ())
+    declared = flow.inputs if job.question == "admit" else flow.outputs if job.question == "results" else ()
     causes = [
         QUESTIONS[job.question or ""].templates(asked),
         {**argument, "request": None} if isinstance(argument, dict) else argument,
@@ -230,7 +226,7 @@ class _OfflineHost(WorkerHost):
             raise Unknown(f"reads the file `{path}`, and there are no `files`")
         return size
 
-    def http(self, uri: str, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def http(self, uri: str, *_: Any, **__: Any) -> Any:
         raise Unknown("calls `http()`, which cannot be done offline")
 
 

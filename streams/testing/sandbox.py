@@ -1,10 +1,9 @@
 """Runs one test: the agents' own rules take commands from one queue, whose clock jumps to the next."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from heapq import heappop, heappush
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -28,26 +27,15 @@ from streams.engine.times import to_millis
 from streams.flow.model import Flow
 from streams.flow.properties import parse_instant
 from streams.runtime.transaction import NEVER
-from streams.storage import Files
 from streams.testing.cases import Action, Case, Event, command_of, millis
 from streams.testing.offline import OfflineWorker, Unknown
-from streams.testing.shelf import Shelf
+from streams.testing.setting import Setting
 from streams.testing.stubs import Stubs
 from streams.testing.trace import Trace, Wait
 
 COMMANDS_MAX = 1_000_000
 START = "the start"
 _FIRST, _LAST = 0, 10**9  # ranks among the things of one moment; a timeline's come between
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What the tests of a run share."""
-
-    shelf: Shelf
-    settings: Settings
-    scratch: Path
-    recorded: Files | None = None  # the storage of recorded executions, which is only read
 
 
 class Refusal(Exception):
@@ -67,8 +55,7 @@ class Sandbox:
         self._as_of = max(each.catalog for each in original.heads.values()) if original else 1
         self._settings = _settings_for(case, setting.settings)
         self.trace = Trace(setting.shelf, case.execution_id, flow.id)
-        home, scratch = (tenant, flow.namespace), setting.scratch
-        self.worker = OfflineWorker(case, home, setting.shelf, self._settings, scratch, setting.recorded)
+        self.worker = OfflineWorker(case, (tenant, flow.namespace), setting.shelf, self._settings, setting)
         self.stubs = Stubs(case, self.worker, setting.shelf, original)
         self._began = self._now = to_millis(parse_instant(case.now))
         self._queue: list[tuple[int, int, int, object, Any]] = []
@@ -116,7 +103,8 @@ class Sandbox:
     def _deliver(self, item: Any) -> None:
         around = Surroundings(self.trace.rows, self._now, self._shelf, self._as_of, self._settings)
         if isinstance(item, Event):
-            self._shelf.limited[self._flow_key] = bool(item.limited)
+            if item.limited is not None:
+                self._shelf.limited[self._flow_key] = item.limited
         elif isinstance(item, tuple):
             self._execute(around, self._action(*item))
         elif isinstance(item, Command):
@@ -165,8 +153,8 @@ class Sandbox:
         if self._case.timeline is None and job.plugin and (result.takes or not result.commands):
             started = commands.JobStarted(execution_id=job.execution_id, job=job.number, worker="test")
             self._push(started, self._now - self._began, _FIRST, job.key)
-        for command in result.commands:
-            self._expect(command, wait.name, self._now + result.takes, tag=job.key)
+        for message in result.commands:
+            self._expect(message, wait.name, self._now + result.takes, tag=job.key)
 
     def _send(self, message: Message) -> None:
         case = self._case
@@ -229,14 +217,13 @@ def action_name(number: int) -> str:
 
 
 def _settings_for(case: Case, settings: Settings) -> Settings:
-    is_gated = any((each.command or {}).get("gate") == "INSTALLATION" for each in case.timeline or ())
     return replace(
         settings,
         globals={**settings.globals, **case.globals},
         envs={**settings.envs, **case.envs},
         kestra={**settings.kestra, **case.kestra},
         keep_executions=NEVER,
-        running_limit=int(is_gated),
+        running_limit=int(any(each.gated for each in case.timeline or ())),
     )
 
 

@@ -33,7 +33,7 @@ class Shelf(Catalog):
         self.plugin_defaults = plugin_defaults
         self.limited: dict[str, bool] = {}
         self.names: dict[str, Flow] = {}
-        self._behind = behind
+        self._behind = behind or Catalog()
         self._compile, self.compile = self.compile, cache(self._variant)
         for flow in flows:
             key, interests = flow_key(MAIN_TENANT, flow.namespace, flow.id), interests_of(MAIN_TENANT, flow)
@@ -43,14 +43,14 @@ class Shelf(Catalog):
 
     def latest(self, flow_key: str, as_of: int) -> Revision | None:
         if (own := self._own(flow_key)) is None:
-            return self._behind and self._behind.latest(flow_key, as_of)
+            return self._behind.latest(flow_key, as_of)
         if (limited := self.limited.get(flow_key)) is None:
             return own
         return structs.replace(own, source=own.source + (_LIMITED if limited else _UNLIMITED))
 
     def revision(self, flow_key: str, number: int, as_of: int) -> Revision | None:
         if (own := self._own(flow_key)) is None:
-            return self._behind and self._behind.revision(flow_key, number, as_of)
+            return self._behind.revision(flow_key, number, as_of)
         return structs.replace(own, revision=number)
 
     def _own(self, key: str) -> Revision | None:

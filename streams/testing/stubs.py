@@ -13,6 +13,7 @@ from streams.engine.records.jobs import Job
 from streams.engine.records.rows import Handover
 from streams.engine.records.states import State
 from streams.engine.times import iso_duration
+from streams.engine.values import is_hidden
 from streams.flow.properties import PropertyError
 from streams.tasks.registry import INTERNAL
 from streams.testing.cases import FILE, Case, Stub, millis
@@ -101,10 +102,10 @@ class Stubs:
         stub = stub or Stub(run=job.plugin not in (OPEN_DIRECTORY, CLOSE_DIRECTORY) or self._runs_any())
         if stub.run:
             return Result(self._worker.run(job), millis(stub.takes) if stub.takes else 0)
-        if stub.state not in _JOB_STATES or not isinstance(stub.outputs, dict | str | None):
-            raise Unknown(
-                f"the stub of `{wait.subject}` must have a map of outputs, and one of {', '.join(_JOB_STATES)}"
-            )
+        is_map = isinstance(stub.outputs, dict | None) or is_hidden(stub.outputs)
+        if stub.state not in _JOB_STATES or not is_map:
+            states = ", ".join(_JOB_STATES)
+            raise Unknown(f"the stub of `{wait.subject}` must have a map of outputs, and one of {states}")
         if not (self._original and is_same_work(job, self._original.jobs.get(wait.name))):
             rendered = self.rendered(job)
             if rendered.error and stub.state != "FAILED":

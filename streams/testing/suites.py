@@ -30,10 +30,11 @@ class SuiteFile:
 
 
 def read_suites(file: Path) -> list[SuiteFile]:
-    with file.open("rb") as stream:
-        source = stream.read(MAX_SOURCE_SIZE + 1)
     try:
-        documents = list(read_documents(source, Budget()))
+        with file.open("rb") as stream:
+            documents = list(read_documents(stream.read(MAX_SOURCE_SIZE + 1), Budget()))
+    except OSError as error:
+        raise BadSuite(f"{file}: cannot be read: {error.strerror}") from None
     except FlowError as error:
         raise BadSuite(f"{file}:{error}") from None
     if not documents:

@@ -9,6 +9,7 @@ the same thing to a recording, to a test, and to a flow that has been edited in 
     fetch[a][b]#2    the second time that it is waited for
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from operator import attrgetter
@@ -40,6 +41,12 @@ _NO_ROWS = MemoryStore()
 class Wait(NamedTuple):
     subject: str  # the key of its stub
     name: str  # the subject, told apart from earlier waits for it
+
+
+def subject_of(name: str) -> tuple[str, str]:
+    """The ids of the flow and the task in a name. Either may be empty."""
+    flow_id, _, task_id = re.split(r"[\[?#]", name)[0].rpartition("/")
+    return flow_id, task_id
 
 
 class Trace:
@@ -74,7 +81,7 @@ class Trace:
                 case Start() | Restart():
                     if isinstance(effect, Start) and effect.parent_id is None:
                         self.started.append(effect)
-                    wait = effect.caller and self._wait(self._caller_name(effect.caller))
+                    wait = self._wait(self._caller_name(effect.caller)) if effect.caller else None
                 case SetTimer(due, _, Wake() as wake):
                     wait = self._wait(
                         f"timer {self._name(wake.key, wake.path)} {iso_duration(max(0, due - now))}"

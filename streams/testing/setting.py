@@ -1,0 +1,17 @@
+"""What the tests of a run share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from streams.engine.effects import Settings
+from streams.storage import Files
+from streams.testing.shelf import Shelf
+
+
+@dataclass(frozen=True)
+class Setting:
+    shelf: Shelf
+    settings: Settings
+    scratch: Path
+    recorded: Files | None = None  # the storage of recorded executions, which is only read
+    container_engines: tuple[str, ...] = ()
