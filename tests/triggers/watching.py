@@ -19,13 +19,13 @@ POLLS = Counter()
 def new_items(context: TriggerContext, *, source: str, token: str = "") -> None:
     """An execution for each item of a list. Some items make it misbehave."""
     POLLS[source] += 1
+    while "hang" in LISTS[source]:
+        time.sleep(0.01)
     items = LISTS[source][context.cursor or 0 :]
     if "refuse" in items:
         raise TaskError(f"the token {token} was refused")
     if "crash" in items:
         raise SystemExit(3)
-    while "hang" in LISTS[source]:
-        time.sleep(0.01)
     context.commit([{"item": item} for item in items], (context.cursor or 0) + len(items))
 
 
