@@ -7,6 +7,7 @@ import pytest
 
 from streams.runtime.kafka.broker import LocalBroker, free_port
 from streams.runtime.kafka.cluster import Cluster
+from tests.storage.seaweed import seaweed  # noqa: F401
 from tests.support.processes import Processes
 
 
