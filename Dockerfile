@@ -15,6 +15,7 @@ RUN apt-get update \
     && install --directory --owner headrace /var/lib/headrace
 COPY --from=build /opt/headrace /opt/headrace
 ENV PATH=/opt/headrace/bin:$PATH
+ENV HOME=/tmp
 ENV HEADRACE_DATA_DIR=/var/lib/headrace
 USER 10001
 WORKDIR /var/lib/headrace

@@ -51,7 +51,8 @@ _NEEDS: Mapping[str, _Needs] = {
     "setup": _Needs(writes="layout", serves=False),
     "operator": _Needs(  # status, dead-letter, skip, replay, history rebuild and backup
         reads="catalog reply executor-changelog flow-changelog state-change-changelog",
-        writes=" ".join(name for name, topic in _TOPICS.items() if topic.records and name != "layout"),
+        # A dead letter may have come from any of these.
+        writes=" ".join(["dead-letter catalog worker-inbox", *(each.topic for each in READINGS)]),
         serves=False,
         surveys=True,
     ),

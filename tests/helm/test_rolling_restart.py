@@ -175,7 +175,7 @@ def test_a_worker_reaches_history_deploys_flows_and_stands_in_for_docker(install
         subprocess.run(["git", *words.split()], cwd=tmp_path, check=True, capture_output=True)
     with installed.api() as api:
         ran = api.run(CHORES, inputs={"repository": tmp_path.as_uri()})
-        assert ran["state"]["current"] == "SUCCESS", api.ok(f"GET /logs/{ran['id']}")
+        assert ran["state"]["current"] == "SUCCESS", api.get(f"/logs/{ran['id']}").text
     assert ran.run("fetch")["outputs"]["size"] >= 1
     assert (ran.run("logs")["outputs"]["count"], ran.run("purge")["outputs"]["executionsCount"]) == (1, 1)
     assert installed.broker.denials() == []

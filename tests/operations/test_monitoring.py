@@ -4,6 +4,7 @@ import json
 import re
 import time
 from contextlib import ExitStack
+from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 from types import SimpleNamespace
@@ -19,6 +20,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from streams.agents.metrics import ClusterMetrics
 from streams.runtime.errors import Unavailable
 from streams.runtime.kafka.broker import free_port
+from streams.runtime.topics import shipped_topics
 from tests.api.flows import FAILS, calling, named
 from tests.api.servers import Caller
 from tests.cli.command import await_output, await_ready, called
@@ -218,6 +220,20 @@ def test_the_manual_has_every_alert_and_names_only_real_metrics(samples):
     assert set(re.findall(r"`(Headrace\w+)`", operations)) == {rule["alert"] for rule in ALERTS}
     exported = {each.name.removesuffix("_count") for each in samples}
     assert set(re.findall(r"`(headrace_\w+)", operations + monitoring)) <= exported
+
+
+def test_the_manual_says_how_long_each_topic_keeps_data():
+    rows = re.findall(
+        r"^\| (`.+?`) \|.*\| (.+) \|$", (CHECKOUT / "docs/operations.md").read_text(), re.MULTILINE
+    )
+    said = {name: span for names, span in rows for name in re.findall(r"`(.+?)`", names)}
+    for name, topic in shipped_topics().items():
+        assert name in said
+        if topic.retention and said[name] != "Nothing personal":
+            longest = topic.retention + min(topic.retention, timedelta(days=1))  # and one segment
+            assert said[name].startswith(
+                f"{longest.days} days" if longest.days else f"{longest.seconds // 3600} hours"
+            )
 
 
 def test_every_panel_has_something_to_draw(dev, prometheus, chart):
