@@ -31,6 +31,7 @@ from streams.runtime.kafka.cluster import Cluster
 from streams.runtime.log import Record
 
 logger = logging.getLogger(__name__)
+logger.setLevel(logging.WARNING)  # Faust tells it of every service that starts or stops
 
 GROUP = "indexer"
 RECORDS_MAX = 10_000  # in one event

@@ -185,6 +185,15 @@ def test_flows_follow_the_repository(engine, worker, repository):
     assert engine.lines(engine.end(engine.start("a"))["id"]) == [("INFO", "changed")]
 
 
+def test_the_next_task_can_call_a_flow_that_was_just_synced(engine, repository, monkeypatch):
+    mirror = engine.installation.mirror
+    # The agents share this mirror here, and would keep it fresh as nothing does on a worker of its own.
+    monkeypatch.setattr(mirror, "refresh", lambda: engine.installation.catalog.offset)
+    repository.commit({"_flows/a.yml": saying("a")})
+    sync = {"id": "sync", "type": SYNC_FLOWS, "url": repository.url, "targetNamespace": "test"}
+    assert engine.run({"tasks": [sync, {"id": "call", "type": "Subflow", "flowId": "a"}]}).state == "SUCCESS"
+
+
 def test_an_invalid_flow_stops_the_sync_or_at_least_the_deletes(engine, worker, repository):
     engine.deploy_source(saying("broken", namespace="test"))
     broken = saying("broken").replace("message", "massage")

@@ -67,7 +67,8 @@ def test_a_frozen_sample_loads_whole(sample):
     if "avro" in sample:
         assert decode(sample["type"], base64.b64decode(sample["avro"])).rows
     else:
-        assert json.loads(msgspec.json.encode(decode(sample["type"], json.dumps(sample)))) == sample
+        loaded = json.loads(msgspec.json.encode(decode(sample["type"], json.dumps(sample))))
+        assert {field: loaded.get(field) for field in sample} == sample  # a later release may add some
 
 
 def test_readers_take_either_encoding_and_pass_over_unknown_fields():
