@@ -79,6 +79,8 @@ class _Wiring:
         if task.kind in (Kind.PARALLEL, Kind.DAG):
             return self._side_by_side(task.tasks, start)
         branches = [*task.cases.items(), (_FIRST_BRANCHES.get(task.kind), task.tasks)]
+        if task.kind is Kind.IF and "else" not in task.cases:
+            branches.append(("else", ()))
         ends = (end for label, tasks in branches for end in self.chain(tasks, start, label))
         return list(dict.fromkeys(ends))
 

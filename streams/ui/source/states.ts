@@ -8,7 +8,7 @@ export const TONES = {
   RETRIED: "quiet",
   SKIPPED: "quiet",
   CREATED: "quiet",
-  QUEUED: "held",
+  QUEUED: "quiet",
   SUBMITTED: "quiet",
   RUNNING: "busy",
   PAUSED: "held",

@@ -7,7 +7,7 @@ import { now } from "../clock";
 import { counted, durationText, elapsedText, endOf } from "../format";
 import { Card, Empty } from "../parts/basics";
 import { LongList } from "../parts/long-list";
-import { TONES } from "../states";
+import { isFinal, TONES } from "../states";
 import { asTree, isAtRest, runsOf } from "./runs";
 
 const ROW_HEIGHT = 28; // as in styles/execution.css
@@ -87,7 +87,9 @@ const Scale = ({ length }: { length: number }) => (
     <span />
     <span class="track">
       {[0, 0.25, 0.5, 0.75, 1].map((share) => (
-        <span key={share}>{share ? durationText(length * share) : "0"}</span>
+        <span key={share} style={`--share: ${share * 100}%`}>
+          {share ? durationText(length * share) : "0"}
+        </span>
       ))}
     </span>
   </div>
@@ -124,7 +126,16 @@ function Row({
       <span class="track">
         <Bar progress={state} span={span} isPale={attempts.length > 0} />
         {attempts.map((attempt, number) => (
-          <Bar key={number} progress={attempt.state} span={span} />
+          // An attempt that is paused still says that it runs.
+          <Bar
+            key={number}
+            progress={
+              isFinal(attempt.state.current)
+                ? attempt.state
+                : { ...attempt.state, current: state.current, endDate: state.endDate }
+            }
+            span={span}
+          />
         ))}
       </span>
       <span class="elapsed">{elapsedText(state, span.end)}</span>

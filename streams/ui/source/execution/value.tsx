@@ -20,7 +20,7 @@ interface Props {
 
 export function Value({ value, executionId, depth = 0 }: Props & { value: unknown }) {
   if (isFile(value)) {
-    const name = value.slice(value.lastIndexOf("/") + 1);
+    const name = fileName(value);
     return (
       <a
         href={api(`/executions/${executionId}/file${queryString({ path: value })}`)}
@@ -59,4 +59,10 @@ export function Entries({ entries, executionId, depth = 0 }: Props & { entries: 
       )}
     </>
   );
+}
+
+/** Read as a query is, which unlike `decodeURIComponent` puts up with a stray `%`. */
+function fileName(uri: string) {
+  const name = uri.slice(uri.lastIndexOf("/") + 1).replace(/[+&]/g, encodeURIComponent);
+  return new URLSearchParams(`name=${name}`).get("name") ?? name;
 }

@@ -1,4 +1,4 @@
-import { address, parameter, queryString } from "../address";
+import { address, go, parameter, queryString } from "../address";
 import { api } from "../api/client";
 import { useLive } from "../api/live";
 import type { Flow, Page } from "../api/types";
@@ -39,7 +39,11 @@ export function Filters({ isOfOneFlow }: { isOfOneFlow: boolean }) {
       {hasDates && <DateFilter name="endDate" label="To" />}
       <Words name="labels" label="Label" hint="Label, as key:value" />
       <Words name="q" label="Search" hint="Search by id or name" />
-      {address.value.query.size > 0 && <a href={location.pathname.replace(/^\/(ui)?$/, "/ui/")}>Clear</a>}
+      {address.value.query.size > 0 && (
+        <button type="button" class="plain" onClick={() => go(location.pathname)}>
+          Clear
+        </button>
+      )}
     </search>
   );
 }

@@ -1,4 +1,4 @@
-import { useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import { flowLink, go, link } from "../address";
 import { api, flowApi, write } from "../api/client";
 import type { Revision } from "../api/types";
@@ -43,6 +43,10 @@ export function Editing({ flow }: { flow?: Revision }) {
   const problems = useProblems(source);
   const mayEdit = useSession().writes;
 
+  useLayoutEffect(() => {
+    if (draft?.source === saved) setDraft(undefined);
+  });
+
   function edit(text: string) {
     const isAsSaved = text === saved.replace(/\r\n?/g, "\n");
     setDraft(isAsSaved ? undefined : { source: text, revision: (draft ?? flow)?.revision });
@@ -50,7 +54,7 @@ export function Editing({ flow }: { flow?: Revision }) {
 
   async function save() {
     const made = await write<Revision>(name ? "PUT" : "POST", name ? flowApi(name) : api("/flows"), source);
-    setDraft(undefined);
+    setDraft(name && { source: made.source, revision: made.revision }); // shown until the flow is read again
     if (!name) go(flowLink({ namespace: made.namespace, flowId: made.id }, "edit"));
   }
 
@@ -69,9 +73,9 @@ export function Editing({ flow }: { flow?: Revision }) {
   );
   return (
     <>
-      {draft && draft.revision !== flow?.revision && (
+      {flow && flow.revision > (draft?.revision ?? flow.revision) && (
         <Notice tone="warn">
-          Revision {flow?.revision} was deployed after you began to edit. Saving replaces its changes.
+          Revision {flow.revision} was deployed after you began to edit. Saving replaces its changes.
         </Notice>
       )}
       <Card title="Source" tools={tools}>

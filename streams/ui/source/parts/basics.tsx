@@ -113,13 +113,14 @@ export const Tabs = (props: {
   </nav>
 );
 
-/** An answer, under the reason that it is missing or old. The shell tells of a lost connection. */
+/** An answer, under the reason that it is missing or old. The shell tells of a lost connection or session. */
 export function Loaded<T>({ live, children }: { live: Live<T>; children: (data: T) => ComponentChildren }) {
   const { data, error } = live;
+  const reason = error && ![0, 401].includes(error.status) && error.message;
   return (
     <>
-      {error?.status ? <Notice tone="bad">{error.message}</Notice> : null}
-      {data === undefined ? !error?.status && <p class="empty loading">Loading…</p> : children(data)}
+      {reason && <Notice tone="bad">{reason}</Notice>}
+      {data === undefined ? !reason && <p class="empty loading">Loading…</p> : children(data)}
     </>
   );
 }

@@ -25,7 +25,7 @@ const tint = (colour: string, percent: number) =>
 
 const LOOK = [
   EditorView.theme({
-    "&": { maxHeight: "70vh", fontSize: "13px" },
+    "&": { maxHeight: "max(300px, 100vh - 400px)", fontSize: "13px" },
     "&.cm-focused": { outline: "2px solid var(--accent)", outlineOffset: "-1px" },
     ".cm-scroller": { fontFamily: "var(--mono)", lineHeight: "1.6" },
     "& .cm-content": { caretColor: "var(--text)", padding: "8px 0" },
@@ -35,6 +35,7 @@ const LOOK = [
     "& .cm-button, & .cm-textfield": { background: "var(--surface)" },
     "&.cm-merge-b .cm-changedLine": { background: tint("--good", 12) },
     "&.cm-merge-b .cm-changedText": { background: tint("--good", 25) },
+    "& .cm-collapsedLines": { background: "var(--page)", color: "var(--muted)" },
     "& .cm-deletedChunk": { background: tint("--bad", 12) },
     "&.cm-merge-b .cm-deletedChunk .cm-deletedText": { background: tint("--bad", 25) },
   }),
@@ -71,7 +72,9 @@ export function Editor({ label, text, older, problems, onEdit }: Props) {
       keymap.of([...defaultKeymap, ...searchKeymap]),
       EditorView.contentAttributes.of({ "aria-label": label }),
       onEdit ? editing : EditorState.readOnly.of(true),
-      older === undefined ? [] : unifiedMergeView({ original: older, mergeControls: false }),
+      older === undefined
+        ? []
+        : unifiedMergeView({ original: older, mergeControls: false, collapseUnchanged: { margin: 8 } }),
     ];
     view.current = new EditorView({ root, parent: root, doc: text, extensions });
     return () => view.current?.destroy();

@@ -84,7 +84,7 @@ function place({ nodes, edges }: Outline) {
   const frame = (id: string) => `frame ${id}`;
   const flowables = new Set(nodes.flatMap(({ parent }) => parent ?? []));
   const graph = new graphlib.Graph({ compound: true });
-  graph.setGraph({ nodesep: 24, ranksep: flowables.size ? 18 : 36, marginx: 16, marginy: 16 });
+  graph.setGraph({ nodesep: 24, ranksep: flowables.size ? 24 : 36, marginx: 16, marginy: 16 });
   for (const { id, parent } of nodes) {
     graph.setNode(task(id), { ...NODE });
     if (flowables.has(id)) graph.setNode(frame(id), {}).setParent(task(id), frame(id));

@@ -112,7 +112,9 @@ export function givenValues(inputs: Input[], fields: FormData): [string, string 
 function givenValue(input: Input, entries: (string | File)[]): string | File {
   const [value = ""] = entries;
   if (value instanceof File) return value.name ? value : "";
-  if (input.type === "MULTISELECT" && isClosedChoice(input)) return value && JSON.stringify(entries);
+  if (input.type === "MULTISELECT" && isClosedChoice(input)) {
+    return value || suggestion(input) ? JSON.stringify(entries) : "";
+  }
   if (input.type === "TIME" && value.length === "00:00".length) return `${value}:00`;
   return input.type === "DATETIME" ? isoDate(value) : value;
 }

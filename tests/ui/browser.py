@@ -1,0 +1,59 @@
+"""Headless Chromium: the one on the path, since Playwright's own has to be downloaded."""
+
+import shutil
+from contextlib import closing, contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.waiting import PATIENCE_SECONDS
+
+expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+
+# When a selection is typed over, Chromium itself tries to style the new text, and loses nothing by failing.
+_REPORT_VIOLATIONS = """addEventListener("securitypolicyviolation", (event) => {
+  if (event.violatedDirective === "style-src-attr" && !event.sourceFile) return;
+  reportError(new Error(`${event.violatedDirective} at ${event.sourceFile}:${event.columnNumber}`));
+})"""
+
+
+@contextmanager
+def chromium():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert program, "These tests need Chromium on the path. On Debian: apt-get install chromium"
+    with (
+        sync_playwright() as playwright,
+        closing(playwright.chromium.launch(executable_path=program)) as browser,
+    ):
+        yield browser
+
+
+@contextmanager
+def tab(browser, url, **options):
+    """Fails if the page throws, breaks its policy, opens an alert, or asks another host for anything."""
+    options = {"viewport": {"width": 1280, "height": 860}, "timezone_id": "Asia/Kolkata", **options}
+    faults = []
+    with closing(browser.new_context(base_url=url, **options)) as context:
+        context.set_default_timeout(PATIENCE_SECONDS * 1000)
+        context.add_init_script(_REPORT_VIOLATIONS)
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(f"{error.message} {error.stack}"))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
+        yield page
+    assert not faults, faults
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def follow(scope, name):
+    scope.get_by_role("link", name=name, exact=True).click()
+
+
+def card(page, title):
+    return page.get_by_role("region", name=title, exact=True)
+
+
+def expect_state(page, state):
+    expect(page.locator(".heading .badge")).to_have_text(state)

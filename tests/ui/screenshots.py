@@ -1,0 +1,128 @@
+"""A picture of every view, light and dark: `python -m tests.ui.screenshots FOLDER [NAME...]`.
+
+docs/ui.png is its `failed-light.png`.
+"""
+
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from streams.api.access import Access
+from tests.api.servers import YAML, Caller, MemoryServer
+from tests.shared import CHECKOUT
+from tests.ui.browser import chromium, press, tab
+
+NIGHTLY = """
+id: nightly-load
+namespace: company.data
+description: Loads each region's orders into the warehouse.
+labels: {team: data}
+concurrency: {limit: 1}
+inputs:
+  - {id: regions, type: MULTISELECT, values: [europe, americas, asia], defaults: [europe, americas, asia]}
+  - {id: day, type: DATE, required: false, description: The day of the orders.}
+  - {id: full, type: BOOL, displayName: Load everything again, defaults: false}
+tasks:
+  - id: extract
+    type: Shell
+    outputFiles: [orders.csv]
+    commands: [echo Connecting to the shop, sleep 0.5, echo id > orders.csv, echo Fetched 18204 orders]
+  - id: regions
+    type: ForEach
+    values: "{{ inputs.regions }}"
+    concurrencyLimit: 2
+    tasks:
+      - id: transform
+        type: Shell
+        commands: [sleep 0.4, "echo Cleaned the orders of {{ taskrun.value }}"]
+      - id: load
+        type: Shell
+        retry: {type: constant, interval: PT0.3S, maxAttempts: 2}
+        commands:
+          - sleep 0.3
+          - "if [ {{ taskrun.value }} = asia ]; then echo The warehouse is read-only >&2; exit 1; fi"
+errors:
+  - {id: alert, type: Log, level: WARN, message: Telling the data team}
+triggers:
+  - {id: nightly, type: Schedule, cron: 0 3 * * *}
+"""
+BRANCHES = """
+id: branches
+namespace: company.data
+tasks:
+  - id: plan
+    type: Dag
+    tasks:
+      - task: {id: fetch, type: Return, format: a}
+      - {task: {id: count, type: Return, format: b}, dependsOn: [fetch]}
+      - {task: {id: check, type: Return, format: c}, dependsOn: [fetch]}
+  - id: fresh
+    type: If
+    condition: "true"
+    then: [{id: review, type: Pause}]
+    else: [{id: complain, type: Log, message: stale}]
+finally: [{id: tidy, type: Log, message: done}]
+"""
+
+
+def fill(api):
+    """Gives each view's address, and the button to press there."""
+    for name in ("hello", "loop", "retries", "approval", "orders/dispatch", "orders/pack", "orders/report"):
+        api.ok("POST /flows", content=(CHECKOUT / f"examples/{name}.yaml").read_bytes(), headers=YAML)
+    api.deploy(NIGHTLY.replace("limit: 1", "limit: 3").replace("0 3 *", "0 2 *"), BRANCHES)
+    failed = api.run(NIGHTLY)
+    for flow_id in ("hello", "loop", "retries", "hello"):
+        api.start(flow_id, namespace="examples", wait=True, labels="ticket:OPS-12")
+    parent = api.start("dispatch", namespace="examples.orders", wait=True)
+    paused = api.reach(api.start("approval", namespace="examples")["id"], "PAUSED")
+    branched = api.reach(api.start("branches", namespace="company.data")["id"], "PAUSED")
+    api.deploy("id: single\nconcurrency: {limit: 1}\ntasks: [{id: wait, type: Pause}]")
+    *_, queued = [api.start("single") for _ in range(3)]
+
+    def of(execution, rest=""):
+        return f"executions/{execution['namespace']}/{execution['flowId']}/{execution['id']}{rest}"
+
+    culprit = [run for run in failed["taskRunList"] if run["taskId"] == "load"][-1]
+    flow = "flows/edit/company.data/nightly-load"
+    return {
+        "executions": ("executions", None),
+        "failed": (of(failed), None),
+        "task-run": (of(failed, f"?taskRunId={culprit['id']}"), None),
+        "outputs": (of(failed, "/outputs"), None),
+        "graph": (of(branched, "/topology"), None),
+        "children": (of(parent, "/children"), None),
+        "resume": (of(paused), "Resume"),
+        "queued": (of(queued), None),
+        "flows": ("flows", None),
+        "start": (flow, "Start"),
+        "flow-graph": (f"{flow}/topology", None),
+        "source": (f"{flow}/edit", None),
+        "revisions": (f"{flow}/revisions", None),
+        "triggers": (f"{flow}/triggers", None),
+        "backfill": (f"{flow}/triggers", "Backfill"),
+        "slots": ("flows/edit/test/single/concurrency", None),
+        "cluster": ("cluster", None),
+    }
+
+
+def main(folder, *names):
+    with TemporaryDirectory() as directory, MemoryServer(Path(directory)) as server, chromium() as browser:
+        with Caller(server.url, "main") as api:
+            views = {name: (server.url, f"main/{path}", button) for name, (path, button) in fill(api).items()}
+        views["empty"] = server.url, "empty/executions", None
+        views["login"] = server.add_api(Access(basic="ada:secret")), "", None
+        for name in names or views:
+            url, path, button = views[name]
+            with tab(browser, url) as page:
+                page.goto(f"/ui/{path}")
+                if button:
+                    press(page, button)
+                page.wait_for_timeout(2000)
+                for scheme in ("light", "dark"):
+                    page.emulate_media(color_scheme=scheme)
+                    page.wait_for_timeout(200)
+                    page.screenshot(path=Path(folder, f"{name}-{scheme}.png"), full_page=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,198 @@
+"""The list of executions, and the page of one."""
+
+import re
+
+from playwright.sync_api import expect
+
+from tests.api.flows import FAILS, FAILS_ONCE, HELLO, ONE_AT_A_TIME, SLEEPS, calling, named
+from tests.ui.browser import card, expect_state, follow, press
+
+MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)>"
+
+
+def rows(page):
+    return card(page, "Executions").locator("tbody tr")
+
+
+def messages(page):
+    return page.get_by_role("log").locator(".text")
+
+
+def confirm(page, action):
+    press(page, action)
+    press(page.get_by_role("dialog"), action)
+
+
+def test_the_list_is_live_and_keeps_its_filters_in_the_address(page, api, visit):
+    api.run(named("good"), labels="team:a")
+    visit("executions")
+    expect(rows(page)).to_have_count(1)
+    failed = api.run(named("bad", FAILS, "other"))
+    expect(rows(page)).to_contain_text([failed["id"], "good"])
+    expect(page.get_by_role("figure").locator("span")).to_have_text(["1 success", "1 failed"])
+
+    page.get_by_label("State").select_option("FAILED")
+    page.get_by_label("Time", exact=True).select_option("Last hour")
+    expect(page).to_have_url(re.compile(r"/executions\?state=FAILED&timeRange=PT1H$"))
+    page.reload()
+    expect(page.get_by_label("State")).to_have_value("FAILED")
+    expect(rows(page)).to_contain_text([failed["id"]])
+    expect(rows(page)).to_have_count(1)
+
+    for label, value in [("Namespace", "test"), ("Flow", "good")]:
+        press(page, "Clear")
+        expect(rows(page)).to_have_count(2)
+        page.get_by_label(label, exact=True).select_option(value)
+        expect(rows(page)).to_have_text([re.compile("good")])
+    page.get_by_label("Label").fill("team:b")
+    expect(page.get_by_text("No execution matches")).to_be_visible()
+    page.get_by_label("Label").fill("team:a")
+    expect(rows(page)).to_have_count(1)
+    page.get_by_label("Time", exact=True).select_option("Between…")
+    page.get_by_label("To", exact=True).fill("2020-01-01T05:30")
+    expect(page).to_have_url(re.compile("endDate=2020-01-01T00%3A00"))
+    expect(rows(page)).to_have_count(0)
+
+
+def test_a_pause_is_resumed_with_its_form(page, api, visit):
+    api.deploy("""
+        tasks:
+          - {id: gate, type: Pause, onResume: [{id: copies, type: INT, max: 9}]}
+          - {id: print, type: Log, message: "{{ outputs.gate.onResume.copies }} copies"}
+    """)
+    visit(api.start())
+    expect(page.get_by_role("status")).to_contain_text("The task gate is paused until somebody resumes it")
+    press(page, "Resume")
+    page.get_by_label("copies").fill("10")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("it must be at most `9`")
+    page.get_by_label("copies").fill("3")
+    page.keyboard.press("Enter")
+    expect_state(page, "SUCCESS")
+    expect(messages(page)).to_contain_text(["3 copies"])
+
+
+def test_a_run_is_paused_resumed_and_killed(page, api, visit):
+    api.deploy(SLEEPS)
+    started = api.start()
+    visit(started)
+    expect(page.get_by_role("status")).to_contain_text("The task nap waits until")
+    press(page, "Pause")
+    expect_state(page, "PAUSED")
+    press(page, "Resume")
+    expect_state(page, "RUNNING")
+    confirm(page, "Kill")
+    expect_state(page, "KILLED")
+    assert api.execution(started["id"]).state == "KILLED"
+
+
+def test_a_failure_comes_first_and_is_restarted(page, api, visit):
+    visit(api.run(FAILS_ONCE.replace("type: Fail", "type: Fail, errorMessage: Out of ink")))
+    expect(page.locator(".heading + *")).to_contain_text("flaky failed: Out of ink")
+    confirm(page, "Restart")
+    expect_state(page, "SUCCESS")
+    page.get_by_role("listbox").press("ArrowDown")
+    expect(card(page, "Task run flaky").locator(".badge")).to_have_text(["FAILED", "SUCCESS"])
+
+
+def test_a_replay_from_a_task_run_takes_the_latest_revision(page, api, visit):
+    failed = api.run(FAILS)
+    api.deploy(FAILS.replace("type: Fail", "type: Return, format: mended"))
+    visit(failed)
+    page.get_by_role("option", name="boom FAILED").click()
+    press(page, "Replay from here")
+    page.get_by_label("Revision").select_option("2")
+    press(page.get_by_role("dialog"), "Replay from here")
+    expect_state(page, "SUCCESS")
+    follow(page, failed["id"])
+    expect_state(page, "FAILED")
+
+
+def test_what_a_user_wrote_stays_text(page, api, visit):
+    flow = {
+        "description": MARKUP,
+        "labels": {"note": MARKUP},
+        "inputs": [{"id": "text", "type": "STRING", "defaults": MARKUP, "description": MARKUP}],
+        "tasks": [{"id": "say", "type": "Log", "message": MARKUP}],
+        "outputs": [
+            {"id": "markup", "type": "STRING", "value": MARKUP},
+            {"id": "link", "type": "STRING", "value": "javascript:alert(3)"},
+            {"id": "long", "type": "JSON", "value": "[9007199254740993]"},
+        ],
+    }
+    visit(api.run(flow))
+    expect(messages(page)).to_have_text([MARKUP])
+    expect(page.locator(".facts")).to_contain_text(MARKUP)
+    expect(page.locator("main script, main img")).to_have_count(0)
+    follow(page, "Inputs and outputs")
+    for text in (MARKUP, "javascript:alert(3)", "9007199254740993"):
+        expect(card(page, "Outputs")).to_contain_text(text)
+    expect(card(page, "Outputs").locator("a, script, img")).to_have_count(0)
+    follow(page, "test.flow")
+    press(page, "Start")
+    expect(page.get_by_text(MARKUP, exact=True)).to_have_count(2)
+    expect(page.locator("main script, main img")).to_have_count(0)
+
+
+def test_the_log_is_live_and_filtered(page, api, visit):
+    api.deploy("""
+        tasks:
+          - {id: early, type: Log, message: one}
+          - {id: gate, type: Pause}
+          - {id: late, type: Log, level: WARN, message: two}
+    """)
+    started = api.reach(api.start()["id"], "PAUSED")
+    visit(started, "/logs")
+    expect(messages(page)).to_contain_text(["one"])
+    api.ok(f"POST /executions/{started['id']}/resume", 204)
+    expect(messages(page)).to_contain_text(["one", "two"])
+    page.get_by_label("Level").select_option("WARN")
+    expect(messages(page)).to_have_text(["two"])
+    follow(page, "Graph")
+    expect(page.locator(".node.good")).to_have_count(3)
+    page.locator(".node", has_text="early").click()
+    expect(messages(page)).to_have_text(["one"])
+
+
+def test_long_lists_draw_only_what_is_in_sight(page, api, visit):
+    ended = api.run("""
+        tasks:
+          - {id: talk, type: Shell, commands: [seq 1 2050]}
+          - {id: all, type: ForEach, values: "{{ range(1, 400) }}", tasks: [{id: a, type: Log, message: x}]}
+    """)
+    visit(ended, "?taskId=talk&minLevel=INFO")
+    expect(card(page, "Log")).to_contain_text("2,050 lines")
+    page.get_by_role("log").press("End")
+    expect(messages(page).last).to_have_text("2050")
+    expect(messages(page).last).to_be_in_viewport()
+    assert messages(page).count() <= 300
+    page.get_by_role("listbox").press("End")
+    expect(page.get_by_role("option", name="a 400 SUCCESS")).to_be_in_viewport()
+    assert page.get_by_role("listbox").get_by_role("option").count() < 200
+
+
+def test_relatives_link_to_each_other(page, api, visit):
+    downstream = """triggers:
+  - id: after
+    type: Flow
+    preconditions: {id: up, flows: [{namespace: test, flowId: parent, states: [SUCCESS]}]}
+"""
+    parent = api.run(named("child"), named("next", downstream + HELLO), calling("parent", "child"))
+    visit(parent)
+    for flow_id, relation in [("child", "Parent"), ("next", "Upstream")]:
+        follow(page, "Children (2)")
+        rows(page).filter(has=page.get_by_text(flow_id, exact=True)).get_by_role("link").first.click()
+        follow(page.locator(".facts div", has_text=relation), "test.parent")
+        expect(page.get_by_role("heading", level=1)).to_have_text(parent["id"])
+    page.go_back()
+    expect(page.locator(".above")).to_have_text("test.next")
+
+
+def test_a_queued_execution_leads_to_the_holder_of_its_slot(page, api, visit):
+    api.deploy(ONE_AT_A_TIME)
+    holder = api.reach(api.start()["id"], "RUNNING")
+    queued = api.start()
+    visit(queued)
+    follow(page, "See the queue")
+    expect(card(page, "Slot holders").get_by_role("link")).to_have_text([holder["id"]])
+    expect(card(page, "Queue").get_by_role("link")).to_have_text([queued["id"]])

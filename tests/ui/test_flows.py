@@ -1,0 +1,136 @@
+"""Writing, starting and scheduling flows."""
+
+import re
+
+from playwright.sync_api import expect
+
+from tests.api.flows import HELLO
+from tests.support.engine import source_of
+from tests.ui.browser import card, expect_state, follow, press
+
+
+def type_source(page, source):
+    page.get_by_role("textbox", name="Source").press("ControlOrMeta+a")
+    page.keyboard.insert_text(source)
+
+
+def test_an_empty_installation_leads_to_its_first_execution(page, api, visit):
+    visit("executions")
+    follow(page, "Write a flow")
+    expect(page.get_by_text("The flow is valid.")).to_be_visible()
+    press(page, "Save")
+    press(page, "Start")
+    page.get_by_label("name").fill("Ada")
+    page.keyboard.press("Enter")
+    expect_state(page, "SUCCESS")
+    expect(page.get_by_role("log")).to_contain_text("Hello, Ada!")
+    follow(page, "Flows")
+    expect(card(page, "Flows").locator("tbody tr")).to_contain_text(["company.team"])
+
+
+def test_the_editor_shows_errors_on_their_lines_and_keeps_a_draft(page, api, visit):
+    api.deploy(HELLO)
+    visit("flows/edit/test/flow/edit")
+    type_source(page, source_of(HELLO).replace("message: hi", "message: hi\n  levle: WARN"))
+    expect(page.get_by_label("Problems")).to_contain_text(re.compile("Line 7: .*did you mean `level`"))
+    expect(page.locator(".cm-line").nth(6).locator(".cm-lintRange-error").first).to_contain_text("levle")
+    press(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text("levle")
+    page.reload()
+    expect(page.get_by_role("textbox", name="Source")).to_contain_text("levle")
+
+    api.deploy(HELLO.replace("hi", "theirs"))
+    expect(page.get_by_text("Revision 2 was deployed after you began")).to_be_visible()
+    type_source(page, source_of(HELLO.replace("hi", "mine")))
+    press(page, "Save")
+    expect(card(page, "Source").get_by_role("status")).to_have_text("Revision 3")
+    follow(page, "Revisions")
+    expect(page.locator(".cm-deletedChunk")).to_contain_text("message: theirs")
+    expect(page.locator(".cm-changedLine")).to_contain_text("message: mine")
+    page.get_by_label("Against", exact=True).select_option("1")
+    expect(page.locator(".cm-deletedChunk")).to_contain_text("message: hi")
+
+
+def test_the_start_form_has_a_field_for_each_type(page, api, visit):
+    api.deploy(f"""
+        inputs:
+          - {{id: text, type: STRING, defaults: "two\\nlines"}}
+          - {{id: computed, type: STRING, defaults: "{{{{ flow.id }}}}"}}
+          - {{id: ratio, type: FLOAT, displayName: How much}}
+          - {{id: flag, type: BOOL, defaults: false}}
+          - {{id: size, type: SELECT, values: [small, large], defaults: small}}
+          - {{id: colours, type: MULTISELECT, values: [red, green, blue], defaults: [red]}}
+          - {{id: moment, type: DATETIME}}
+          - {{id: clock, type: TIME}}
+          - {{id: wait, type: DURATION, defaults: PT1M}}
+          - {{id: shape, type: JSON, defaults: {{sides: [3]}}}}
+          - {{id: absent, type: INT, required: false}}
+          - {{id: password, type: SECRET}}
+          - {{id: data, type: FILE}}
+        {HELLO}
+    """)
+    visit("flows/edit/test/flow")
+    press(page, "Start")
+    typed = {"How much": "0.5", "moment": "2030-01-02T05:30", "clock": "10:15", "password": "hunter2"}
+    for label, text in (typed | {"Labels (optional)": "a:b, c:d"}).items():
+        page.get_by_role("dialog").get_by_label(label).fill(text)
+    page.get_by_label("size").select_option("large")
+    page.get_by_label("blue").check()
+    page.get_by_label("data").set_input_files({"name": "a b.csv", "mimeType": "text/csv", "buffer": b"1,2"})
+    press(page.get_by_role("dialog"), "Start")
+    expect_state(page, "SUCCESS")
+
+    execution = api.execution(page.url.rpartition("/")[2])
+    assert {"key": "c", "value": "d"} in execution["labels"]
+    inputs = execution["inputs"]
+    assert "hunter2" not in str(inputs.pop("password"))
+    del inputs["data"]
+    assert inputs == {
+        "text": "two\nlines",
+        "computed": "flow",
+        "ratio": 0.5,
+        "flag": False,
+        "size": "large",
+        "colours": ["red", "blue"],
+        "moment": "2030-01-02T00:00:00.000000Z",
+        "clock": "10:15:00",
+        "wait": 60,
+        "shape": {"sides": [3]},
+        "absent": None,
+    }
+    follow(page, "Inputs and outputs")
+    with page.expect_download() as download:
+        card(page, "Files").get_by_role("link").click()
+    assert (download.value.suggested_filename, download.value.path().read_bytes()) == ("a b.csv", b"1,2")
+
+
+def test_a_schedule_is_backfilled_and_disabled(page, api, visit):
+    api.deploy(f"triggers: [{{id: yearly, type: Schedule, cron: '0 0 1 1 *', timezone: UTC}}]\n{HELLO}")
+    visit("flows/edit/test/flow/triggers")
+    expect(card(page, "Triggers").locator("time")).to_contain_text("-01-01 05:30:00")
+    press(page, "Backfill")
+    page.get_by_label("From").fill("2020-06-01T00:00")
+    page.get_by_label("To (optional)").fill("2022-06-01T00:00")
+    press(page.get_by_role("dialog"), "Backfill")
+    dates = [each["trigger"]["variables"]["date"][:10] for each in api.search("state=SUCCESS", total=2)]
+    assert sorted(dates) == ["2021-01-01", "2022-01-01"]
+    press(page, "Disable")
+    expect(card(page, "Triggers").locator(".badge")).to_have_text("DISABLED")
+
+
+def test_the_graph_has_every_task(page, api, visit):
+    api.deploy("""
+        tasks:
+          - id: constructor
+            type: Switch
+            value: a
+            cases:
+              a: [{id: inner, type: Parallel, tasks: [{id: x, type: Fail}, {id: y, type: Fail}]}]
+              b: [{id: gate, type: Pause, onPause: {id: tell, type: Log, message: hi}}]
+            errors: [{id: sorry, type: Log, message: hi}]
+        afterExecution: [{id: last, type: Log, message: hi}]
+    """)
+    visit("flows/edit/test/flow/topology")
+    names = ["constructor", "inner", "x", "y", "gate", "tell", "sorry", "last"]
+    expect(page.locator(".node text:not(.detail)")).to_have_text(names)
+    assert len({str(each.bounding_box()) for each in page.locator(".node").all()}) == len(names)

@@ -1,0 +1,129 @@
+"""What is around every view: links, logging in, the connection and the theme. And the cluster."""
+
+import pytest
+from playwright.sync_api import expect
+
+from streams.api.access import Access
+from streams.api.app import Api
+from streams.api.server import serve_http
+from streams.runtime.kafka.broker import free_port
+from tests.api.flows import HELLO, PAUSES
+from tests.api.servers import Caller, in_thread, is_ready
+from tests.operations.test_dead_letters import bury
+from tests.support.waiting import until
+from tests.ui.browser import card, expect_state, follow, press, tab
+
+READER = "r" * 16
+
+
+@pytest.fixture(scope="module")
+def guarded(server):
+    return server.add_api(Access(basic="zoë:pass:wörd", tokens=[f"wall:acme:read:{READER}"]))
+
+
+def log_in(page, user, secret):
+    page.get_by_label("User").fill(user)
+    page.get_by_label("Password or token").fill(secret)
+    press(page, "Log in")
+
+
+def test_kestras_links_open_the_right_view(page, server):
+    with Caller(server.url, "main") as api:
+        ended = api.run(HELLO)
+    for link, title, current in [
+        (ended["url"], ended["id"], ["Executions", "Timeline"]),
+        (f"/ui/executions/test/flow/{ended['id']}/logs", ended["id"], ["Executions", "Log"]),
+        ("/ui/flows/edit/test/flow/overview", "flow", ["Flows", "Executions"]),
+        ("/ui/main/dashboards/default", "Executions", ["Executions"]),
+        ("/", "Executions", ["Executions"]),
+    ]:
+        page.goto(link)
+        expect(page.get_by_role("heading", level=1)).to_have_text(title)
+        expect(page.locator("[aria-current=page]")).to_have_text(current)
+    page.goto("/ui/executions/test/flow/absent")
+    expect(page.get_by_role("alert")).to_have_text("There is no execution absent")
+
+
+def test_logging_in_leads_to_the_view_that_was_asked_for(browser, guarded, api):
+    api.deploy(PAUSES)
+    paused = api.start()
+    with tab(browser, guarded) as page:
+        page.goto(f"/ui/{api.tenant}/executions/test/flow/{paused['id']}")
+        log_in(page, "zoë", "wrong")
+        expect(page.get_by_role("alert")).to_contain_text("does not know these credentials")
+        log_in(page, "zoë", "pass:wörd")
+        expect_state(page, "PAUSED")
+        page.reload()
+        press(page, "Resume")
+        expect_state(page, "SUCCESS")
+        assert page.evaluate("document.cookie + JSON.stringify([localStorage, sessionStorage])") == "[{},{}]"
+        press(page, "Log out zoë")
+        expect(page.get_by_role("heading", name="Log in")).to_be_visible()
+
+
+def test_a_read_token_is_shown_its_tenant_and_no_actions(browser, server, guarded):
+    with Caller(server.url, "acme") as api:
+        ended = api.run(HELLO)
+    with tab(browser, guarded) as page:
+        page.goto("/")
+        log_in(page, "", READER)
+        follow(page, ended["id"])
+        expect_state(page, "SUCCESS")
+        expect(page.locator("main button")).to_have_count(0)
+
+
+def test_a_lost_connection_is_shown_and_mends_itself(browser, server, api):
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+
+    def serve(stop):
+        served = Api(server.installation, server.history, Access())
+        serve_http("127.0.0.1", port, stop, ready=lambda: True, loops=(), api=served)
+
+    api.deploy(PAUSES)
+    paused = api.reach(api.start()["id"], "PAUSED")
+    with tab(browser, url) as page:
+        with in_thread(serve):
+            until(lambda: is_ready(url))
+            page.goto(f"/ui/{api.tenant}/executions/test/flow/{paused['id']}")
+            expect_state(page, "PAUSED")
+        expect(page.get_by_text("The connection is lost")).to_be_visible()
+        expect_state(page, "PAUSED")
+        api.ok(f"POST /executions/{paused['id']}/resume", 204)
+        with in_thread(serve):
+            expect_state(page, "SUCCESS")
+            expect(page.get_by_role("log")).to_contain_text("after")
+            expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_with_history_down_a_live_execution_is_still_shown(browser, server, api):
+    api.deploy(PAUSES)
+    paused = api.start()
+    with tab(browser, server.add_api_without_history()) as page:
+        page.goto(f"/ui/{api.tenant}/executions/test/flow/{paused['id']}")
+        expect_state(page, "PAUSED")
+        expect(card(page, "Log").get_by_role("alert")).to_be_visible()
+        expect(page.get_by_text("The connection is lost")).to_have_count(0)
+
+
+def test_the_theme_is_the_systems_until_the_other_is_chosen(page, visit):
+    page.emulate_media(color_scheme="dark")
+    visit("flows")
+    expect(page.locator("html")).to_have_css("color-scheme", "dark")
+    press(page, "Use light theme")
+    page.reload()
+    expect(page.locator("html")).to_have_css("color-scheme", "light")
+
+
+def test_the_cluster_shows_its_replicas_and_retries_a_dead_letter(page, server, api, visit):
+    number = bury(server, b"<b>junk</b>", "reply")
+    visit("cluster")
+    expect(card(page, "Replicas")).to_contain_text("READY")
+    expect(card(page, "Lag")).to_contain_text("execution-command")
+    expect(card(page, "Workers")).to_contain_text("0 of")
+    page.get_by_text("a test", exact=True).click()
+    expect(page.get_by_text("<b>junk</b>")).to_be_visible()
+    press(page, "Retry")
+    press(page.get_by_role("dialog"), "Retry")
+    expect(page.get_by_role("button", name="Retry again")).to_be_visible()
+    assert len(api.ok(f"GET /cluster/dead-letters/{number}")["retried"]) == 1
