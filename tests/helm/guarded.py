@@ -1,6 +1,8 @@
 """A real Kafka that demands TLS and SASL, and allows each user only what `headrace topics acls` prints."""
 
+import os
 import subprocess
+from unittest import mock
 
 from confluent_kafka.admin import (
     AclBinding,
@@ -48,6 +50,11 @@ class GuardedBroker(LocalBroker):
             "super.users": "User:ANONYMOUS",
         }
         super().__init__(folder / "kafka", port, settings=settings)
+
+    def start(self):
+        """In so short a life, the optimising compiler costs more CPU than it saves."""
+        with mock.patch.dict(os.environ, JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"):
+            super().start()
 
     def admit(self, prefix):
         """Makes the users, and returns their passwords."""
