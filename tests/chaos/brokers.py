@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from streams.runtime.kafka.broker import LocalBroker, _fetch_jars, free_port
+from streams.runtime.kafka.broker import LocalBroker, free_port
 
 # Several JVMs share the cores and none lives long, so an optimising compiler costs more than it gains.
 FRUGAL_JAVA = "-Xms64m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
@@ -60,7 +60,6 @@ def kafka_cluster(directory, size):
             server = LocalBroker(directory / name, port, settings=_settings(number, nodes))
             brokers.append(Broker(name, server, threads))
         try:
-            _fetch_jars(print)  # or on a first run every node would download the same files at once
             for broker in brokers:
                 broker.start()
             yield brokers

@@ -76,7 +76,7 @@ class World:
             keep_markers=HOUR,
             running_limit=self.running_limit,
         )
-        self._exits.enter_context(engine)
+        self._exits.callback(engine.installation.history.close)
         engine.installation.catalog.compile = compiled
         write = engine.log.write
         engine.log.write = lambda records: self.written.extend(records) or write(records)

@@ -1,6 +1,7 @@
 """A real Apache Kafka on this machine, for development and tests. It needs Java, and no Docker."""
 
 import base64
+import fcntl
 import os
 import re
 import shutil
@@ -165,6 +166,8 @@ def _fetch_jars(report: Callable[[str], None]) -> list[Path]:
                 raise
 
     try:
-        return list(jgo.build(KAFKA, resolver=Resolver(progress_callback=progress)).all_jars)
+        with Path(__file__).open() as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)  # or two first starts would write the same jars
+            return list(jgo.build(KAFKA, resolver=Resolver(progress_callback=progress)).all_jars)
     except (OSError, RuntimeError) as error:
         raise SetupError(f"Cannot fetch Apache Kafka's jars: {error}") from error
