@@ -27,7 +27,6 @@ from streams.runtime.log import Owner, Record
 T = TypeVar("T")
 
 RESTORES_AT_ONCE = 8
-SETTLE_SECONDS = 2.0
 
 _LEADER_CHANGED = (KafkaError.FENCED_LEADER_EPOCH, KafkaError.NOT_LEADER_FOR_PARTITION)
 
@@ -137,7 +136,7 @@ class KafkaLog:
             translated(f"settle the offsets of {group}"),
             closing(Consumer(self.cluster.consumer_config(group))) as consumer,
         ):
-            if error := consumer.committed([wanted], SETTLE_SECONDS)[0].error:
+            if error := consumer.committed([wanted], REQUEST_SECONDS)[0].error:
                 raise KafkaException(error)
 
     def in_background(self, work: Callable[[], T]) -> Future[T]:
