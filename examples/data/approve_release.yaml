@@ -1,4 +1,5 @@
 # headrace run examples/data/approve_release.yaml
+# It asks at a terminal. Without one it waits, for `headrace execution resume` if it runs on a server.
 id: approve_release
 namespace: examples.data
 description: Makes a model the live one only if a person agrees within three days.

@@ -6,18 +6,17 @@ from uuid import uuid4
 import pytest
 
 from streams.storage.s3 import BLOCK_BYTES
-from tests.storage.seaweed import seaweed  # noqa: F401
 
 S3 = "io.kestra.plugin.aws.s3."
 
 
 @pytest.fixture(scope="module")
-def bucket(seaweed):  # noqa: F811
+def bucket(seaweed):
     return seaweed.new_bucket()
 
 
 @pytest.fixture
-def s3(seaweed, bucket, worker):  # noqa: F811
+def s3(seaweed, bucket, worker):
     """The tasks, and a folder of the bucket that is the test's own."""
 
     def call(method, name, **properties):

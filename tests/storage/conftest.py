@@ -3,16 +3,15 @@ from uuid import uuid4
 import pytest
 
 from streams.storage import Files
-from tests.storage.seaweed import seaweed  # noqa: F401
 
 
 @pytest.fixture(scope="session")
-def bucket(seaweed):  # noqa: F811
+def bucket(seaweed):
     return seaweed.new_bucket()
 
 
 @pytest.fixture
-def s3_url(seaweed, bucket, monkeypatch):  # noqa: F811
+def s3_url(seaweed, bucket, monkeypatch):
     for name, value in seaweed.environ.items():
         monkeypatch.setenv(name, value)
     return f"s3://{bucket}/some/{uuid4().hex}"

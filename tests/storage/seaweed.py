@@ -1,7 +1,7 @@
 """A real S3 service on loopback: SeaweedFS, which checks signatures.
 
-A test module gets the fixture with `from tests.storage.seaweed import seaweed`. Always give a client
-`environ` or `properties`: with no keys it would ask the instance metadata service, and with no endpoint AWS.
+Always give a client `environ` or `properties`: with no keys it would ask the instance metadata service, and
+with no endpoint AWS.
 """
 
 import json

@@ -3,7 +3,6 @@
 import pytest
 
 from streams.tasks.triggers import s3
-from tests.storage.seaweed import seaweed  # noqa: F401
 from tests.triggers.watching import flow_with
 
 READ = [
@@ -12,7 +11,7 @@ READ = [
 
 
 @pytest.fixture
-def bucket(seaweed):  # noqa: F811
+def bucket(seaweed):
     return Bucket(seaweed)
 
 
