@@ -37,6 +37,7 @@ SCROLL = """async (pane) => {
     pane.scrollTop += 60;
     times.push(await new Promise(requestAnimationFrame));
   }
+  if (!pane.scrollTop) throw new Error("It did not scroll");
   return times.slice(1).map((time, place) => time - times[place]);
 }"""
 

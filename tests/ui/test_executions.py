@@ -54,6 +54,20 @@ def test_the_list_is_live_and_keeps_its_filters_in_the_address(page, api, visit)
     expect(rows(page)).to_have_count(0)
 
 
+def test_the_list_has_pages_and_its_chart_chooses_a_time(page, api, visit):
+    oldest = api.run(HELLO)
+    for _ in range(25):
+        api.start()
+    api.search("state=SUCCESS", total=26)
+    visit("executions")
+    press(page, "Next")
+    expect(rows(page)).to_have_text([re.compile(oldest["id"])])
+    chart = page.locator(".u-over")
+    chart.drag_to(chart, source_position={"x": 50, "y": 20}, target_position={"x": 200, "y": 20})
+    expect(page).to_have_url(re.compile(r"executions\?timeRange=custom&startDate=.+&endDate="))
+    expect(page.get_by_text("No execution matches")).to_be_visible()
+
+
 def test_a_pause_is_resumed_with_its_form(page, api, visit):
     api.deploy("""
         tasks:
@@ -152,6 +166,20 @@ def test_the_log_is_live_and_filtered(page, api, visit):
     expect(page.locator(".node.good")).to_have_count(3)
     page.locator(".node", has_text="early").click()
     expect(messages(page)).to_have_text(["one"])
+
+
+def test_a_running_log_stays_at_its_end(page, api, visit):
+    api.deploy("""
+        tasks:
+          - {id: early, type: Shell, commands: [seq 1 150]}
+          - {id: gate, type: Pause}
+          - {id: late, type: Shell, commands: [seq 151 450]}
+    """)
+    started = api.reach(api.start()["id"], "PAUSED")
+    visit(started, "/logs")
+    expect(page.get_by_role("log").get_by_text("150", exact=True)).to_be_in_viewport()
+    press(page, "Resume")
+    expect(page.get_by_role("log").get_by_text("450", exact=True)).to_be_in_viewport()
 
 
 def test_long_lists_draw_only_what_is_in_sight(page, api, visit):

@@ -34,8 +34,9 @@ def test_the_editor_shows_errors_on_their_lines_and_keeps_a_draft(page, api, vis
     type_source(page, source_of(HELLO).replace("message: hi", "message: hi\n  levle: WARN"))
     expect(page.get_by_label("Problems")).to_contain_text(re.compile("Line 7: .*did you mean `level`"))
     expect(page.locator(".cm-line").nth(6).locator(".cm-lintRange-error").first).to_contain_text("levle")
-    press(page, "Save")
-    expect(page.get_by_role("alert")).to_contain_text("levle")
+    for key in ("F8", "Escape", "Shift+Tab", "Enter"):  # to the error, out of the editor, and Save
+        page.keyboard.press(key)
+    expect(page.get_by_role("alert")).to_contain_text("did you mean `level`")
     page.reload()
     expect(page.get_by_role("textbox", name="Source")).to_contain_text("levle")
 

@@ -16,7 +16,9 @@ import { TaskRunDetails } from "./task-run";
 import { Timeline } from "./timeline";
 
 export function ExecutionView({ id, tab }: { id: string; tab?: string }) {
-  const live = useLive<Execution>(api(`/executions/${id}`), { every: (it) => (isAtRest(it) ? 4000 : 500) });
+  const live = useLive<Execution>(api(`/executions/${id}`), {
+    every: (it) => (isAtRest(it) && !it.truncated ? 10_000 : 500),
+  });
   return <Loaded live={live}>{(execution) => <Shown execution={execution} tab={tab} />}</Loaded>;
 }
 

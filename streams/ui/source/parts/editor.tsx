@@ -12,6 +12,8 @@ import { tags } from "@lezer/highlight";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import type { Problem } from "../flows/problems";
 
+const TAB_LEAVES_MS = 60_000; // or until another key
+
 interface Props {
   label: string;
   text: string;
@@ -32,6 +34,7 @@ const LOOK = [
     "& .cm-gutters": { background: "var(--surface)", color: "var(--muted)", border: "none" },
     "& .cm-lineNumbers .cm-gutterElement": { minWidth: "40px" },
     "& .cm-tooltip, & .cm-panels": { background: "var(--page)", color: "var(--text)" },
+    "& .cm-tooltip": { maxWidth: "min(600px, 90vw)" },
     "& .cm-button, & .cm-textfield": { background: "var(--surface)" },
     "&.cm-merge-b .cm-changedLine": { background: tint("--good", 12) },
     "&.cm-merge-b .cm-changedText": { background: tint("--good", 25) },
@@ -67,6 +70,7 @@ export function Editor({ label, text, older, problems, onEdit }: Props) {
     ];
     const extensions = [
       lineNumbers(),
+      keymap.of([{ key: "Escape", run: letTabLeave }]),
       yaml(),
       LOOK,
       keymap.of([...defaultKeymap, ...searchKeymap]),
@@ -95,6 +99,12 @@ export function Editor({ label, text, older, problems, onEdit }: Props) {
   }, [problems]);
 
   return <div ref={host} class="editor" />;
+}
+
+/** The library does this only for an Escape that has nothing else to do, such as to drop a selection. */
+function letTabLeave(view: EditorView) {
+  view.setTabFocusMode(TAB_LEAVES_MS);
+  return false;
 }
 
 function rangeOf({ line = 1, column = 1 }: Problem, text: Text) {

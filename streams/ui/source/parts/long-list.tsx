@@ -39,7 +39,7 @@ export function LongList(props: Props) {
         }
         setNear(new Set(nearNow));
       },
-      { root, rootMargin: "1000px 0px" },
+      { root, rootMargin: `${blockSize * rowHeight}px 0px` },
     );
     const growth = new ResizeObserver(() => {
       if (scroll.current.isAtEnd) root.scrollTop = root.scrollHeight;
@@ -50,7 +50,7 @@ export function LongList(props: Props) {
       sight.disconnect();
       growth.disconnect();
     };
-  }, [blocks]);
+  }, [blocks, blockSize, rowHeight]);
 
   useLayoutEffect(() => {
     const root = pane.current;
