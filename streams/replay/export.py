@@ -16,11 +16,11 @@ from streams.agents.installation import Installation
 from streams.engine.effects import Settings
 from streams.engine.records.rows import Execution
 from streams.engine.values import is_hidden
+from streams.flow.limits import MAX_SOURCE_SIZE
 from streams.flow.model import Flow, Kind
 from streams.replay.reading import COMMANDS, end_of, key_of, records
 from streams.replay.recording import Recording, record, stamped
 from streams.replay.redaction import Redactor
-from streams.replay.story import Incomplete
 from streams.storage import Keyring
 from streams.testing.cases import Case, Stub
 from streams.testing.checking import declares, outcome_of
@@ -31,9 +31,14 @@ from streams.testing.setting import Setting
 from streams.testing.shelf import Shelf
 from streams.testing.trace import Outcome, subject_of
 
+TASK_RUNS_MAX = 5000
 WARNING = "# This test does not take the course of the execution"
 _ADVICE = "# Put made-up values in the place of the hidden ones."
 _LINE_WIDTH = 110
+
+
+class Unexportable(Exception):
+    """The message says why no test can be made of the execution."""
 
 
 def export(
@@ -43,17 +48,26 @@ def export(
     log, partition = installation.log, installation.codec.partition(COMMANDS, execution_id)
     start, end = log.offset_at(COMMANDS, partition, created), end_of(log, COMMANDS, partition)
     own = (each for each in records(log, COMMANDS, partition, start, end) if key_of(each) == execution_id)
-    recording = record(installation, stamped(installation, own), sequence)
+
+    def stops(head: Execution) -> bool:
+        return head.run_count > TASK_RUNS_MAX or (sequence is not None and head.sequence >= sequence)
+
+    recording = record(installation, stamped(installation, own), stops)
     if recording is None or (head := recording.head) is None:
-        raise Incomplete(f"The start of {execution_id} is no longer in {COMMANDS}.")
+        raise Unexportable(f"The start of {execution_id} is no longer in {COMMANDS}.")
+    if head.run_count > TASK_RUNS_MAX:
+        raise Unexportable(f"The execution {execution_id} has over {TASK_RUNS_MAX:,} task runs.")
     if not head.is_over:
-        raise Incomplete(
+        raise Unexportable(
             f"The commands of {execution_id} leave it {head.state}. It has not ended, "
             "or the skip list ended it, or the engine's settings have changed since."
         )
     if (flow := recording.trace.flow(head)) is None:
-        raise Incomplete(f"The execution {execution_id} had no flow to run.")
-    return _test_file(installation, recording, head, flow)
+        raise Unexportable(f"The execution {execution_id} had no flow to run.")
+    text = _test_file(installation, recording, head, flow)
+    if len(text.encode()) > MAX_SOURCE_SIZE:
+        raise Unexportable(f"The test of {execution_id} would be over {MAX_SOURCE_SIZE:,} bytes.")
+    return text
 
 
 def _test_file(installation: Installation, recording: Recording, head: Execution, flow: Flow) -> str:

@@ -4,7 +4,7 @@ The commands go through the rules once more, with the flow that they ran. That s
 result was for, so the result becomes that task's stub. The timeline keeps the order of everything.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 
@@ -234,16 +234,16 @@ def stamped(installation: Installation, records: Iterable[Record]) -> Iterator[S
 
 
 def record(
-    installation: Installation, own: Iterable[Stamped], sequence: int | None = None
+    installation: Installation, own: Iterable[Stamped], stops: Callable[[Execution], bool] = lambda _: False
 ) -> Recording | None:
-    """Of one execution's commands, up to the step with that sequence number. None if they lack its start."""
+    """Of one execution's commands, until its head `stops` it. None if they lack its start."""
     recording = None
     for command, time, as_of in _that_matter(own):
         if isinstance(command, Start) and (recording is None or _is_gone(recording)):
             recording = Recording(installation, command, time)
         if recording:
             recording.apply(command, time, as_of)
-            if sequence and (head := recording.head) and head.sequence >= sequence:
+            if (head := recording.head) and stops(head):
                 break
     return recording
 

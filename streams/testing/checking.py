@@ -69,7 +69,8 @@ def _own_properties(sandbox: Sandbox, shelf: Shelf, job: Job) -> dict[str, Any]:
     if not shelf.plugin_defaults:
         return properties
     bare = _without_defaults(flow_of(job, shelf).source).task(job.task_id)
-    return {name: value for name, value in properties.items() if name in bare.properties}
+    own = {*bare.properties, *["timeout"] * (bare.timeout is not None)}
+    return {name: value for name, value in properties.items() if name in own}
 
 
 _without_defaults = cache(load_flow)

@@ -117,7 +117,7 @@ def test_secrets_stay_sealed_and_a_wrong_key_is_no_difference(engine, past, comp
     tasks:
       - {id: a, type: test.Echo, value: "Bearer {{ secret('TOKEN') }}"}
       - {id: b, type: test.Echo, value: "use {{ outputs.a.value }}"}
-      - {id: c, type: Assert, conditions: ["{{ outputs.a.value startsWith 'B' }}"]}
+      - {id: c, type: Assert, conditions: ["{{ outputs.a.value | startsWith('B') }}"]}
     """
     engine.run(flow)
     edited = edit(edit(flow, "Bearer", "Basic"), "use", "take")

@@ -7,11 +7,10 @@ import yaml
 
 from streams.engine.records.commands import Kill, Restart, Resume, Revive
 from streams.engine.records.rows import Origin
-from streams.replay.export import WARNING, export
-from streams.replay.story import Incomplete
+from streams.replay.export import WARNING, Unexportable, export
 from tests.cli.command import called, save
 from tests.replay.flows import ORDERS, PAUSED, SECRET, edit
-from tests.support.engine import HOUR, MINUTE
+from tests.support.engine import HOUR, MINUTE, MemoryEngine
 from tests.support.plugins import CALLS
 
 
@@ -175,7 +174,27 @@ def test_a_restart_long_after_the_purge_is_in_it(engine, exported):
 
 def test_what_has_not_ended_or_begun_is_refused(engine, past):
     paused = engine.start(engine.deploy(PAUSED))
-    with pytest.raises(Incomplete, match="leave it PAUSED"):
+    with pytest.raises(Unexportable, match="leave it PAUSED"):
         export(past, paused)
-    with pytest.raises(Incomplete, match="start of absent is no longer"):
+    with pytest.raises(Unexportable, match="start of absent is no longer"):
         export(past, "absent")
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "cause"),
+    [("TASK_RUNS_MAX", 2, "over 2 task runs"), ("MAX_SOURCE_SIZE", 99, "99 bytes")],
+)
+def test_what_is_too_large_for_a_test_is_refused(limit, value, cause, engine, past, monkeypatch):
+    monkeypatch.setattr(f"streams.replay.export.{limit}", value)
+    with pytest.raises(Unexportable, match=cause):
+        export(past, engine.run(ORDERS, inputs={"amount": 250})["id"])
+
+
+def test_the_servers_own_settings_stay_out_of_it(tmp_path, run_test):
+    flow = "tasks: [{id: a, type: test.Echo, timeout: PT1M, size: 2, fails: '{{ envs.password == 1 }}'}]"
+    defaults = [{"type": "test.Echo", "values": {"value": "from the defaults"}}]
+    envs = {"password": "12345xyz9", "unnamed": "private"}
+    with MemoryEngine(tmp_path, plugin_defaults=defaults, envs=envs) as engine:
+        text = export(engine.installation, engine.run(flow)["id"])
+    assert not [each for each in ("from the defaults", *envs.values()) if each in text]
+    assert run_test(text, flow).status == 0, text

@@ -18,9 +18,8 @@ routes = Routes()
 @routes.on("GET /executions/{execution_id}/test", gives=YAML)
 async def export_test(call: Call, execution_id: str) -> Response:
     """Get a test file for `headrace test`, with the execution's task results as stubs and no secret."""
-    from streams.replay.export import export
+    from streams.replay.export import Unexportable, export
     from streams.replay.partition import Past
-    from streams.replay.story import Incomplete
 
     found = await find_head(call, execution_id)
     state = found.execution.state
@@ -35,5 +34,5 @@ async def export_test(call: Call, execution_id: str) -> Response:
 
     try:
         return Response(await run_in_threadpool(test_file), media_type=YAML)
-    except Incomplete as error:
+    except Unexportable as error:
         raise ApiError(409, str(error)) from None
