@@ -34,6 +34,7 @@ def histogram(history: History, tenant: str, filters: Sequence[Filter]) -> list[
         periods = [Period(first + number * length, {}) for number in range(PERIODS)]
         placed = select(((started - first) // length).label("number"), state)
         rows = placed.where(where, started.between(first, newest)).subquery()
-        for number, name, count in connection.execute(select(*rows.c, func.count()).group_by(*rows.c)):
+        counted = select(rows.c.number, rows.c.state, func.count()).group_by(*rows.c)
+        for number, name, count in connection.execute(counted):
             periods[number].counts[name] = count
         return periods
