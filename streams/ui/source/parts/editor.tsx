@@ -39,6 +39,7 @@ const LOOK = [
     "&.cm-merge-b .cm-changedLine": { background: tint("--good", 12) },
     "&.cm-merge-b .cm-changedText": { background: tint("--good", 25) },
     "& .cm-collapsedLines": { background: "var(--page)", color: "var(--muted)" },
+    "& .cm-collapsedLines::before, & .cm-collapsedLines::after": { content: "none" },
     "& .cm-deletedChunk": { background: tint("--bad", 12) },
     "&.cm-merge-b .cm-deletedChunk .cm-deletedText": { background: tint("--bad", 25) },
   }),
