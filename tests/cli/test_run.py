@@ -109,6 +109,13 @@ def test_a_subflows_pause_without_a_terminal_kills_the_run(folder):
     assert "KILLED    test.flow" in ended.out
 
 
+def test_a_long_pause_says_when_it_ends(folder, processes):
+    flow = "tasks: [{id: wait, type: Pause, pauseDuration: P3D}]"
+    run = processes.start(HEADRACE, "run", save(folder / "f.yaml", flow))
+    await_output(processes, run, "`wait` is paused until 2")
+    assert run.poll() is None
+
+
 def test_in_memory_every_worker_group_is_served(folder):
     flow = "tasks: [{id: a, type: Shell, commands: [echo ran], workerGroup: {key: gpu}}]"
     assert "a: ran" in headrace("run", save(folder / "f.yaml", flow)).out

@@ -18,6 +18,7 @@ from streams.engine.records.commands import Describe, Kill, Resume
 from streams.engine.records.events import ExecutionView, Reply, Wait
 from streams.engine.records.rows import Execution, TaskRun
 from streams.engine.records.states import State
+from streams.engine.times import iso_date
 from streams.flow.model import Input
 from streams.pebble import to_text
 
@@ -25,6 +26,7 @@ TURN_SECONDS = 0.05
 QUIET_SECONDS = 0.2  # without a change, before asking what is being waited for
 ASK_AGAIN_SECONDS = 2
 EXECUTIONS_ASKED_MAX = 20
+LONG_PAUSE_SECONDS = 60
 
 
 class Follower:
@@ -35,7 +37,7 @@ class Follower:
         self._signals = signals
         self._killed: set[str] = set()
         self._unserved: set[str | None] = set()  # task runs that had no worker when last asked
-        self._groups_named: set[str | None] = set()
+        self._said: set[str] = set()
         self._ask_at = 0.0
 
     def follow(self, execution_id: str) -> str:
@@ -85,6 +87,8 @@ class Follower:
                 order = {run.id: place for place, run in enumerate(execution.task_run_list)}
                 self._resume(execution, min(pauses, key=lambda wait: order.get(wait.task_run_id or "", 0)))
                 return
+            for wait in pauses:
+                self._name_end(wait)
             running = {run.id for run in execution.task_run_list if run.state.current is State.RUNNING}
             for wait in reply.waits:
                 if wait.kind == "worker" and wait.name and wait.task_run_id not in running:
@@ -102,13 +106,24 @@ class Follower:
                 yield reply, reply.execution
                 queue += (wait.name for wait in reply.waits if wait.kind == "child" and wait.name)
 
+    def _name_end(self, pause: Wait) -> None:
+        if pause.until and pause.until > 1000 * (time.time() + LONG_PAUSE_SECONDS):
+            self._say_once(
+                f"`{pause.task_id}` is paused until {iso_date(pause.until)}. "
+                "To resume it sooner, run the flow under `headrace dev`."
+            )
+
     def _name_group(self, wait: Wait) -> None:
-        if wait.task_run_id in self._unserved and wait.name not in self._groups_named:
-            self._groups_named.add(wait.name)
-            self._progress.notice(
+        if wait.task_run_id in self._unserved:
+            self._say_once(
                 f"`{wait.task_id}` waits for a free worker of the group `{wait.name}`. "
                 f"To add one: headrace serve worker --worker-group {wait.name}"
             )
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._progress.notice(text)
 
     def _resume(self, execution: ExecutionView, pause: Wait) -> None:
         paused = f"{execution.namespace}.{execution.flow_id} is paused at `{pause.task_id}`"
