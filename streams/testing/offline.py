@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections import ChainMap
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -119,8 +120,8 @@ class OfflineWorker:
 
     def run(self, job: Job) -> list[Message]:
         """For real."""
-        installation = Installation(MemoryLog(shipped_topics()), self.settings, self.services)
-        return RunningJob(installation, "test", job, lambda _: None).run()
+        with closing(Installation(MemoryLog(shipped_topics()), self.settings, self.services)) as installation:
+            return RunningJob(installation, "test", job, lambda _: None).run()
 
     def _asked(self, job: Job, *, guesses: bool = False) -> Asked:
         who = (

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from streams.engine.records.commands import Kill, Restart, Resume, Revive
+from streams.engine.records.flows import SetSkip, SkipEntry
 from streams.engine.records.rows import Origin
 from streams.replay.export import WARNING, Unexportable, export
 from tests.cli.command import called, save
@@ -28,11 +29,11 @@ def run_test(tmp_path):
 
 
 @pytest.fixture
-def exported(past, run_test):
+def exported(engine, run_test):
     """The test's text, once it has passed."""
 
     def check(execution_id, *flows):
-        text = export(past, execution_id)
+        text = export(engine.installation, execution_id)
         assert WARNING not in text
         ended = run_test(text, *flows)
         assert ended.status == 0, ended.out + ended.err + text
@@ -95,13 +96,13 @@ def test_no_secret_is_in_it(engine, exported):
         assert hidden.lower() not in text.lower()
 
 
-def test_it_warns_if_hiding_a_secret_changes_its_course(engine, past):
+def test_it_warns_if_hiding_a_secret_changes_its_course(engine):
     flow = """
     tasks:
       - {id: a, type: test.Echo, value: "{{ secret('TOKEN') }}"}
       - {id: b, type: Assert, conditions: ["{{ outputs.a.value | length == 13 }}"]}
     """
-    text = export(past, engine.run(flow)["id"])
+    text = export(engine.installation, engine.run(flow)["id"])
     assert SECRET not in text
     assert text.startswith(f"{WARNING}: it differs in state")
 
@@ -172,22 +173,30 @@ def test_a_restart_long_after_the_purge_is_in_it(engine, exported):
     assert (test["actions"], test["expect"]["state"]) == ([{"do": "restart", "at": "PT20M"}], "SUCCESS")
 
 
-def test_what_has_not_ended_or_begun_is_refused(engine, past):
+def test_a_flow_that_has_been_skipped_since_can_be_exported(engine, exported):
+    execution = engine.run(ORDERS, inputs={"amount": 250})
+    engine.client.ask(SetSkip(entry=SkipEntry(kind="flow", name="main:test:flow"), skipped=True))
+    engine.installation.mirror.current()
+    assert engine.installation.catalog.skips("main:test:flow")
+    exported(execution["id"], ORDERS)
+
+
+def test_what_has_not_ended_or_begun_is_refused(engine):
     paused = engine.start(engine.deploy(PAUSED))
     with pytest.raises(Unexportable, match="leave it PAUSED"):
-        export(past, paused)
+        export(engine.installation, paused)
     with pytest.raises(Unexportable, match="start of absent is no longer"):
-        export(past, "absent")
+        export(engine.installation, "absent")
 
 
 @pytest.mark.parametrize(
     ("limit", "value", "cause"),
     [("TASK_RUNS_MAX", 2, "over 2 task runs"), ("MAX_SOURCE_SIZE", 99, "99 bytes")],
 )
-def test_what_is_too_large_for_a_test_is_refused(limit, value, cause, engine, past, monkeypatch):
+def test_what_is_too_large_for_a_test_is_refused(limit, value, cause, engine, monkeypatch):
     monkeypatch.setattr(f"streams.replay.export.{limit}", value)
     with pytest.raises(Unexportable, match=cause):
-        export(past, engine.run(ORDERS, inputs={"amount": 250})["id"])
+        export(engine.installation, engine.run(ORDERS, inputs={"amount": 250})["id"])
 
 
 def test_the_servers_own_settings_stay_out_of_it(tmp_path, run_test):
