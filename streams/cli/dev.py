@@ -29,6 +29,7 @@ from streams.runtime.topics import shipped_topics
 from streams.storage import Keyring
 
 LOCAL_PARTITIONS = 4
+MEMORY_TAILS = {"execution-command": 10_000}  # for `execution export`
 
 
 @click.command()
@@ -57,7 +58,8 @@ def dev(
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         keys = [stack.enter_context(_own_key(data_dir))]
         if memory:
-            node = stack.enter_context(in_memory(plan, MemoryLog(shipped_topics()), keys))
+            log = MemoryLog(shipped_topics(), tails=MEMORY_TAILS)
+            node = stack.enter_context(in_memory(plan, log, keys))
         else:
             node, kafka = _on_kafka(stack, plan, kafka, keys, signals)
         if flows:

@@ -43,10 +43,19 @@ class _Partition:
 
 
 class MemoryLog:
-    """Unless told to `retain`, it keeps a record only until every open reader has read it."""
+    """Unless told to `retain`, it keeps a record only until every open reader has read it.
+
+    `tails` says for a topic how many of each partition's last records stay even then.
+    """
 
     def __init__(
-        self, topics: Topics, partitions: int = 1, clock: Clock | None = None, *, retain: bool = False
+        self,
+        topics: Topics,
+        partitions: int = 1,
+        clock: Clock | None = None,
+        *,
+        retain: bool = False,
+        tails: Mapping[str, int] = {},
     ):
         self.clock = clock or Clock()
         self.schemas = None
@@ -54,6 +63,7 @@ class MemoryLog:
         self.writes = 0
         self.committed: defaultdict[str, dict[int, int]] = defaultdict(dict)  # input offsets, by topic
         self._retain = retain
+        self._tails = tails
         self._identity = uuid4().hex
         self._topics = {
             name: [_Partition() for _ in range(topic.partitions or partitions)]
@@ -125,6 +135,7 @@ class MemoryLog:
         if not self._retain and topic not in INSPECTED:
             partition = self._topics[topic][number]
             read = min(reader._needs_from(number, partition) for reader in self._readers[topic])
+            read = min(read, partition.end - self._tails.get(topic, 0))
             if 2 * (read - partition.start) >= len(partition.records):  # so that trimming stays linear
                 del partition.records[: read - partition.start]
                 partition.start = read

@@ -60,7 +60,7 @@ class MemoryServer(ExitStack):
     def __init__(self, directory, environ=None, **settings):
         super().__init__()
         self.directory = directory
-        log = MemoryLog(shipped_topics(), 2)
+        log = MemoryLog(shipped_topics(), 2, tails={"execution-command": 10_000})
         settings = Settings(cipher=Keyring([KEY]), lease=None, **settings)
         self.installation = Installation(log, settings, services_in(directory, environ))
         self.history = self.enter_context(closing(History(f"sqlite:///{directory}/history.db")))

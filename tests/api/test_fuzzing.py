@@ -32,7 +32,7 @@ def known_names(api):
     """Random names would never get past a 404."""
     api.ok("PUT /namespaces/test/kv/key", content="1")
     ended = api.run(SCHEDULED, HOOKED)
-    names = {"namespace": "test", "flowId": "flow", "triggerId": "hook", "key": "key"}
+    names = {"namespace": "test", "flowId": "flow", "triggerId": "hook", "key": "key", "letter": "0"}
     return names | {"tenant": api.tenant, "executionId": ended["id"]}
 
 

@@ -71,6 +71,15 @@ def test_deploy_shows_the_difference_prunes_and_validates_first(folder):
     assert revisions() == {"a": 1, "b": 2, "hello": 1}
 
 
+def test_an_execution_is_exported_as_a_test(folder):
+    called("flow", "deploy", HELLO)
+    execution_id = start("examples.hello", "-i", "name=Ada")
+    assert called("execution", "show", execution_id, "--follow").status == 0
+    (folder / "it.test.yaml").write_text(called("execution", "export", execution_id, "--as-test").out)
+    assert "Hello, Ada!" in (folder / "it.test.yaml").read_text()
+    assert called("test", "it.test.yaml", "--flows", EXAMPLES).status == 0
+
+
 def test_flows_are_listed_shown_and_deleted():
     called("flow", "deploy", HELLO)
     assert called("flow", "list").out.splitlines()[1].split()[:3] == ["examples.hello", "1", "Builds"]
