@@ -23,7 +23,9 @@ def repository(tmp_path_factory):
     """The work tree as it would be committed."""
     copy = tmp_path_factory.mktemp("repository")
     for name in ("streams", "schemas"):
-        shutil.copytree(CHECKOUT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", "node_modules"))
+        shutil.copytree(
+            CHECKOUT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", "node_modules")
+        )
     for name in ("pyproject.toml", "README.md", "topics.yaml", ".gitignore"):
         shutil.copy(CHECKOUT / name, copy)
     git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.com"]

@@ -84,7 +84,13 @@ async def get_file_size(call: Call, execution_id: str, path: str) -> dict[str, i
 
 
 async def _search(
-    call: Call, filters: Sequence[Filter], sort: Sequence[str], page: int, size: int, *, with_runs: bool = True
+    call: Call,
+    filters: Sequence[Filter],
+    sort: Sequence[str],
+    page: int,
+    size: int,
+    *,
+    with_runs: bool = True,
 ) -> Page[Execution]:
     def search(history: History) -> Page[Execution]:
         found = history.search(call.tenant, filters, sort, page, size, with_runs=with_runs)

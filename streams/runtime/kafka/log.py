@@ -86,7 +86,9 @@ class KafkaLog:
         wanted = {TopicPartition(name, partition): which for partition in partitions}
 
         def ask() -> dict[int, int]:
-            found = self.admin.list_offsets(wanted, isolation_level=isolation, request_timeout=REQUEST_SECONDS)
+            found = self.admin.list_offsets(
+                wanted, isolation_level=isolation, request_timeout=REQUEST_SECONDS
+            )
             ends = {each.partition: future.result().offset for each, future in found.items()}
             # librdkafka reports no error if a leader dies or keeps silent. It only leaves the offset invalid.
             if OFFSET_INVALID in ends.values():
