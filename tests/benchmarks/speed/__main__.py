@@ -131,7 +131,7 @@ def _options():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.speed", description=__doc__)
     add = parser.add_argument
     add("parts", metavar="PART", nargs="*", default=list(USUAL), help=", ".join(PARTS))
-    add("--seconds", type=_positive(float), default=8, help="of a round (%(default)s)")
+    add("--seconds", type=_positive(float), default=10, help="of a round (%(default)s)")
     add(
         "--rate", type=_positive(float), help="offer Headrace this load, instead of searching for its highest"
     )
@@ -142,7 +142,7 @@ def _options():
         help="executions for size and parked; caps scale and overload",
     )
     add("--partitions", type=_positive(int), default=2, help="of each topic (%(default)s)")
-    add("--warm-up", type=float, default=30, metavar="SECONDS", help="for the broker's JIT (%(default)s)")
+    add("--warm-up", type=float, default=60, metavar="SECONDS", help="for the broker's JIT (%(default)s)")
     add("--without", action="append", default=[], choices=["kestra", "dbos", "temporal"], help="repeatable")
     add("--kafka", metavar="ADDRESS", help="use a running broker, whose CPU is then not counted")
     add("--output", type=Path, default=Path("build/speed"), help="for the plot and the figures (%(default)s)")
