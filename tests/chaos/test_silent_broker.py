@@ -1,6 +1,6 @@
 """What a chaos run meets only by luck, made certain."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -25,3 +25,22 @@ def test_a_leader_that_does_not_answer_is_not_taken_for_an_empty_partition(tmp_p
             broker.freeze()
             with pytest.raises(Unavailable, match="did not tell the offsets of counter-changelog"):
                 log.ends("counter-changelog", [0])
+
+
+def test_a_replica_stops_asking_a_broker_that_has_died(tmp_path):
+    """Or no partition could be restored there until the broker was back."""
+    with kafka_cluster(tmp_path, 3) as brokers:
+        until(lambda: all(broker.is_ready for broker in brokers), seconds=300)
+        cluster = Cluster(",".join(broker.address for broker in brokers))
+        with closing(KafkaLog(cluster)) as one, closing(KafkaLog(cluster)) as other:
+            TopicAdmin(one, TOPICS).apply(Sizing(3))  # so that each broker leads a partition
+            identity = one.identity("counter-changelog")
+            ends = until(lambda: _answer(other.ends, "counter-changelog", range(3)))
+            brokers[one.admin.list_topics().controller_id - 1].kill()
+            assert until(lambda: _answer(one.identity, "counter-changelog")) == identity
+            assert until(lambda: _answer(other.ends, "counter-changelog", range(3))) == ends
+
+
+def _answer(ask, *arguments):
+    with suppress(Unavailable):
+        return ask(*arguments)

@@ -24,6 +24,8 @@ _COMMON = {
     "reconnect.backoff.max.ms": 1000,
     "allow.auto.create.topics": False,
 }
+# An admin client asks the controller and the leaders that it last heard of, even once they are dead.
+_ADMIN = {"topic.metadata.refresh.interval.ms": 2000}
 _PRODUCER = {
     "linger.ms": 20,  # every write ends in a flush, which does not wait for this
     "compression.type": "lz4",
@@ -64,7 +66,7 @@ class Cluster:
         return SchemaRegistry(self.schema_registry, self.prefix) if self.schema_registry else None
 
     def admin_config(self) -> dict[str, Any]:
-        return self._config({})
+        return self._config(_ADMIN)
 
     def producer_config(self, **defaults: object) -> dict[str, Any]:
         return self._config(_PRODUCER | defaults) | _PRODUCER_FIXED
