@@ -4,8 +4,9 @@ Both are whole `headrace` processes, start-up included. The comparison reads wha
 run, on real Kafka.
 """
 
-import os
+import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,16 +14,17 @@ from uuid import uuid4
 
 import yaml
 
-from streams.cli.replay import PROCESSES_MAX
 from streams.engine.records.commands import Start
 from streams.runtime.kafka.cluster import Cluster
-from tests.benchmarks.measuring import machine, measured, scratch_broker, verdict
+from tests.benchmarks.measuring import ENVIRONMENT, machine, measured, scratch_broker, verdict
+from tests.benchmarks.speed.usage import megabytes
 from tests.cli.command import save
 from tests.support.engine import KafkaEngine
 from tests.support.processes import HEADRACE
 from tests.support.waiting import until
 
 TESTS = 100
+SAMPLE_SECONDS = 0.1
 PLUGINS = ("--plugins", "tests.support.plugins")
 FLOW = """
 inputs: [{id: amount, type: INT}]
@@ -88,14 +90,17 @@ def measure_comparison(directory, cluster, count):
     edited = save(directory / "edited/flow.yaml", FLOW.replace(">= 90", ">= 80")).parent
     where = ["--kafka", cluster.address, "--prefix", cluster.prefix]
     command = [HEADRACE, "replay", "--flows", edited, "--since", "7d", *where, *PLUGINS]
-    seconds, megabytes, output = measured(["sh", "-c", '"$@"; test $? = 1', "sh", *command])
+    began, peak = time.perf_counter(), 0
+    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True) as process:
+        while process.poll() is None:
+            peak = max(peak, megabytes({"replay": [process.pid]})["replay"])
+            time.sleep(SAMPLE_SECONDS)
+        rate, output = count / (time.perf_counter() - began), process.stdout.read()
     different = sum(80 <= n % 100 < 90 for n in range(count))
-    assert f"Compared: {count:,}. Different: {different:,}. Partly unknown: 0." in output.decode(), output
-    rate, processes = count / seconds, 1 + min(os.cpu_count(), PROCESSES_MAX)
+    assert f"Compared: {count:,}. Different: {different:,}. Partly unknown: 0." in output, output
     print(
         f"{count:,} recorded executions compared: {rate:,.0f} a second, "
-        f"at most {megabytes:.0f} MB in each of {processes} processes: "
-        f"{verdict(rate >= 1000 and processes * megabytes < 500)}"
+        f"at most {peak:.0f} MB in all its processes together: {verdict(rate >= 1000 and peak < 500)}"
     )
 
 
