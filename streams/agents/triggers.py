@@ -15,7 +15,7 @@ from streams.flow.model import Trigger
 
 logger = logging.getLogger(__name__)
 
-TURN_SECONDS = 0.1
+TURN_SECONDS = 0.25
 
 
 class Share(Protocol):

@@ -21,7 +21,7 @@ from streams.agents.survey import Survey
 from streams.runtime.errors import SetupError
 from streams.runtime.loop import Loop
 
-STOP_POLL_SECONDS = 0.05
+STOP_POLL_SECONDS = 0.25
 GRACE_SECONDS = 5  # for the requests that are under way
 KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's, which would else reuse a closed connection
 HEADER_NAMES = "header_names"  # in a request's scope: each as it was spelled, by its lower case

@@ -1,7 +1,6 @@
 """`dev --flows`: keeps a folder deployed. A file with a mistake keeps its last good revision."""
 
 import logging
-from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from pathlib import Path
@@ -22,6 +21,7 @@ from streams.runtime.errors import TooLarge, Unavailable
 logger = logging.getLogger(__name__)
 
 LOOK_ANYWAY_MILLIS = 1000  # for a save before the watch began, or on a mount that sends no events
+SETTLE_MILLIS = 200  # between two looks for events, so an idle server seldom wakes
 
 
 class Redeployer:
@@ -37,38 +37,48 @@ class Redeployer:
             self._deploy_changed(stop)
             self.has_deployed.set()
             for _ in watch(
-                self._folder, stop_event=stop, rust_timeout=LOOK_ANYWAY_MILLIS, yield_on_timeout=True
+                self._folder,
+                stop_event=stop,
+                step=SETTLE_MILLIS,
+                rust_timeout=LOOK_ANYWAY_MILLIS,
+                yield_on_timeout=True,
             ):
                 self._client.poll(0)  # others' replies, which would else pile up
                 self._deploy_changed(stop)
 
     def _deploy_changed(self, stop: Event) -> None:
-        for file in flow_files([self._folder]):
-            try:
-                status = file.stat()
-                if self._seen.get(file) != (version := (status.st_mtime_ns, status.st_size)):
-                    self._seen[file] = version
-                    self._deploy(file, stop)
-            except FileNotFoundError:
-                continue  # an editor is replacing it
-            except (BadUse, TooLarge) as error:
-                logger.error("%s is not deployed: %s", file, harmless(str(error)))
-            except Unavailable as error:
-                logger.warning("%s will be tried again: %s", file, error)
-                del self._seen[file]
+        """All are sent before any is awaited, since a reply can take a quarter of a second."""
+        asked = [(file, *each) for file in flow_files([self._folder]) for each in self._send_if_changed(file)]
+        for file, wish, future in asked:
+            while not future.done():
+                if stop.is_set():  # nobody would answer
+                    return
+                self._client.poll(0.05)
+            if (reply := future.result()).verdict == "done":
+                name = f"{wish.namespace}.{wish.flow_id}"
+                logger.info("Deployed %s, revision %d, from %s", name, reply.revision, file)
+            else:
+                _refuse(file, reply.message)
 
-    def _deploy(self, file: Path, stop: Event) -> None:
-        flows = load_paths([file], self._config)
-        wishes = [Deploy(namespace=flow.namespace, flow_id=flow.id, source=flow.source) for flow in flows]
-        for flow, reply in zip(flows, self._replies(self._client.submit(wishes), stop), strict=False):
-            if reply.verdict != "done":
-                raise BadUse(reply.message)
-            logger.info("Deployed %s.%s, revision %d, from %s", flow.namespace, flow.id, reply.revision, file)
+    def _send_if_changed(self, file: Path) -> list[tuple[Deploy, Future[Reply]]]:
+        try:
+            status = file.stat()
+            if self._seen.get(file) != (version := (status.st_mtime_ns, status.st_size)):
+                self._seen[file] = version
+                flows = load_paths([file], self._config)
+                wishes = [
+                    Deploy(namespace=each.namespace, flow_id=each.id, source=each.source) for each in flows
+                ]
+                return list(zip(wishes, self._client.submit(wishes), strict=True))
+        except FileNotFoundError:
+            pass  # an editor is replacing it
+        except (BadUse, TooLarge) as error:
+            _refuse(file, error)
+        except Unavailable as error:
+            logger.warning("%s will be tried again: %s", file, error)
+            del self._seen[file]
+        return []
 
-    def _replies(self, futures: Sequence[Future[Reply]], stop: Event) -> list[Reply]:
-        """None once the server stops, since nobody would answer."""
-        while not all(future.done() for future in futures):
-            if stop.is_set():
-                return []
-            self._client.poll(0.05)
-        return [future.result() for future in futures]
+
+def _refuse(file: Path, reason: object) -> None:
+    logger.error("%s is not deployed: %s", file, harmless(str(reason)))

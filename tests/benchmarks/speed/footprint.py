@@ -19,7 +19,8 @@ from tests.benchmarks.speed.workloads import THREE_STEPS, TWO_TASKS
 REPLICAS = (1, 2, 4)
 SCALE_RATE = 800
 OVERLOAD = 3  # times what the engine can do
-OVERLOAD_ROUNDS = 6  # the overload lasts as long as that many
+PERIODS = 6
+ROUNDS_A_PERIOD = 5  # so that the caches are full by the middle
 MEMORY_GROWTH_MAX = 0.1
 IDLE_SHARE_MAX = 0.03
 
@@ -64,14 +65,14 @@ def overload(bench):
         deployment.deploy({THREE_STEPS.name: THREE_STEPS.source})
         able = capacity(partial(load.offer, deployment, THREE_STEPS), guess=500)
         rate = bench.rate or OVERLOAD * able
-        count = min(bench.size, ceil(rate * bench.seconds * OVERLOAD_ROUNDS))
+        count = min(bench.size, ceil(rate * bench.seconds * PERIODS * ROUNDS_A_PERIOD))
         report.say(f"It works off {figure(able)}/s. Offering {figure(rate)}/s for {count / rate:.0f} s.")
         ends, memory = _flood(deployment, rate, count)
-    length = count / rate / OVERLOAD_ROUNDS
-    rates = [sum(end // length == each for end in ends) / length for each in range(OVERLOAD_ROUNDS)]
+    length = count / rate / PERIODS
+    rates = [sum(end // length == each for end in ends) / length for each in range(PERIODS)]
     middle, last = (
         {role: fmean(sizes[role] for at, sizes in memory if at // length == place) for role in memory[0][1]}
-        for place in (OVERLOAD_ROUNDS // 2 - 1, OVERLOAD_ROUNDS - 1)
+        for place in (PERIODS // 2 - 1, PERIODS - 1)
     )
     report.figures["overload"] = {"capacity": able, "offered": rate, "rates": rates, "memory": memory}
     report.judge(

@@ -29,7 +29,8 @@ class CpuMeter:
 
 
 def megabytes(pids):
-    return _totals(pids, lambda process: process.memory_info().rss / 1e6)
+    """Without mapped files, such as SQLite's, which the kernel takes back at need. It needs Linux."""
+    return _totals(pids, _own_megabytes)
 
 
 def peak_megabytes(pids):
@@ -49,6 +50,11 @@ def calibrate():
         return [round(float(each.communicate()[0]), 2) for each in spinning]
 
     return {"alone": spin(1)[0], "together": spin(2)}
+
+
+def _own_megabytes(process):
+    memory = process.memory_info()
+    return (memory.rss - memory.shared) / 1e6
 
 
 def _cpu_seconds(process):
