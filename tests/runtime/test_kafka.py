@@ -4,6 +4,8 @@ import random
 import shutil
 import signal
 import sys
+import time
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from threading import Event
@@ -190,3 +192,15 @@ def test_a_producer_that_never_answers_is_replaced(log, monkeypatch):
     assert add_and_count(log, 2) == [1, 2]
     assert stuck
     released.set()
+
+
+def test_a_poll_is_full_though_the_reader_met_the_end_between_records(log):
+    """A loop knows that it is behind by a full poll, and a steady stream has such ends all along it."""
+    record = codec_for(log).encode(Add("key", 1), [])
+    with closing(log.reader(record.topic, {record.partition: 0})) as reader:
+        place = reader._at(record.partition, 0)
+        for count in range(1, 6):
+            log.write([record])
+            until(lambda count=count: reader._consumer.get_watermark_offsets(place, cached=True)[1] == count)
+            time.sleep(0.3)  # for the empty fetch that finds the end
+        assert [each.offset for each in reader.poll(5, 4)] == [0, 1, 2, 3]

@@ -26,12 +26,8 @@ class KafkaReader:
 
     def poll(self, timeout: float, limit: int = 10_000) -> list[Record]:
         """Waits for one record, then takes whatever else has arrived."""
-        first = self._consumer.poll(timeout)
-        if first is None:
-            return []
-        messages: list[Any] = [first, *self._consumer.consume(limit - 1, 0)] if limit > 1 else [first]
         records = []
-        for message in messages:
+        for message in self._take(timeout, limit):
             partition, offset = message.partition(), message.offset()
             if error := message.error():
                 self._on_error(error, partition, offset)
@@ -45,6 +41,17 @@ class KafkaReader:
 
     def close(self) -> None:
         self._consumer.close()
+
+    def _take(self, timeout: float, limit: int) -> list[Any]:
+        """Notices of a partition's end are not counted, or a reader that is behind would not seem so."""
+        if (first := self._consumer.poll(timeout)) is None:
+            return []
+        messages, wanted = [first], limit if first.error() else limit - 1
+        while wanted:
+            more = self._consumer.consume(wanted, 0)
+            messages += more
+            wanted = sum(1 for each in more if each.error()) if len(more) == wanted else 0
+        return messages
 
     def _on_error(self, error: KafkaError, partition: int, offset: int) -> None:
         if error.code() == KafkaError._PARTITION_EOF:
