@@ -34,6 +34,7 @@ pytestmark = pytest.mark.timeout(900)
 PREFIX, LOGIN = "chart.", ("ann", "pass word")
 CONFIG = {"globals": {"greeting": "hello"}}
 STARTS_MAX = 3000
+OVERLAPPING_STARTS = 5
 PAUSE_SECONDS = 0.2
 CHILD = """
     id: child
@@ -121,32 +122,36 @@ def installed(tmp_path_factory, seaweed):  # noqa: F811
         )
 
 
-def start_until(installed, enough):
+def start_until(installed, enough, ids):
     """As a careful client does: it repeats a start, under the same key, until it has an answer."""
-    ids = []
     while len(ids) < STARTS_MAX and not enough.wait(PAUSE_SECONDS):
         with installed.api() as api, suppress(httpx.TransportError):
             answer = api.post("/executions/test/parent", headers={"Idempotency-Key": str(len(ids))})
             assert answer.status_code in (200, 500, 503), answer.text
             if answer.is_success:
                 ids.append(answer.json()["id"])
-    return ids
 
 
 def test_flows_run_exactly_once_through_a_rolling_restart(installed):
-    node, enough = installed.node, Event()
+    node, enough, acknowledged = installed.node, Event(), []
     with installed.api() as api:
         first = api.run(CHILD, PARENT)
     assert first.run("call")["outputs"]["outputs"] == {"text": "hello 6"}
 
+    def await_more_starts():
+        """How many are answered during a roll depends on the machine, so the load spans it."""
+        wanted = len(acknowledged) + OVERLAPPING_STARTS
+        until(lambda: len(acknowledged) >= wanted or load.done(), seconds=240)
+
     with ThreadPoolExecutor(len(node.pods) + 1) as pool:
-        load = pool.submit(start_until, installed, enough)
+        load = pool.submit(start_until, installed, enough, acknowledged)
         try:
+            await_more_starts()
             list(pool.map(node.roll, node.pods))  # all at once, as `helm upgrade` does
+            await_more_starts()
         finally:
             enough.set()
-    acknowledged = load.result()
-    assert len(acknowledged) >= 5
+    load.result()
 
     def ended():
         chains = read_chains(installed.log)
