@@ -3,8 +3,9 @@
 import pytest
 
 from tests.benchmarks.speed.deployment import ROLES, Deployment
+from tests.benchmarks.speed.kestra import climb
 from tests.benchmarks.speed.load import offer
-from tests.benchmarks.speed.rounds import WrongResult, round_of, search
+from tests.benchmarks.speed.rounds import Round, WrongResult, round_of, search
 from tests.benchmarks.speed.senders import TopicSender, WebhookSender
 from tests.benchmarks.speed.workloads import FIVE_IFS, THREE_STEPS, TWO_TASKS, WIDE_LOOP
 
@@ -63,3 +64,25 @@ def test_a_rate_is_sustained_only_if_no_backlog_grows():
 def test_the_search_ends_near_what_an_engine_can_do(first):
     rounds = list(search(lambda rate, count: on_a_queue(1000, rate, count), first, 8))
     assert 830 <= max(each.offered for each in rounds if each.is_sustained) <= 1035
+
+
+def warming(warm_ms):
+    """An engine on two cores whose cost for an execution halves each round, down to `warm_ms`."""
+    costs = (max(warm_ms, 700 / 2**step) for step in range(100))
+
+    def offer(rate):
+        cost = next(costs)
+        return Round("model", "model", rate, 1, rate, 1, 1, rate * cost <= 2000, {"server": cost})
+
+    return offer
+
+
+@pytest.mark.parametrize(("warm_ms", "reached"), [(20, 40), (100, 15), (500, 3)])
+def test_kestra_is_led_to_the_reference_load_but_never_into_saturation(warm_ms, reached):
+    rounds = list(climb(warming(warm_ms), 40, cores=2))
+    assert all(each.is_sustained for each in rounds)
+    assert max(each.offered for each in rounds) == reached
+
+
+def test_kestra_is_offered_no_more_once_it_falls_behind():
+    assert [each.is_sustained for each in climb(warming(900), 40, cores=2)] == [False]

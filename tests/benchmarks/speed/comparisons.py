@@ -27,7 +27,7 @@ def warm_up(bench):
 
 
 def on_kestra(bench, workloads):
-    for each in kestra.rounds(workloads):
+    for each in kestra.rounds(workloads, partial(bench.report.show, remark="warming up")):
         bench.report.add(each, each.workload)
 
 
@@ -123,7 +123,7 @@ def _climb(bench, offer, guess, target=None, *, may_be_fixed=True):
 
 
 def _beside_kestra(bench, workload, multiple):
-    """Kestra's round and ours at the reference load, or at half of it if Kestra held no more."""
+    """Kestra's round and ours at the reference load, or at what Kestra has the CPU for."""
     target, theirs = multiple * workload.reference_rate, bench.report.best(kestra.ENGINE, workload)
     with _headrace(bench, workload) as offer:
         best = _climb(bench, offer, target, target)

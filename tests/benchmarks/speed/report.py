@@ -35,8 +35,7 @@ class Report:
 
     def add(self, round_, remark=""):
         self.rounds.append(round_)
-        self.show(round_, remark)
-        return round_
+        return self.show(round_, remark)
 
     def show(self, round_, remark=""):
         if not self._has_heading:
@@ -48,6 +47,7 @@ class Report:
             f"{figure(round_.achieved):>9}{figure(round_.p50_ms):>9}{figure(round_.p99_ms):>9}  "
             f"{shares(round_.cpu_ms)}{load}{remark and f' ({remark})'}"
         )
+        return round_
 
     def judge(self, target, found, is_met):
         self._conclude(target, found, verdict(is_met))
