@@ -150,9 +150,15 @@ class KafkaLog:
 
 def _connect(cluster: Cluster) -> tuple[AdminClient, dict[str, int]]:
     """Fails with the cause: a request that times out says only that it did."""
-    causes: list[KafkaError] = []
+    cause: KafkaError | None = None
+
+    def keep_first(error: KafkaError) -> None:  # called for as long as the client lives
+        nonlocal cause
+        if cause is None and error.code() != KafkaError._ALL_BROKERS_DOWN:
+            cause = error
+
     config = cluster.admin_config()
-    config["error_cb"] = causes.append
+    config["error_cb"] = keep_first
     try:
         admin = AdminClient(config)
     except KafkaException as exception:
@@ -161,9 +167,8 @@ def _connect(cluster: Cluster) -> tuple[AdminClient, dict[str, int]]:
         return admin, _partition_counts(admin, cluster.prefix, REQUEST_SECONDS)
     except KafkaException as exception:
         admin.poll(0)
-        telling = [cause for cause in causes if cause.code() != KafkaError._ALL_BROKERS_DOWN]
-        cause = telling[0] if telling else exception.args[0]
-        raise SetupError(f"Cannot reach Kafka at {cluster.address}: {cause.str()}") from exception
+        reason = exception.args[0] if cause is None else cause
+        raise SetupError(f"Cannot reach Kafka at {cluster.address}: {reason.str()}") from exception
 
 
 def _partition_counts(admin: AdminClient, prefix: str, timeout: float) -> dict[str, int]:
