@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
+from itertools import islice
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -23,6 +24,7 @@ from streams.testing.shelf import Shelf
 from streams.testing.trace import Outcome, subject_of
 
 _STUBBED = frozenset({Kind.WORKER, Kind.WORKING_DIRECTORY, Kind.SUBFLOW, Kind.BATCH_SUBFLOWS})
+_ERRORS_SHOWN = 3
 
 
 class Fault(NamedTuple):
@@ -37,9 +39,9 @@ def faults_of(setting: Setting, flow: Flow, case: Case) -> list[Fault]:
     try:
         outcome = outcome_of(setting, flow, case)
     except Unknown as unknown:
-        return [Fault(("stubs",), str(unknown))]
+        return [Fault(("stubs",), _with_notes(unknown))]
     except Refusal as refusal:
-        return [Fault(("actions", refusal.action), f"the action was refused: {refusal}")]
+        return [Fault(("actions", refusal.action), f"the action was refused: {_with_notes(refusal)}")]
     except (StorageError, msgspec.ValidationError) as error:
         return [Fault((), f"the test cannot be set up: {error}")]
     expected = {"state": case.expect.state.value} | msgspec.to_builtins(case.expect)
@@ -50,7 +52,13 @@ def faults_of(setting: Setting, flow: Flow, case: Case) -> list[Fault]:
 def outcome_of(setting: Setting, flow: Flow, case: Case) -> Outcome:
     """With every value opened."""
     sandbox = Sandbox(replace(setting, scratch=setting.scratch / uuid4().hex), flow, case)
-    sandbox.run()
+    try:
+        sandbox.run()
+    except (Unknown, Refusal) as stop:
+        # A failure on the way is often why the run came here, as when it reaches `errors`.
+        for name, error in sandbox.worker.vault().reveal(_errors(sandbox.trace.outcome())).items():
+            stop.add_note(f"  after:    {name}: {error}")
+        raise
     outcome = sandbox.trace.outcome(partial(_own_properties, sandbox, setting.shelf))
     opened: Outcome = sandbox.worker.vault().reveal(outcome, inputs_too=True)
     return opened
@@ -144,9 +152,16 @@ def _describe(difference: Difference, outcome: Outcome) -> str:
         f"  actual:   {show(difference.actual)}",
     ]
     if difference.path == ("state",):
-        causes = [
-            outcome.get("reason"),
-            *(f"{name}: {each['error']}" for name, each in outcome["tasks"].items() if each["error"]),
-        ]
-        lines += (f"  because:  {each}" for each in list(filter(None, causes))[:3])
+        causes = [outcome.get("reason"), *(f"{name}: {error}" for name, error in _errors(outcome).items())]
+        lines += (f"  because:  {each}" for each in causes if each)
     return "\n".join(lines)
+
+
+def _errors(outcome: Outcome) -> dict[str, str]:
+    """The first few, by task."""
+    failed = ((name, each["error"]) for name, each in outcome["tasks"].items() if each["error"])
+    return dict(islice(failed, _ERRORS_SHOWN))
+
+
+def _with_notes(error: Exception) -> str:
+    return "\n".join([str(error), *getattr(error, "__notes__", ())])

@@ -39,6 +39,17 @@ def test_a_task_with_no_stub_fails_by_name_unless_it_may_run(passes, fails):
     assert CALLS.total() == calls + 1
 
 
+def test_a_run_that_cannot_go_on_names_the_failure_that_led_there(fails):
+    broken = "stubs: {a: {state: FAILED, error: disk full}}"
+    unstubbed = fails(broken, f"{ECHO}\nerrors: [{{id: tell, type: test.Echo}}]")
+    assert "the task `tell` has no stub" in unstubbed
+    assert "after:    a: disk full" in unstubbed
+    refused = fails(f"{broken}\nactions: [{{do: resume, at: PT1H}}]", ECHO)
+    assert "the action was refused" in refused
+    assert "after:    a: disk full" in refused
+    assert "after:" not in fails("", ECHO)
+
+
 def test_templates_see_what_the_test_gives(passes, monkeypatch):
     monkeypatch.setenv("ENV_STAGE", "the machine's")
     seen = (
