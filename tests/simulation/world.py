@@ -21,7 +21,6 @@ SMALL_LIMITS = {
     "streams.engine.execution.agenda.STEP_BUDGET": (3, 10, 2000, 2000),
     "streams.engine.execution.agenda.PAGE_WORK": (2, 500),
     "streams.engine.execution.step.SWEEP_ROWS": (1, 3, 200),
-    "streams.engine.execution.purge.SWEEP_ROWS": (2, 200),
     "streams.engine.execution.blocks.FILL_CHILDREN": (1, 200),
     "streams.runtime.shard.BATCH_RECORDS_MAX": (1, 3, 2000, 2000),
     "streams.runtime.loop.BATCH_RECORDS_MAX": (2, 2000, 2000),  # at which starts are parked

@@ -1,11 +1,10 @@
 """Tombstones for an ended execution's jobs and rows, and the marker that outlasts them."""
 
 import msgspec
-from msgspec.structs import replace
 
 from streams.engine.effects import CancelTimer, Count, Effect, Refused, SetTimer
 from streams.engine.execution import jobs
-from streams.engine.execution.step import SWEEP_ROWS, Step
+from streams.engine.execution.step import Step
 from streams.engine.execution.verbs import Verb
 from streams.engine.journal import decode_row
 from streams.engine.records.commands import Delete, Forget, Purge, Revive
@@ -90,13 +89,11 @@ def purge_jobs(step: Step, _root: TaskRun) -> None:
 
 def purge_rows(step: Step, _root: TaskRun) -> None:
     head, work = step.head, step.work
-    keys = step.rows.keys(f"{head.id}/", work.cursor, SWEEP_ROWS + 1)
-    for key in keys[:SWEEP_ROWS]:
+    keys, is_last = step.sweep_keys(f"{head.id}/")
+    for key in keys:
         step.rows.delete(key)
-    step.spent += len(keys)
-    step.effects.append(Count("tombstones", len(keys[:SWEEP_ROWS])))
-    if len(keys) > SWEEP_ROWS:
-        step.agenda.append(replace(work, cursor=keys[-1]))
+    step.effects.append(Count("tombstones", len(keys)))
+    if not is_last:
         return
     step.is_gone = True
     if work.argument == "vanish":  # nobody has heard of it

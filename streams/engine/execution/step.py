@@ -1,7 +1,9 @@
 """One command's turn with one execution: what the rules read, change and send."""
 
 from collections import deque
+from collections.abc import Callable
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -22,6 +24,7 @@ from streams.engine.values import VALUE_BYTES_MAX, size_of
 from streams.engine.views import execution_view, log_line_of
 from streams.flow.model import Flow, Task
 
+T = TypeVar("T")
 R = TypeVar("R")
 
 SWEEP_ROWS = 200
@@ -81,11 +84,17 @@ class Step:
 
     def sweep(self, prefix: str, kind: type[R]) -> tuple[list[tuple[str, R]], bool]:
         """The next rows with the prefix, and whether they are the last. If not, this work comes again."""
-        page = self.rows.scan(prefix, self.work.cursor, SWEEP_ROWS + 1, kind)
+        return self._page(self.rows.scan(prefix, self.work.cursor, SWEEP_ROWS + 1, kind), itemgetter(0))
+
+    def sweep_keys(self, prefix: str) -> tuple[list[str], bool]:
+        """As `sweep`, without decoding the rows."""
+        return self._page(self.rows.keys(prefix, self.work.cursor, SWEEP_ROWS + 1), str)
+
+    def _page(self, page: list[T], key_of: Callable[[T], str]) -> tuple[list[T], bool]:
         self.spent += len(page)
         if len(page) <= SWEEP_ROWS:
             return page, True
-        self.agenda.append(replace(self.work, cursor=page.pop()[0]))
+        self.agenda.append(replace(self.work, cursor=key_of(page.pop())))
         return page, False
 
     def sweep_runs(self, run: TaskRun) -> tuple[list[TaskRun], bool]:
