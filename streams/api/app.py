@@ -62,7 +62,7 @@ class Api:
                 raise ApiError(403, objection)
             else:
                 await self._router(scope, receive, send)
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:  # only a server that stops cancels a request
             response = error_response(request, error)
             if response.status_code == 401 and "x-requested-with" in request.headers:
                 response.headers["WWW-Authenticate"] = "Bearer"  # `Basic` opens the browser's own dialog

@@ -2,6 +2,7 @@
 
 import errno
 import logging
+from asyncio import CancelledError
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,7 +65,7 @@ class ApiError(Exception):
         self.invalids = list(invalids)
 
 
-def error_response(request: Request, exception: Exception) -> Response:
+def error_response(request: Request, exception: BaseException) -> Response:
     error = _as_api_error(exception)
     reason = _REASONS.get(error.status, "")
     body = Error(
@@ -77,9 +78,11 @@ def error_response(request: Request, exception: Exception) -> Response:
     return Response(msgspec.json.encode(body), error.status, headers, "application/json")
 
 
-def _as_api_error(error: Exception) -> ApiError:
+def _as_api_error(error: BaseException) -> ApiError:
     if isinstance(error, ApiError):
         return error
+    if isinstance(error, CancelledError):
+        return ApiError(503, "The server is stopping. The request may still take effect.")
     if isinstance(error, HTTPException):
         return ApiError(error.status_code, error.detail)
     if isinstance(error, FlowError):

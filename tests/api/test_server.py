@@ -1,3 +1,4 @@
+import asyncio
 import socket
 import subprocess
 import sys
@@ -61,6 +62,25 @@ def test_a_tenant_may_be_named_as_a_family_of_routes_is(server):
 def test_unknown_paths_and_methods_get_kestras_error_form(api):
     assert api.refused("GET /nothing", 404) == "Not Found"
     assert api.refused("PATCH /flows", 405) == "Method Not Allowed"
+
+
+def test_a_request_that_outlasts_the_stop_is_told_to_try_again(server, monkeypatch):
+    asked = Event()
+
+    async def never_answer(*_):
+        asked.set()
+        await asyncio.Future()
+
+    monkeypatch.setattr("streams.api.server.GRACE_SECONDS", 0.1)
+    with ThreadPoolExecutor(1) as pool, Caller(server.url) as api:
+        api.deploy(HELLO)
+        monkeypatch.setattr("streams.api.exchange.Exchange.ask", never_answer)
+        with serving(Api(server.installation, server.history, Access())) as url:
+            stopping = Caller(url, api.tenant)
+            waiting = pool.submit(stopping.refused, "POST /executions/test/flow", 503)
+            until(asked.is_set)
+        with closing(stopping):
+            assert "The server is stopping" in waiting.result()
 
 
 def test_stopping_ends_the_requests_that_wait(server):
