@@ -44,6 +44,12 @@ def of_agents(agents: Iterable[AgentStatus], replicas: Sequence[ReplicaStatus]) 
         topic, age, partitions = agent.topic, agent.oldest_unread_seconds, agent.partitions
         if lost := [each for each in partitions if each.lost_records]:
             yield f"Retention has dropped records that were never processed from {_named(lost)} of {topic}."
+        yield from (
+            f"A transaction that has not ended holds back {_named([each])} of {topic} from offset "
+            f"{each.held_at}. See `kafka-transactions.sh find-hanging`."
+            for each in partitions
+            if each.held_at is not None
+        )
         ownerless = [each for each in partitions if not each.replica]
         if ownerless and _runs(_OWNERS.get(agent.name), replicas):
             yield f"No replica holds {_named(ownerless)} of {topic}. A rebalance should mend that in seconds."

@@ -27,6 +27,7 @@ class PartitionStatus(_View, kw_only=True, frozen=True):
     oldest_unread_seconds: float
     restoring: int | None  # changelog records left, during a restore
     lost_records: bool  # retention has dropped some that were never processed
+    held_at: int | None  # the offset of a transaction that has been open for over a minute
 
 
 class AgentStatus(_View, kw_only=True, frozen=True):

@@ -16,6 +16,12 @@ from streams.runtime.topics import TOMBSTONE_RETENTION_MS, changelog_of
 logger = logging.getLogger(__name__)
 
 CHECKPOINT = b"~checkpoint"
+STALLED_MS = 30_000
+
+_STALLED = (
+    "The restore of partition %d of %s stands still at offset %d. If the brokers are well, "
+    "a transaction there has not ended: see `kafka-transactions.sh find-hanging`."
+)
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
@@ -62,11 +68,17 @@ def _catch_up(log: Log, store: Store, changelog: str, partition: int, progress: 
     position = checkpoint.offset
     if position >= end:
         return
+    warn_at = log.now() + STALLED_MS
     with closing(log.reader(changelog, {partition: position or None})) as reader:
         while position < end and not progress.cancelled.is_set():
             progress.left = end - position
             changes = {record.key: record.value for record in reader.poll(0.1) if record.key}
-            position = reader.positions.get(partition, position)
+            before, position = position, reader.positions.get(partition, position)
+            if position > before:
+                warn_at = log.now() + STALLED_MS
+            elif log.now() > warn_at:
+                warn_at = log.now() + STALLED_MS
+                logger.warning(_STALLED, partition, changelog, position)
             # Until the end is reached, the store is only as fresh as it was when this began.
             time = log.now() if position >= end else checkpoint.time
             changes[CHECKPOINT] = msgspec.json.encode(Checkpoint(identity, position, time))

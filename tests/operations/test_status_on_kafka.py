@@ -58,7 +58,26 @@ def test_markers_and_aborted_records_are_no_lag(stopped, cluster):
         assert unread({})[0].records == 3
         assert unread({0: 2})[0].records == 1
         move_group(cluster, 4)
-        assert unread({}) == {0: (0, None, False)}
+        assert unread({}) == {0: (0, None, False, None)}
+
+
+def test_a_transaction_that_stays_open_is_named_and_counts_as_lag(stopped, cluster, headrace, monkeypatch):
+    producer = Producer(cluster.producer_config() | {"transactional.id": f"{cluster.prefix}open"})
+    producer.init_transactions()
+    stopped.start_many(1)
+    move_group(cluster, 1)
+    producer.begin_transaction()
+    producer.produce(cluster.prefix + COMMANDS, b"{}", partition=0)
+    producer.flush()
+    stopped.start_many(2)
+    assert "holds back" not in headrace("status").out
+    now = KafkaLog.now
+    monkeypatch.setattr(KafkaLog, "now", lambda log: now(log) + DAY)
+    said = headrace("status").out
+    assert "holds back partition 0 of execution-command from offset 1." in said
+    assert "3 records behind on execution-command, and the oldest has waited 24 hours." in said
+    producer.abort_transaction()
+    until(lambda: "holds back" not in headrace("status").out)
 
 
 def test_a_long_lag_is_estimated_from_its_start(stopped, cluster):

@@ -22,6 +22,7 @@ from streams.runtime.kafka.cluster import Cluster
 from streams.runtime.kafka.log import KafkaLog
 from streams.runtime.loop import Loop
 from streams.runtime.store import MemoryStore
+from streams.runtime.topics import changelog_of
 from tests.runtime.counter import TOPICS, Add, Counter, codec_for
 from tests.support.waiting import read_all, until
 
@@ -122,6 +123,22 @@ def test_resetting_the_groups_offsets_reruns_nothing(log):
     )
     group.close()
     assert add_and_count(log, 1) == [1, 2, 3]
+
+
+def test_a_restore_behind_an_open_transaction_says_so_and_goes_on_once_it_ends(log, monkeypatch, caplog):
+    monkeypatch.setattr("streams.runtime.restore.STALLED_MS", 500)
+    cluster, changelog = log.cluster, changelog_of(Counter.name)
+    producer = Producer(cluster.producer_config() | {"transactional.id": f"{cluster.prefix}open"})
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(cluster.prefix + changelog, b"{}", b"key", partition=2)
+    producer.flush()
+    with closing(Loop(Counter(), log, codec_for(log), MemoryStore)) as loop:
+        turn = partial(loop.turn, 0.05)
+        until(lambda: f"partition 2 of {changelog} stands still at offset 0" in caplog.text, turn)
+        assert not loop.ready
+        producer.abort_transaction()
+        until(lambda: loop.ready, turn)
 
 
 def test_records_lost_to_retention_are_a_loud_error(log):

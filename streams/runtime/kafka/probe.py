@@ -15,6 +15,7 @@ from streams.runtime.probe import Unread
 
 # Markers and aborted records take offsets too, so records are counted: this many, and the rest in proportion.
 COUNTED_MAX = 500
+HELD_MS = 60_000  # far longer than any transaction of an agent may last
 READER_GROUP = "reader"  # librdkafka wants a name even for a consumer that joins nothing
 
 
@@ -22,7 +23,7 @@ class KafkaProbe:
     def __init__(self, log: KafkaLog) -> None:
         self._log = log
         self._prefix = log.cluster.prefix
-        self._consumers: dict[str, Consumer] = {}
+        self._consumers: dict[tuple[str, str], Consumer] = {}
 
     def unread(self, group: str, topic: str, at_least: Mapping[int, int]) -> dict[int, Unread]:
         numbers = range(self._log.partitions(topic))
@@ -39,8 +40,17 @@ class KafkaProbe:
         for number, span in spans.items():
             if counts[number] == COUNTED_MAX:
                 counts[number] = COUNTED_MAX * len(span) // (last[number] + 1 - span.start)
+        held = self._held(topic, ends)
+        for record in self._read(topic, held, 1, "read_uncommitted"):
+            counts[record.partition] += len(held[record.partition])
+            oldest.setdefault(record.partition, record.time)
         return {
-            number: Unread(counts[number], oldest.get(number), 0 < positions[number] < firsts[number])
+            number: Unread(
+                counts[number],
+                oldest.get(number),
+                lost=0 < positions[number] < firsts[number],
+                held_at=held[number].start if number in held else None,
+            )
             for number in numbers
         }
 
@@ -66,6 +76,14 @@ class KafkaProbe:
         numbers = range(self._log.partitions(topic))
         return self._log.offsets(topic, numbers, which, IsolationLevel.READ_COMMITTED)
 
+    def _held(self, topic: str, stable: Mapping[int, int]) -> dict[int, range]:
+        """The offsets that no agent can read, since a transaction before them has long been open."""
+        ends = self._log.ends(topic, stable)
+        if not (spans := {n: range(stable[n], end) for n, end in ends.items() if end > stable[n]}):
+            return {}
+        recent = self._log.offsets(topic, spans, OffsetSpec.for_timestamp(self._log.now() - HELD_MS))
+        return {number: span for number, span in spans.items() if not 0 <= recent[number] <= span.start}
+
     def _committed(self, group: str, topic: str) -> dict[int, int]:
         """Negative where the group has none."""
         wanted = [
@@ -78,14 +96,20 @@ class KafkaProbe:
                 raise KafkaException(error)
         return {each.partition: each.offset for each in found}
 
-    def _read(self, topic: str, spans: Mapping[int, range], most: int | None = None) -> Iterator[Record]:
+    def _read(
+        self,
+        topic: str,
+        spans: Mapping[int, range],
+        most: int | None = None,
+        isolation: str = "read_committed",
+    ) -> Iterator[Record]:
         """Up to `most` records of each partition."""
         name, counts = self._prefix + topic, Counter[int]()
         open_spans = {number: span for number, span in spans.items() if span}
         if not open_spans:
             return
         with translated(f"serve {name}"):
-            consumer = self._consumer(READER_GROUP, "read_committed")
+            consumer = self._consumer(READER_GROUP, isolation)
             consumer.incremental_assign(
                 [TopicPartition(name, n, span.start) for n, span in open_spans.items()]
             )
@@ -106,11 +130,11 @@ class KafkaProbe:
                 consumer.incremental_unassign([TopicPartition(name, number) for number in open_spans])
 
     def _consumer(self, group: str, isolation: str) -> Consumer:
-        if group not in self._consumers:
+        if (key := (group, isolation)) not in self._consumers:
             config = self._log.cluster.consumer_config(group) | {"isolation.level": isolation}
-            self._consumers[group] = Consumer(config)
-        self._consumers[group].poll(0)  # refreshes an OAuth token that has run out
-        return self._consumers[group]
+            self._consumers[key] = Consumer(config)
+        self._consumers[key].poll(0)  # refreshes an OAuth token that has run out
+        return self._consumers[key]
 
 
 def _next_message(consumer: Consumer, name: str) -> Any:
