@@ -16,7 +16,8 @@ from uuid import uuid4
 
 from streams.runtime.errors import SetupError
 
-KAFKA = "org.apache.kafka:kafka_2.13:4.4.0+org.slf4j:slf4j-simple:1.7.36"
+# Not 4.3 or 4.4, which can leave a committed transaction open for ever (KAFKA-20734).
+KAFKA = "org.apache.kafka:kafka_2.13:4.2.2+org.slf4j:slf4j-simple:1.7.36"
 JAVA_MIN = 17
 START_SECONDS = 120
 STOP_SECONDS = 30
