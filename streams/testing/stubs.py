@@ -106,7 +106,7 @@ class Stubs:
         if stub.state not in _JOB_STATES or not is_map:
             states = ", ".join(_JOB_STATES)
             raise Unknown(f"the stub of `{wait.subject}` must have a map of outputs, and one of {states}")
-        if not (self._original and is_same_work(job, self._original.jobs.get(wait.name))):
+        if not self._goes_as_recorded(job, wait, stub):
             rendered = self.rendered(job)
             if rendered.error and stub.state != "FAILED":
                 raise Failure(rendered.error)
@@ -119,6 +119,12 @@ class Stubs:
                 "outputFiles": {name: {FILE: text} for name, text in stub.files.items()},
             }
         return self._as_stubbed(job, wait, stub, self.packed(outputs, job))
+
+    def _goes_as_recorded(self, job: Job, wait: Wait, stub: Stub) -> bool:
+        if self._original:
+            return is_same_work(job, self._original.jobs.get(wait.name))
+        # No worker answered, so a template that would have failed never did.
+        return self._case.timeline is not None and stub.state == "RUNNING"
 
     def _as_stubbed(self, job: Job, wait: Wait, stub: Stub, value: Any) -> Result:
         if stub.state == "RUNNING":

@@ -183,6 +183,14 @@ def test_a_property_that_cannot_be_rendered_fails_a_stubbed_task(fails):
     assert "because:  a: the property `value` cannot be rendered" in out
 
 
+def test_in_a_recording_a_job_that_nobody_answered_is_not_failed_by_its_template(passes):
+    flow = "tasks: [{id: a, type: test.Echo, value: '{{ inputs.absent }}'}]"
+    unanswered = "stubs: {a: {state: RUNNING}}"
+    passes(f"{unanswered}\nexpect: {{state: FAILED}}", flow)
+    killed = "actions: [{do: kill, at: PT1M}]\ntimeline: [{at: 60000, of: action 1}]"
+    passes(f"{unanswered}\n{killed}\nexpect: {{state: KILLED}}", flow)
+
+
 def test_actions_come_at_their_moments(passes):
     resume = "now: 2031-03-01T00:00:00Z\nactions: [{at: P2D, do: resume, inputs: {n: 5}}]\n"
     passes(resume + "expect: {tasks: {say: {logs: [5 on 03-03]}}}", PAUSED)
