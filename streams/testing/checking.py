@@ -153,7 +153,7 @@ def _describe(difference: Difference, outcome: Outcome) -> str:
     ]
     if difference.path == ("state",):
         causes = [outcome.get("reason"), *(f"{name}: {error}" for name, error in _errors(outcome).items())]
-        lines += (f"  because:  {each}" for each in causes if each)
+        lines += (f"  because:  {each}" for each in islice(filter(None, causes), _ERRORS_SHOWN))
     return "\n".join(lines)
 
 
