@@ -68,19 +68,20 @@ def _catch_up(log: Log, store: Store, changelog: str, partition: int, progress: 
     position = checkpoint.offset
     if position >= end:
         return
-    warn_at = log.now() + STALLED_MS
+    quiet_since = log.now()
     with closing(log.reader(changelog, {partition: position or None})) as reader:
         while position < end and not progress.cancelled.is_set():
             progress.left = end - position
             changes = {record.key: record.value for record in reader.poll(0.1) if record.key}
             before, position = position, reader.positions.get(partition, position)
+            now = log.now()
             if position > before:
-                warn_at = log.now() + STALLED_MS
-            elif log.now() > warn_at:
-                warn_at = log.now() + STALLED_MS
+                quiet_since = now
+            elif now - quiet_since > STALLED_MS:
                 logger.warning(_STALLED, partition, changelog, position)
+                quiet_since = now
             # Until the end is reached, the store is only as fresh as it was when this began.
-            time = log.now() if position >= end else checkpoint.time
+            time = now if position >= end else checkpoint.time
             changes[CHECKPOINT] = msgspec.json.encode(Checkpoint(identity, position, time))
             store.write(changes)
 
