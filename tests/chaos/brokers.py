@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 from streams.runtime.kafka.broker import LocalBroker, free_port
+from tests.support.waiting import until
 
 # Several JVMs share the cores and none lives long, so an optimising compiler costs more than it gains.
 FRUGAL_JAVA = "-Xms64m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
@@ -62,6 +63,7 @@ def kafka_cluster(directory, size):
         try:
             for broker in brokers:
                 broker.start()
+            until(lambda: all(broker.is_ready for broker in brokers), seconds=300)
             yield brokers
         finally:
             for broker in brokers:

@@ -18,7 +18,6 @@ from tests.chaos.checker import (
 )
 from tests.chaos.front import serve_front
 from tests.chaos.site import PLUGINS, Site
-from tests.support.waiting import until
 
 ROLES = ("executor", "coordinator", "worker")
 SECONDS_A_FAULT = 8  # about what one takes, so that the load lasts as long as the faults do
@@ -77,7 +76,6 @@ class Run:
     def _install(self, stack):
         options = self.options
         self._brokers = stack.enter_context(kafka_cluster(self._directory, options.brokers))
-        until(lambda: all(broker.is_ready for broker in self._brokers), seconds=300)
         address = ",".join(broker.address for broker in self._brokers)
         self._report(f"Kafka is at {address}")
         self._site = site = stack.enter_context(Site(address, "chaos.", self._directory, options.partitions))

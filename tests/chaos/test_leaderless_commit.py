@@ -16,7 +16,6 @@ pytestmark = pytest.mark.timeout(600)
 
 def test_a_commit_reaches_a_partition_that_had_no_leader(tmp_path):
     with kafka_cluster(tmp_path, 3) as brokers:
-        until(lambda: all(broker.is_ready for broker in brokers), seconds=300)
         cluster = Cluster(",".join(broker.address for broker in brokers[:2]))
         admin = AdminClient(cluster.admin_config())
         admin.create_topics([NewTopic("lone", 1, replica_assignment=[[3]])])["lone"].result()

@@ -30,7 +30,6 @@ def test_a_leader_that_does_not_answer_is_not_taken_for_an_empty_partition(tmp_p
 def test_a_replica_stops_asking_a_broker_that_has_died(tmp_path):
     """Or no partition could be restored there until the broker was back."""
     with kafka_cluster(tmp_path, 3) as brokers:
-        until(lambda: all(broker.is_ready for broker in brokers), seconds=300)
         cluster = Cluster(",".join(broker.address for broker in brokers))
         with closing(KafkaLog(cluster)) as one, closing(KafkaLog(cluster)) as other:
             TopicAdmin(one, TOPICS).apply(Sizing(3))  # so that each broker leads a partition

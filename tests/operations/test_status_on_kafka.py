@@ -16,6 +16,7 @@ from streams.runtime.log import Record
 from tests.api.flows import HELLO
 from tests.cli.command import called
 from tests.support.engine import DAY, KafkaEngine
+from tests.support.transactions import leave_open
 from tests.support.waiting import until
 
 COMMANDS = "execution-command"
@@ -62,13 +63,9 @@ def test_markers_and_aborted_records_are_no_lag(stopped, cluster):
 
 
 def test_a_transaction_that_stays_open_is_named_and_counts_as_lag(stopped, cluster, headrace, monkeypatch):
-    producer = Producer(cluster.producer_config() | {"transactional.id": f"{cluster.prefix}open"})
-    producer.init_transactions()
     stopped.start_many(1)
     move_group(cluster, 1)
-    producer.begin_transaction()
-    producer.produce(cluster.prefix + COMMANDS, b"{}", partition=0)
-    producer.flush()
+    producer = leave_open(cluster, COMMANDS, 0)
     stopped.start_many(2)
     assert "holds back" not in headrace("status").out
     now = KafkaLog.now

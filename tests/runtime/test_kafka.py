@@ -24,6 +24,7 @@ from streams.runtime.loop import Loop
 from streams.runtime.store import MemoryStore
 from streams.runtime.topics import changelog_of
 from tests.runtime.counter import TOPICS, Add, Counter, codec_for
+from tests.support.transactions import leave_open
 from tests.support.waiting import read_all, until
 
 
@@ -127,12 +128,8 @@ def test_resetting_the_groups_offsets_reruns_nothing(log):
 
 def test_a_restore_behind_an_open_transaction_says_so_and_goes_on_once_it_ends(log, monkeypatch, caplog):
     monkeypatch.setattr("streams.runtime.restore.STALLED_MS", 500)
-    cluster, changelog = log.cluster, changelog_of(Counter.name)
-    producer = Producer(cluster.producer_config() | {"transactional.id": f"{cluster.prefix}open"})
-    producer.init_transactions()
-    producer.begin_transaction()
-    producer.produce(cluster.prefix + changelog, b"{}", b"key", partition=2)
-    producer.flush()
+    changelog = changelog_of(Counter.name)
+    producer = leave_open(log.cluster, changelog, 2)
     with closing(Loop(Counter(), log, codec_for(log), MemoryStore)) as loop:
         turn = partial(loop.turn, 0.05)
         until(lambda: f"partition 2 of {changelog} stands still at offset 0" in caplog.text, turn)
