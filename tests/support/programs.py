@@ -23,14 +23,17 @@ DEBIAN = {
     "initdb": "postgresql",
     "jq": "jq",
     "kcat": "kcat",
+    "mariadbd": "mariadb-server-core",
     "newuidmap": "uidmap",
     "node": "nodejs",
     "npm": "npm",
     "openssl": "openssl",
     "pgbouncer": "pgbouncer",
+    "redis-server": "redis-server",
     "runc": "runc",
     "ssh": "openssh-client",
     "ssh-keygen": "openssh-client",
+    "sshd": "openssh-server",
 }
 # If micromamba is installed, it fetches these packages into the cache on first use.
 CONDA_FORGE = {
