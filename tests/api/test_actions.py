@@ -1,5 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
+from streams.api.routes import bulk
 from tests.support.api import parts
 from tests.support.engine import Execution
 from tests.support.flows import FAILS, FAILS_ONCE, HELLO, ONE_AT_A_TIME, PAUSES, SLEEPS, calling, named
@@ -22,6 +25,10 @@ def child_of(api, execution_id):
 
 def waits_of(api, execution_id):
     return api.ok(f"GET /executions/{execution_id}/why")["waits"]
+
+
+def reasons(answer):
+    return {each["invalidValue"]: each["message"] for each in answer["skipped"]}
 
 
 def test_a_kill_spreads_unless_told_not_to(api):
@@ -138,10 +145,48 @@ def test_bulk_by_query_passes_over_those_that_it_does_not_apply_to(api):
     failed = [api.start("flaky", wait=True)["id"] for _ in range(2)]
     api.search("state=RUNNING,FAILED", total=6)
     api.refused("DELETE /executions/kill/by-query?filters[flowID][EQUALS]=sleeps", 422)
-    assert api.ok("DELETE /executions/kill/by-query?filters[flowId][IN]=sleeps,flaky") == {"count": 3}
-    assert api.ok("POST /executions/restart/by-query?all=true") == {"count": 2}
+    killed = api.ok("DELETE /executions/kill/by-query?filters[flowId][IN]=sleeps,flaky")
+    assert killed["count"] == 3
+    assert reasons(killed) == dict.fromkeys(failed, "cannot kill an execution that is FAILED")
+    assert api.ok("POST /executions/restart/by-query?all=true")["count"] == 2
     assert [api.end(each).state for each in sleeping + failed] == ["KILLED"] * 3 + ["SUCCESS"] * 2
     assert api.execution(spared).state == "RUNNING"
+
+
+@pytest.mark.parametrize("way", ["by-ids", "by-query?all=true"])
+def test_a_bulk_action_says_why_the_executor_refused_it(api, way):
+    api.deploy(APPROVAL)
+    paused = api.reach(api.start()["id"], "PAUSED")["id"]
+    api.search("state=PAUSED", total=1)
+    answer = api.ok(f"POST /executions/resume/{way}", json=[paused])
+    assert answer["count"] == 0
+    assert "`count`" in reasons(answer)[paused]
+
+
+def test_bulk_by_query_counts_those_in_the_wrong_state_that_it_does_not_list(api, monkeypatch):
+    monkeypatch.setattr(bulk, "WRONG_STATES_LISTED", 2)
+    for _ in range(3):
+        api.run(HELLO)
+    api.search("state=SUCCESS", total=3)
+    answer = api.ok("POST /executions/resume/by-query?all=true")
+    assert (answer["count"], len(answer["skipped"]), answer["unlisted"]) == (0, 2, 1)
+
+
+@pytest.mark.parametrize("way", ["by-ids?", "by-query?state=FAILED&"])
+@pytest.mark.parametrize("action", ["restart", "replay"])
+def test_a_bulk_restart_or_replay_can_take_the_latest_revision(api, action, way):
+    failed = api.run("tasks: [{id: work, type: Fail}]")["id"]
+    api.search("state=FAILED", total=1)
+    api.deploy("tasks: [{id: work, type: Log, message: mended}]")
+    assert api.ok(f"POST /executions/{action}/{way}latestRevision=true", json=[failed]) == {"count": 1}
+    [mended] = api.search("state=SUCCESS", total=1)
+    assert (mended["flowRevision"], mended["parentId"]) == (2, failed)
+
+
+def test_a_bulk_restart_keeps_the_id_of_an_execution_that_has_the_latest_revision(api):
+    failed = api.run(FAILS_ONCE)["id"]
+    assert api.ok("POST /executions/restart/by-ids?latestRevision=true", json=[failed]) == {"count": 1}
+    assert api.end(failed).state == "SUCCESS"
 
 
 def test_bulk_by_ids_does_all_or_nothing(api):

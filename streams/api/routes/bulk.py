@@ -26,6 +26,7 @@ T = TypeVar("T")
 routes = Routes()
 
 AT_ONCE = 200
+WRONG_STATES_LISTED = 100
 
 
 class Chosen(Part, kw_only=True, forbid_unknown_fields=True):
@@ -38,8 +39,12 @@ class Chosen(Part, kw_only=True, forbid_unknown_fields=True):
 Ids = Annotated[list[ExecutionId | Chosen], msgspec.Meta(max_length=BULK_MAX)]
 
 
-class Count(msgspec.Struct):
+class Count(msgspec.Struct, rename="camel", omit_defaults=True):
+    """How many were acted on, and why each of the rest was not. `unlisted` more are in the wrong state."""
+
     count: int
+    skipped: list[Invalid] = []
+    unlisted: int = 0
 
 
 class Bulk(NamedTuple):
@@ -57,7 +62,19 @@ async def replay_by_ids(call: Call, body: Ids, latest_revision: bool = False) ->
 @routes.on("POST /executions/replay/by-query", extras=(searches.FILTERS, IDEMPOTENCY_KEY))
 async def replay_by_query(call: Call, all_: bool = False, latest_revision: bool = False) -> Count:
     """Replay the executions that match. With no filter, it needs `all`."""
-    return await _apply(call, bulk := _replaying(latest_revision), await _matching(call, bulk.states, all_))
+    return await _by_query(call, _replaying(latest_revision), all_)
+
+
+@routes.on("POST /executions/restart/by-ids")
+async def restart_by_ids(call: Call, body: Ids, latest_revision: bool = False) -> Count:
+    """Restart all of these executions, or none if it does not apply to one."""
+    return await _by_ids(call, _restarting(latest_revision), body)
+
+
+@routes.on("POST /executions/restart/by-query", extras=(searches.FILTERS,))
+async def restart_by_query(call: Call, all_: bool = False, latest_revision: bool = False) -> Count:
+    """Restart the executions that match, where it applies. With no filter, it needs `all`."""
+    return await _by_query(call, _restarting(latest_revision), all_)
 
 
 @routes.on("DELETE /executions/by-ids", extras=(unsupported("includeNonTerminated", "false", "true"),))
@@ -81,18 +98,32 @@ async def delete_by_query(
     bulk = _deleting(delete_logs, delete_metrics, delete_storage)
     if include_non_terminated:  # Those cannot be deleted, and a refusal by ids names them.
         return await _by_ids(call, bulk, await _matching(call, frozenset(State), all_))
-    return await _apply(call, bulk, await _matching(call, bulk.states, all_))
+    return await _by_query(call, bulk, all_)
 
 
 def _replaying(latest_revision: bool) -> Bulk:
     async def replay(call: Call, execution_id: str, if_attempt: int | None) -> None:
-        number = None
-        if latest_revision:
-            source = (await find_head(call, execution_id)).execution
-            number = (await call.revision(source.namespace, source.flow_id)).revision
+        number = await _newer_revision(call, execution_id) if latest_revision else None
         await actions.replay(call, execution_id, revision=number, if_attempt=if_attempt)
 
     return Bulk("replay", frozenset(State), replay)
+
+
+def _restarting(latest_revision: bool) -> Bulk:
+    async def restart(call: Call, execution_id: str, if_attempt: int | None) -> None:
+        if latest_revision and (number := await _newer_revision(call, execution_id)):
+            await actions.restart(call, execution_id, number, if_attempt)
+        else:
+            await control.restart(call, execution_id, if_attempt)
+
+    return Bulk("restart", {State.FAILED, State.PAUSED}, restart)
+
+
+async def _newer_revision(call: Call, execution_id: str) -> int | None:
+    """Returns the latest revision of the execution's flow, unless the execution already has it."""
+    source = (await find_head(call, execution_id)).execution
+    latest = (await call.revision(source.namespace, source.flow_id)).revision
+    return None if latest == source.flow_revision else latest
 
 
 def _deleting(log: bool, metrics: bool, files: bool) -> Bulk:
@@ -111,7 +142,6 @@ async def _resume(call: Call, execution_id: str, if_attempt: int | None) -> None
 _UNFINISHED = frozenset(State) - FINAL
 _WITHOUT_OPTIONS = (
     ("DELETE", Bulk("kill", _UNFINISHED, _kill)),
-    ("POST", Bulk("restart", {State.FAILED, State.PAUSED}, control.restart)),
     ("POST", Bulk("pause", {State.RUNNING}, actions.pause)),
     ("POST", Bulk("resume", {State.PAUSED}, _resume)),
     ("POST", Bulk("force-run", _UNFINISHED, actions.force_run)),
@@ -123,7 +153,7 @@ def _add_routes(method: str, bulk: Bulk) -> None:
         return await _by_ids(call, bulk, body)
 
     async def by_query(call: Call, all_: bool = False) -> Count:
-        return await _apply(call, bulk, await _matching(call, bulk.states, all_))
+        return await _by_query(call, bulk, all_)
 
     verb = bulk.verb.capitalize()
     by_ids.__doc__ = f"{verb} all of these executions, or none if it does not apply to one."
@@ -138,6 +168,22 @@ async def _by_ids(call: Call, bulk: Bulk, given: Sequence[str | Chosen]) -> Coun
     if invalids := [each for each in checked if isinstance(each, Invalid)]:
         raise ApiError(400, f"invalid bulk {bulk.verb}", invalids=invalids)
     return await _apply(call, bulk, [each for each in checked if isinstance(each, Chosen)])
+
+
+async def _by_query(call: Call, bulk: Bulk, means_all: bool) -> Count:
+    filters = searches.filters_to_act_on(call, means_all=means_all)
+    filters.append(Filter("state", "NOT_IN", [state.value for state in bulk.states]))
+    others = await call.history.query(
+        lambda history: history.search(call.tenant, filters, size=WRONG_STATES_LISTED, with_runs=False)
+    )
+    done = await _apply(call, bulk, await _matching(call, bulk.states, means_all))
+    done.skipped += [_wrong_state(bulk, head.id, head.state) for head, _ in others.results]
+    done.unlisted = others.total - len(others.results)
+    return done
+
+
+def _wrong_state(bulk: Bulk, execution_id: str, state: State) -> Invalid:
+    return Invalid(f"cannot {bulk.verb} an execution that is {state}", execution_id)
 
 
 async def _matching(call: Call, states: Collection[State], means_all: bool) -> list[Chosen]:
@@ -159,7 +205,7 @@ async def _checked(call: Call, bulk: Bulk, chosen: Chosen) -> Chosen | Invalid:
         return Invalid("execution not found", chosen.id)
     state, attempt = execution.state.current, execution.metadata.attempt_number
     if state not in bulk.states:
-        return Invalid(f"cannot {bulk.verb} an execution that is {state}", chosen.id)
+        return _wrong_state(bulk, chosen.id, state)
     if chosen.if_attempt not in (None, attempt):
         return Invalid(f"the execution has moved on to attempt {attempt}", chosen.id)
     return chosen if chosen.if_attempt else _as_found(call, chosen.id, attempt)
@@ -170,14 +216,15 @@ def _as_found(call: Call, execution_id: str, attempt: int) -> Chosen:
 
 
 async def _apply(call: Call, bulk: Bulk, all_chosen: Sequence[Chosen]) -> Count:
-    async def attempt(chosen: Chosen) -> bool:
+    async def attempt(chosen: Chosen) -> Invalid | None:
         try:
             await bulk.do(call, chosen.id, chosen.if_attempt)
-        except ApiError:  # The execution has moved on since it was chosen.
-            return False
-        return True
+        except ApiError as error:
+            return Invalid(str(error), chosen.id)
+        return None
 
-    return Count(sum(await _for_each(all_chosen, attempt)))
+    skipped = [each for each in await _for_each(all_chosen, attempt) if each]
+    return Count(len(all_chosen) - len(skipped), skipped)
 
 
 async def _for_each(all_chosen: Sequence[Chosen], work: Callable[[Chosen], Awaitable[T]]) -> list[T]:
