@@ -176,6 +176,7 @@ class Case(_Part, kw_only=True):
     inputs: Data | None = None
     labels: dict[str, str] = {}
     trigger: Annotated[Data | None, Meta(description="What templates see as `trigger`")] = None
+    trigger_id: Annotated[str | None, Meta(description="Whose event that is, if not the first's")] = None
     priority: Priority | None = None
     others: Annotated[dict[ExecutionId, Other], Meta(description="More executions, by id")] = {}
     pools: Annotated[dict[str, Pool], Meta(description="By name. Any other pool has no limit")] = {}

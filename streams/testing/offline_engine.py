@@ -35,6 +35,7 @@ from streams.engine.records.jobs import Job
 from streams.engine.records.rows import Link, Origin, link_key
 from streams.engine.records.states import State
 from streams.engine.times import to_millis
+from streams.flow.loading.task_builder import without
 from streams.flow.model import Flow
 from streams.flow.properties import parse_instant
 from streams.runtime.transaction import NEVER
@@ -120,10 +121,22 @@ class OfflineEngine:
         if given.priority is not None:
             start.priority = given.priority
         if given.trigger is not None:
-            kind = flow.triggers[0].type if flow.triggers else ""
-            start.trigger = start.trigger or Origin(id="test", type=kind)
+            start.trigger = start.trigger or self._fire(start, given)
             start.trigger.variables = given.trigger
         return start
+
+    def _fire(self, start: Start, given: Case | Other) -> Origin:
+        """An outside trigger's conditions, inputs and labels apply, but for those that the test gives."""
+        triggers, named = self._flow.triggers, self._case.trigger_id
+        trigger = next((each for each in triggers if named in (None, each.id)), None)
+        if named and not trigger:
+            raise Unknown(f"the flow has no trigger {named}")
+        if not trigger or trigger.kind != "outside":
+            return Origin(id=named or "test", type=trigger.type if trigger else "")
+        start.gated = bool(trigger.conditions)
+        start.input_templates = without(trigger.inputs, *given.inputs or ())
+        start.label_templates = without(trigger.labels, *given.labels)
+        return Origin(id=trigger.id, type=trigger.type)
 
     def _deliver(self, item: Any) -> None:
         context = self._context()

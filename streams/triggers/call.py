@@ -8,13 +8,13 @@ from typing import Any
 from streams import exact_json
 from streams.client.requests import PATIENCE_SECONDS, Client, new_execution_id
 from streams.engine.executions.variables import describe_flow, server_variables
-from streams.engine.questions.asking import USER_ERRORS, condition_templates, log_line
+from streams.engine.questions.about_triggers import reads_event
+from streams.engine.questions.asking import USER_ERRORS, log_line
 from streams.engine.records.cursors import FIRINGS_MAX, Advance, Cursor, Firing, ReadCursor
 from streams.engine.records.flows import Revision
 from streams.flow.model import Condition, Trigger
 from streams.flow.triggers.conditions import Facts, holds
 from streams.flow.vault import size_of
-from streams.pebble import references
 from streams.runtime.errors import Unavailable
 from streams.tasks import Cancelled, Identity, TaskError
 from streams.tasks.triggers.plugin import Event, TriggerContext
@@ -78,9 +78,8 @@ class TriggerCall(TriggerContext):
         """Returns whether the conditions let the plugin poll now. If not, its events wait for later."""
         self.cursor = self._vault.reveal(self._row.value)
         for condition in self._trigger.conditions:
-            paths = references(condition_templates((condition,)), self.variables, self.host)
-            reads_event = any(path[:1] in ((), ("trigger",)) for path in paths)
-            (self._event_conditions if reads_event else self._poll_conditions).append(condition)
+            is_filter = reads_event(condition, self.variables, self.host)
+            (self._event_conditions if is_filter else self._poll_conditions).append(condition)
         return self._all_hold(self._poll_conditions, {})
 
     def commit(self, events: Sequence[Event] = (), cursor: Any = None) -> None:

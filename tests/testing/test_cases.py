@@ -267,3 +267,30 @@ def test_each_expectation_can_fail(expect, where, expected, actual, fails):
 )
 def test_a_slip_cannot_make_a_test_pass(case, cause, fails):
     assert cause in fails(case, "tasks: [{id: a, type: test.Echo}, {id: note, type: Log, message: x}]")
+
+
+ORDERS = """
+inputs: [{id: total, type: INT}]
+triggers:
+  - {id: nightly, type: Schedule, cron: "@daily", inputs: {total: 0}}
+  - id: orders
+    type: io.kestra.plugin.kafka.RealtimeTrigger
+    properties: {bootstrap.servers: "kafka:9092"}
+    topic: orders
+    groupId: billing
+    labels: {order: "{{ trigger.value.id }}"}
+    inputs: {total: "{{ trigger.value.total }}"}
+tasks: [{id: charge, type: Log, message: "{{ labels.order }} {{ inputs.total }}"}]
+errors: [{id: park, type: Log, message: "{{ errorLogs()[0].message }}"}]
+"""
+
+
+def test_an_outside_trigger_makes_the_labels_and_inputs_as_on_a_server(passes, fails):
+    passes(
+        "triggerId: orders\ntrigger: {value: {id: a, total: 7}}\nexpect: {tasks: {charge: {logs: [a 7]}}}",
+        ORDERS,
+    )
+    bad = "triggerId: orders\ntrigger: {value: '{oops', error: it is not JSON}\n"
+    cause = "What the trigger `orders` has received cannot be read: it is not JSON"
+    passes(f"{bad}expect: {{state: FAILED, tasks: {{charge: SKIPPED, park: {{logs: ['{cause}']}}}}}}", ORDERS)
+    assert "the flow has no trigger other" in fails("triggerId: other\ntrigger: {}", ORDERS)

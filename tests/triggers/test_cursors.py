@@ -2,7 +2,7 @@
 
 import pytest
 
-from streams.engine.records.commands import Resume
+from streams.engine.records.commands import Restart, Resume
 from streams.engine.records.cursors import Advance, Firing
 from streams.engine.records.flows import Backfill, DeleteFlow, SetSkip, SkipEntry, SteerTrigger
 from streams.flow.grammar.json_schema import flow_schema
@@ -87,3 +87,33 @@ def test_the_json_schema_has_it_among_the_triggers_alone():
     families = flow_schema(specs())["definitions"]
     assert "test.NewItems" in families["trigger"]["properties"]["type"]["enum"]
     assert "test.NewItems" not in families["task"]["properties"]["type"]["enum"]
+
+
+ORDER = "{{ trigger.value.id }}"
+UNFIT = {
+    "labels": {"labels": {"order": ORDER, "shop": "north"}},
+    "inputs": {"inputs": {"order": ORDER}, "labels": {"shop": "north"}},
+    "conditions": {"conditions": [{"type": "Expression", "expression": ORDER}], "labels": {"shop": "north"}},
+}
+
+
+@pytest.mark.parametrize("part", UNFIT)
+@pytest.mark.parametrize(
+    ("event", "cause"),
+    [
+        ({"value": "{oops", "error": "it is not JSON"}, "cannot be read: it is not JSON"),
+        ({"value": {"total": 7}}, "does not fit the flow: "),
+    ],
+)
+def test_an_event_that_does_not_fit_is_handled_blamed_and_can_be_restarted(engine, part, event, cause):
+    handler = {"id": "park", "type": "Log", "message": "{{ labels.shop }}: {{ errorLogs()[0].message }}"}
+    inputs = [{"id": "order", "type": "STRING", "required": False}]
+    engine.deploy(flow_with(ITEMS | UNFIT[part], inputs=inputs, errors=[handler], concurrency={"limit": 1}))
+    firing = Firing(execution_id="bad", variables=event, gated=part == "conditions")
+    engine.do(Advance, **WATCH, revision=1, version=0, firings=[firing])
+    ended, reason = engine.end("bad"), f"What the trigger `watch` has received {cause}"
+    assert (ended.state, ended.runs) == ("FAILED", [("park", "SUCCESS")])
+    assert engine.head("bad").reason.startswith(reason)
+    assert engine.lines("bad")[-1][1].startswith(f"north: {reason}")
+    engine.do(Restart, "bad")
+    assert engine.end("bad").runs == [("note", "SUCCESS")]

@@ -1,13 +1,20 @@
 """Questions about an execution as a whole."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
 from streams.engine.ids import derived_id
-from streams.engine.questions.about_triggers import all_hold, facts_of
-from streams.engine.questions.asking import USER_ERRORS, Asked, condition_templates, input_templates, question
+from streams.engine.questions.about_triggers import all_hold, facts_of, reads_event
+from streams.engine.questions.asking import (
+    USER_ERRORS,
+    Asked,
+    check_labels,
+    condition_templates,
+    input_templates,
+    question,
+)
 from streams.engine.questions.inputs import checked_inputs
 from streams.flow.inputs.resolving import type_output
 from streams.flow.masking import MASK
@@ -39,6 +46,38 @@ def _admission_templates(asked: Asked) -> list[Any]:
 @question(_admission_templates)
 def admit(asked: Asked) -> Answer | None:
     """The inputs and labels of a new execution, or None if its trigger's conditions say no."""
+    try:
+        return _admitted(asked)
+    except USER_ERRORS as error:
+        if not asked.argument.get("eventOf"):
+            raise
+        return _failed_event(asked, error)
+
+
+def _failed_event(asked: Asked, error: Exception) -> Answer:
+    """Blames the event, and keeps the inputs and labels that can be made, for the flow's `errors`."""
+    start, event = asked.argument, asked.vault.open(asked.variables.get("trigger")) or {}
+    cause = f"cannot be read: {event['error']}" if "error" in event else f"does not fit the flow: {error}"
+    text = f"What the trigger `{start['eventOf']}` has received {cause}"
+    answer: Answer = {"inputs": None, "labels": {}, "error": asked.line(text), "isHandled": True}
+    with suppress(*USER_ERRORS):
+        answer["inputs"] = _inputs(asked)
+    for key, template in start["labels"].items():
+        with suppress(*USER_ERRORS):
+            answer["labels"] = check_labels(answer["labels"] | asked.labels({key: template}))
+    return answer
+
+
+def _inputs(asked: Asked) -> Any:
+    start, inputs = asked.argument, asked.argument["inputs"]
+    if start["templates"]:
+        inputs = {**asked.with_nulls().kept(start["templates"]), **(asked.vault.unwrapped(inputs) or {})}
+    if start["inputsAre"] == "checked":
+        return inputs
+    return checked_inputs(asked, asked.flow.inputs, inputs, typed=start["inputsAre"] == "raw")
+
+
+def _admitted(asked: Asked) -> Answer | None:
     start, flow = asked.argument, asked.flow
     if start["gate"]:
         planned = asked.vault.open(asked.variables["trigger"]).get("date")
@@ -46,13 +85,12 @@ def admit(asked: Asked) -> Answer | None:
             asked.render, asked.host, datetime.fromisoformat(planned) if planned else asked.host.now()
         )
         [trigger] = (each for each in flow.triggers if each.id == start["gate"])
-        if not all(holds(condition, facts) for condition in trigger.conditions):
+        conditions = (
+            each for each in trigger.conditions if "eventOf" not in start or reads_event(each, {}, asked.host)
+        )
+        if not all(holds(condition, facts) for condition in conditions):
             return None
-    inputs = start["inputs"]
-    if start["templates"]:
-        inputs = {**asked.with_nulls().kept(start["templates"]), **(asked.vault.unwrapped(inputs) or {})}
-    if start["inputsAre"] != "checked":
-        inputs = checked_inputs(asked, flow.inputs, inputs, typed=start["inputsAre"] == "raw")
+    inputs = _inputs(asked)
     answer = {"inputs": inputs, "labels": asked.labels(start["labels"]) if start["labels"] else {}}
     if start["checks"]:
         broken = [each for each in flow.checks if not _passes(asked.seeing(inputs=inputs or {}), each)]

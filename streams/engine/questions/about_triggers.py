@@ -8,7 +8,7 @@ from streams.engine.questions.asking import USER_ERRORS, Asked, condition_templa
 from streams.engine.times import to_datetime
 from streams.flow.model import Condition, Flow, Trigger
 from streams.flow.triggers.conditions import ExecutionFacts, Facts, holds
-from streams.pebble import NeedsWorker, references
+from streams.pebble import Host, NeedsWorker, references
 
 
 def facts_of(asked: Asked, upstream: Mapping[str, Any]) -> Facts:
@@ -36,6 +36,12 @@ def all_hold(conditions: tuple[Condition, ...], facts: Facts) -> bool:
         return all(holds(condition, facts) for condition in conditions)
     except USER_ERRORS:
         return False
+
+
+def reads_event(condition: Condition, variables: Mapping[str, Any], host: Host) -> bool:
+    """Such a condition of an outside trigger chooses among events. Any other says when to poll."""
+    paths = references(condition_templates((condition,)), variables, host)
+    return any(path[:1] in ((), ("trigger",)) for path in paths)
 
 
 def _listener(asked: Asked) -> tuple[Flow, Trigger]:

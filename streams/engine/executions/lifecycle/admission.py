@@ -14,6 +14,7 @@ from streams.engine.executions.jobs import ask
 from streams.engine.executions.lifecycle import endings, gates
 from streams.engine.executions.stages import enter
 from streams.engine.executions.step import Step
+from streams.engine.executions.tasks import blocks
 from streams.engine.executions.work import Work
 from streams.engine.questions import about_executions
 from streams.engine.questions.asking import Failure, label_objection
@@ -80,6 +81,9 @@ def on_start(step: Step, start: Start) -> None:
         trigger_id=start.trigger.id if start.gated and start.trigger else None,
         checks=start.trigger is None and start.inputs_are == "raw",
     )
+    if start.trigger and not (start.parent_id or step.is_first_level):
+        outside = (each.id for each in step.flow.triggers if each.kind == "outside")
+        admit.event_of = start.trigger.id if start.trigger.id in outside else UNSET
     if seed := start.seed:  # A replay is admitted only once the task runs of its source have come.
         enter(head, Stage.COPYING)
         admit.reopens = seed.path is None
@@ -125,6 +129,7 @@ class Admit(Work, tag="admit"):
     trigger_id: str | None = field(name="gate")  # The trigger whose conditions must hold.
     checks: bool  # The flow's `checks` apply.
     reopens: bool | UnsetType = UNSET  # It is a replay that goes on from the failures of its source.
+    event_of: str | UnsetType = UNSET  # The outside trigger whose event it runs for.
 
     def do(self, step: Step, root: TaskRun) -> None:
         head = step.head
@@ -146,7 +151,9 @@ class Admit(Work, tag="admit"):
         step.announce(None)
         step.reply(self.request)
         _set_deadlines(step)
-        if "error" in answer:
+        if "isHandled" in answer:
+            _fail_event(step, answer["error"])
+        elif "error" in answer:
             endings.explain(step, answer["error"])
             endings.stop(step, State.FAILED)
         elif self.reopens:
@@ -210,6 +217,15 @@ def _choose_revision(step: Step, start: Start) -> None:
         )
     if start.labels and (objection := label_objection(start.labels)):
         raise Refused("invalid", objection)
+
+
+def _fail_event(step: Step, reason: str) -> None:
+    """Nobody waits to be told of an event that does not fit, so the flow's `errors` run, with no slot."""
+    endings.explain(step, reason)
+    step.effects += claims.leave_place(step.head)
+    enter(step.head, Stage.ACTIVE)
+    step.change(State.RUNNING)
+    blocks.run_main(step, step.runs.root, State.FAILED)
 
 
 def _turn_away(step: Step, request: str | None, refusal: Refused) -> None:
