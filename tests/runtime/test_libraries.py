@@ -5,7 +5,7 @@ from faust.serializers import codecs
 
 from streams.runtime.codec import Codec
 from streams.runtime.registry import SchemaRegistry
-from tests.system.kcat.registry import Registry
+from tests.support.schema_registry import Registry
 
 # Where the first release put each key, among 1, 3, 12 and 1,000 partitions. Its state is there.
 PARTITIONS = {

@@ -78,7 +78,7 @@ def source_with(properties):
 @pytest.mark.parametrize(
     ("properties", "cause"),
     [
-        ("type: io.kestra.plugin.kafka.Consume, properties: {a: b}, valueDeserializer: AVRO", 'got "AVRO"'),
+        ("type: io.kestra.plugin.kafka.Consume, properties: {a: b}, valueDeserializer: PROTOBUF", "PROTOBUF"),
         (REQUEST + "options: {followRedirects: maybe}", "expected true or false"),
         (REQUEST + f"options: {{{TOKEN}, proxy: {{type: SOCKS}}}}", 'got "SOCKS"'),
         (REQUEST + f"options: {{{TOKEN}, alowFailed: true}}", "did you mean `allowFailed`?"),

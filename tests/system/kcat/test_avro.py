@@ -26,9 +26,9 @@ from streams.runtime.registry import SchemaRegistry
 from streams.runtime.topics import SHIPPED, shipped_topics
 from tests.support.engine import KafkaEngine, MemoryEngine
 from tests.support.processes import HEADRACE
+from tests.support.schema_registry import Registry
 from tests.support.waiting import read_all
 from tests.system.kcat.cookbook import cook
-from tests.system.kcat.registry import Registry
 
 TOPIC = "execution-state-change"
 

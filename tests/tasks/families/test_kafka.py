@@ -14,7 +14,7 @@ from confluent_kafka import Consumer, Producer
 from streams.flow.unquoted import unquoted
 from streams.tasks import TaskError
 from streams.tasks.families.kafka.connection import client_settings, consumer_settings, producer_settings
-from streams.tasks.families.kafka.records import deserialize, serialize
+from streams.tasks.families.kafka.serdes import deserialize, serialize
 from streams.tasks.files.rows import read_rows, write_rows
 from tests.support.engine import MemoryEngine
 from tests.support.programs import program

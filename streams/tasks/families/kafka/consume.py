@@ -29,6 +29,7 @@ from streams.tasks.families.kafka.offsets import (
     skip_losses,
 )
 from streams.tasks.families.kafka.records import Decoding
+from streams.tasks.families.kafka.registry import settings_suit_avro
 from streams.tasks.files.globs import MATCH_TIMEOUT_SECONDS
 from streams.tasks.files.rows import write_rows
 
@@ -59,7 +60,7 @@ class Options:
         return self.group_id or self.properties.get("group.id")
 
 
-@task("io.kestra.plugin.kafka.Consume")
+@task("io.kestra.plugin.kafka.Consume", rules=[settings_suit_avro])
 def consume(context: Context, *, options: Annotated[Options, Inline]) -> dict[str, Any]:
     """Stores a topic's records as Ion. With a `groupId`, each run goes on where the last one ended."""
     from confluent_kafka import Consumer

@@ -1,17 +1,19 @@
 """`io.kestra.plugin.kafka.Produce`, to whichever cluster its `properties` name."""
 
+from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
-from streams import exact_json
 from streams.flow.properties import parse_instant
 from streams.flow.unquoted import TextOrAny, TrueOrFalse
 from streams.storage.uris import SCHEME
-from streams.tasks import Context, TaskError, task
+from streams.tasks import Context, Inline, TaskError, task
 from streams.tasks.families.kafka.cluster import POLL_SECONDS, Cluster
 from streams.tasks.families.kafka.connection import producer_settings
-from streams.tasks.families.kafka.records import Serde, SerdeProperties, serialize
+from streams.tasks.families.kafka.records import Encoding
+from streams.tasks.families.kafka.registry import settings_suit_avro
+from streams.tasks.families.kafka.serdes import serialize
 from streams.tasks.files.rows import read_rows
 
 if TYPE_CHECKING:
@@ -28,16 +30,14 @@ class Written(TypedDict, total=False):
     headers: dict[str, str] | list[dict[str, str]]
 
 
-@task("io.kestra.plugin.kafka.Produce")
+@task("io.kestra.plugin.kafka.Produce", rules=[settings_suit_avro])
 def produce(
     context: Context,
     *,
     properties: dict[str, str],
     from_: str | list[Written] | Written,
     topic: str | None = None,
-    key_serializer: Serde = "STRING",
-    value_serializer: Serde = "STRING",
-    serde_properties: SerdeProperties | None = None,
+    encoding: Annotated[Encoding, Inline],
     transactional: bool = True,
 ) -> dict[str, int]:
     """Sends a map with `key` and `value`, a list of them, or an Ion file of them: all, or none."""
@@ -55,9 +55,7 @@ def produce(
         read_rows(context, from_) if isinstance(from_, str) else [from_] if isinstance(from_, dict) else from_
     )
     records = (
-        _record(
-            number, row, topic, (key_serializer, value_serializer), is_rendered=not isinstance(from_, str)
-        )
+        _record(context, number, row, topic, encoding, is_rendered=not isinstance(from_, str))
         for number, row in enumerate(rows, 1)
     )
     cluster = Cluster(context, properties)
@@ -68,8 +66,27 @@ def produce(
             return {"messagesCount": _send(context, producer, records)}
 
 
+@task("headrace.internal.EncodeRecord")
+def encode_record(
+    context: Context,
+    *,
+    topic: str,
+    key: TextOrAny | TrueOrFalse = None,
+    value: TextOrAny | TrueOrFalse = None,
+    headers: dict[str, str] | None = None,
+    encoding: Annotated[Encoding, Inline],
+) -> dict[str, Any]:
+    """Encodes a record for the executor, which may not call a registry. The key and the value are Base64."""
+    try:
+        parts = encoding.encode(context, topic, key, value, is_rendered=True)
+    except ValueError as error:
+        raise TaskError(f"the record cannot be sent: {error}") from None
+    texts = {part: None if data is None else b64encode(data).decode() for part, data in parts.items()}
+    return {"topic": topic, **texts, "headers": headers or {}}
+
+
 def _record(
-    number: int, row: Any, topic: str | None, serdes: tuple[Serde, Serde], *, is_rendered: bool
+    context: Context, number: int, row: Any, topic: str | None, encoding: Encoding, *, is_rendered: bool
 ) -> dict[str, Any]:
     if not isinstance(row, dict) or not row.keys() & {"key", "value"}:
         raise TaskError(f"record {number} must be a map with `key` or `value`")
@@ -77,9 +94,8 @@ def _record(
         raise TaskError(f"record {number} has no topic; set `topic`")
     try:
         record: dict[str, Any] = {"topic": str(topic)}
-        for part, serde in zip(("key", "value"), serdes, strict=True):
-            given = row.get(part)
-            record[part] = serialize(_parsed(given) if is_rendered and serde == "JSON" else given, serde)
+        key, value = row.get("key"), row.get("value")
+        record |= encoding.encode(context, str(topic), key, value, is_rendered=is_rendered)
         if (partition := row.get("partition")) is not None:
             record["partition"] = int(str(partition))
         if (at := row.get("timestamp")) is not None:
@@ -95,14 +111,6 @@ def _record(
         return record | {"headers": [(name, serialize(text, "STRING")) for name, text in pairs]}
     except (ValueError, TypeError, AttributeError) as error:
         raise TaskError(f"record {number} cannot be sent: {error}") from None
-
-
-def _parsed(value: Any) -> Any:
-    """Decodes a map or a list that a template gave as JSON text, so that it is not encoded twice."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            return exact_json.decode(value)
-    return value
 
 
 def _send(context: Context, producer: "Producer", records: Iterable[dict[str, Any]]) -> int:

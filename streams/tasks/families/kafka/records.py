@@ -1,30 +1,63 @@
-"""Records as Kestra gives them, and the (de)serializers that it names."""
+"""Records as Kestra gives and takes them."""
 
-import struct
-from ctypes import c_float
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
 from streams import exact_json
 from streams.tasks import Context
-from streams.tasks.files.rows import json_of
+from streams.tasks.families.kafka.registry import Registry, Vendor
+from streams.tasks.families.kafka.serdes import Serde, deserialize, serialize
 
 if TYPE_CHECKING:
     from confluent_kafka import Message
 
-Serde = Literal[
-    "STRING", "JSON", "SHORT", "INTEGER", "LONG", "FLOAT", "DOUBLE", "UUID", "VOID",
-    "BYTES", "BYTE_ARRAY", "BYTE_BUFFER",
-]  # fmt: skip
-# Only a schema registry's settings are taken, since no serializer here reads them.
-_REGISTRY = r"^(schema\.registry|basic\.auth|bearer\.auth|auto\.register|use\.latest|avro|specific\.avro)\."
-SerdeProperties = dict[Annotated[str, msgspec.Meta(pattern=_REGISTRY)], str]
+    from streams.tasks.families.kafka.avro import Avro
 
-_NUMBERS = {"SHORT": ">h", "INTEGER": ">i", "LONG": ">q", "FLOAT": ">f", "DOUBLE": ">d"}
-_FLOAT_DIGITS_MAX = 9
+# Only a schema registry's settings are taken, since no serializer here reads any other.
+_REGISTRY = (
+    r"^(schema\.registry|basic\.auth|bearer\.auth|auto\.register|use\.latest|avro|specific\.avro"
+    r"|normalize|(key|value)\.subject)\."
+)
+
+
+@dataclass(kw_only=True)
+class WithRegistry:
+    serde_properties: dict[Annotated[str, msgspec.Meta(pattern=_REGISTRY)], str] | None = None
+    schema_registry_vendor: Vendor | None = None
+
+    @cached_property
+    def _avro(self) -> "Avro":
+        from streams.tasks.families.kafka.avro import Avro
+
+        return Avro(Registry(self.serde_properties, self.schema_registry_vendor))
+
+
+@dataclass(kw_only=True)
+class Encoding(WithRegistry):
+    key_serializer: Serde = "STRING"
+    value_serializer: Serde = "STRING"
+    key_avro_schema: str | None = None
+    value_avro_schema: str | None = None
+
+    def encode(
+        self, context: Context, topic: str, key: Any, value: Any, *, is_rendered: bool
+    ) -> dict[str, bytes | None]:
+        """Returns `key` and `value`. Raises ValueError if a serializer does not take its part."""
+
+        def encoded(part: str, given: Any, serde: Serde, schema: str | None) -> bytes | None:
+            if serde == "AVRO" and given is not None:
+                return self._avro.write(context, given, topic, part, schema)
+            return serialize(_parsed(given) if is_rendered and serde == "JSON" else given, serde)
+
+        return {
+            "key": encoded("key", key, self.key_serializer, self.key_avro_schema),
+            "value": encoded("value", value, self.value_serializer, self.value_avro_schema),
+        }
 
 
 class OnSerdeError(msgspec.Struct, forbid_unknown_fields=True):
@@ -32,17 +65,17 @@ class OnSerdeError(msgspec.Struct, forbid_unknown_fields=True):
 
 
 @dataclass(kw_only=True)
-class Decoding:
+class Decoding(WithRegistry):
     header_filters: dict[str, str] | None = None
     key_deserializer: Serde = "STRING"
     value_deserializer: Serde = "STRING"
-    serde_properties: SerdeProperties | None = None
     on_serde_error: OnSerdeError | None = None
 
     def decode(self, context: Context, record: "Message") -> dict[str, Any] | None:
         """Returns None for an unwanted record. Without `onSerdeError`, an unreadable one is a ValueError.
 
         `timestamp` is a datetime, and the byte serdes give bytes. So does a key or header that is not UTF-8.
+        A fault of the schema registry is a TaskError, and the record must then be read again.
         """
         headers: Any = record.headers() or []
         if any(
@@ -62,8 +95,9 @@ class Decoding:
             # Flows that never look at a binary key leave it at STRING, so that must not fail.
             key = described["key"]
             if self.key_deserializer != "STRING":
-                key = deserialize(record.key(), self.key_deserializer)
-            return described | {"key": key, "value": deserialize(record.value(), self.value_deserializer)}
+                key = self._read(context, record.key(), self.key_deserializer)
+            value = self._read(context, record.value(), self.value_deserializer)
+            return described | {"key": key, "value": value}
         except ValueError as error:
             place = f"offset {record.offset()} of {record.topic()}, partition {record.partition()}"
             if self.on_serde_error is None:
@@ -71,46 +105,18 @@ class Decoding:
             context.log("WARN", f"The record at {place} cannot be read: {error}")
             return described | {"error": str(error)} if self.on_serde_error.type == "STORE" else None
 
-
-def serialize(value: Any, serde: Serde) -> bytes | None:
-    """Encodes a key or a value. Raises ValueError if the serde does not take it."""
-    if value is None:
-        return None
-    if serde == "VOID":
-        raise ValueError("VOID takes only null")
-    if serde in _NUMBERS:
-        try:
-            number = float(value) if serde in ("FLOAT", "DOUBLE") else int(str(value))
-            return struct.pack(_NUMBERS[serde], number)
-        except (ValueError, TypeError, OverflowError, struct.error):
-            raise ValueError(f"it does not fit {serde}") from None
-    if serde != "JSON" and isinstance(value, str | bytes):
-        return value.encode() if isinstance(value, str) else value
-    # A date is sent as its text, without the quotes that JSON gives it.
-    return json_of(value) if serde == "JSON" else json_of(value).strip(b'"')
+    def _read(self, context: Context, data: bytes | None, serde: Serde) -> Any:
+        if serde == "AVRO" and data is not None:
+            return self._avro.read(context, data)
+        return deserialize(data, serde)
 
 
-def deserialize(data: bytes | None, serde: Serde) -> Any:
-    """Decodes a key or a value. Raises ValueError if the serde cannot read it."""
-    if data is None or serde == "VOID":
-        return None
-    try:
-        if serde in ("STRING", "UUID"):
-            return data.decode()
-        if serde == "JSON":
-            return exact_json.decode(data) if data else None
-        if serde not in _NUMBERS:
-            return data
-        [number] = struct.unpack(_NUMBERS[serde], data)
-    except (ValueError, RecursionError, struct.error) as error:
-        raise ValueError(f"it is not {serde}: {error}") from None
-    return _shortest_float(number) if serde == "FLOAT" else number
-
-
-def _shortest_float(number: float) -> float:
-    """The number of fewest digits that has the same 32 bits, so that 0.1 is not 0.10000000149."""
-    candidates = (float(f"{number:.{digits}g}") for digits in range(1, _FLOAT_DIGITS_MAX + 1))
-    return next((each for each in candidates if c_float(each).value == number), number)
+def _parsed(value: Any) -> Any:
+    """Decodes a map or a list that a template gave as JSON text, so that it is not encoded twice."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return exact_json.decode(value)
+    return value
 
 
 def _text_or_bytes(data: bytes | None) -> str | bytes | None:

@@ -13,6 +13,7 @@ class Registry(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://reader:p%40ss@127.0.0.1:{self.server_port}"
         self.schemas, self.subjects, self.refusal = [], set(), None
+        self.versions, self.references = {}, {}  # each subject's schemas, and each schema's references
 
     def __enter__(self):
         Thread(target=self.serve_forever, args=[0.01]).start()
@@ -22,7 +23,11 @@ class Registry(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def add(self, schema):
+    def add(self, schema, subject=None, references=()):
+        if subject and schema not in self.versions.setdefault(subject, []):
+            self.subjects.add(subject)
+            self.versions[subject].append(schema)
+            self.references[schema] = list(references)
         if schema not in self.schemas:
             self.schemas.append(schema)
         return FIRST_ID + self.schemas.index(schema)
@@ -31,19 +36,29 @@ class Registry(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         schema = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["schema"]
-        match self.path.split("/"):
+        match self.path.partition("?")[0].split("/"):
             case ["", "subjects", subject, "versions"]:
-                self.server.subjects.add(subject)
-                self._answer(200, {"id": self.server.add(schema)})
+                self._answer(200, {"id": self.server.add(schema, subject)})
+            case ["", "subjects", subject] if schema in self.server.versions.get(subject, ()):
+                self._describe(schema)
+            case ["", "subjects", subject]:
+                self._answer(404, {"error_code": 40403, "message": "Schema not found"})
             case _:
                 self._answer(404, {"error_code": 404, "message": "Not found"})
 
     def do_GET(self):
-        known = {f"/schemas/ids/{FIRST_ID + place}": each for place, each in enumerate(self.server.schemas)}
-        if schema := known.get(self.path.partition("?")[0]):
-            self._answer(200, {"schema": schema})
-        else:
-            self._answer(404, {"error_code": 40403, "message": "Schema not found"})
+        schemas, versions = self.server.schemas, self.server.versions
+        match self.path.partition("?")[0].split("/"):
+            case ["", "schemas", "ids", number] if 0 <= int(number) - FIRST_ID < len(schemas):
+                self._describe(schemas[int(number) - FIRST_ID])
+            case ["", "subjects", subject, "versions", version] if subject in versions:
+                self._describe(versions[subject][-1 if version == "latest" else int(version) - 1])
+            case _:
+                self._answer(404, {"error_code": 40403, "message": "Schema not found"})
+
+    def _describe(self, schema):
+        references = self.server.references.get(schema, [])
+        self._answer(200, {"id": self.server.add(schema), "schema": schema, "references": references})
 
     def _answer(self, status, body):
         if self.headers["Authorization"] != f"Basic {b64encode(b'reader:p@ss').decode()}":
