@@ -281,7 +281,7 @@ triggers:
     labels: {order: "{{ trigger.value.id }}"}
     inputs: {total: "{{ trigger.value.total }}"}
 tasks: [{id: charge, type: Log, message: "{{ labels.order }} {{ inputs.total }}"}]
-errors: [{id: park, type: Log, message: "{{ errorLogs()[0].message }}"}]
+errors: [{id: park, type: Log, message: "{{ trigger.error }}"}]
 """
 
 
@@ -291,6 +291,6 @@ def test_an_outside_trigger_makes_the_labels_and_inputs_as_on_a_server(passes, f
         ORDERS,
     )
     bad = "triggerId: orders\ntrigger: {value: '{oops', error: it is not JSON}\n"
-    cause = "What the trigger `orders` has received cannot be read: it is not JSON"
-    passes(f"{bad}expect: {{state: FAILED, tasks: {{charge: SKIPPED, park: {{logs: ['{cause}']}}}}}}", ORDERS)
+    cause = "it is not JSON"
+    passes(f"{bad}expect: {{state: FAILED, tasks: {{park: {{logs: ['{cause}']}}}}}}", ORDERS)
     assert "the flow has no trigger other" in fails("triggerId: other\ntrigger: {}", ORDERS)

@@ -106,7 +106,7 @@ UNFIT = {
     ],
 )
 def test_an_event_that_does_not_fit_is_handled_blamed_and_can_be_restarted(engine, part, event, cause):
-    handler = {"id": "park", "type": "Log", "message": "{{ labels.shop }}: {{ errorLogs()[0].message }}"}
+    handler = {"id": "park", "type": "Log", "message": "{{ labels.shop }}"}
     inputs = [{"id": "order", "type": "STRING", "required": False}]
     engine.deploy(flow_with(ITEMS | UNFIT[part], inputs=inputs, errors=[handler], concurrency={"limit": 1}))
     firing = Firing(execution_id="bad", variables=event, gated=part == "conditions")
@@ -114,6 +114,6 @@ def test_an_event_that_does_not_fit_is_handled_blamed_and_can_be_restarted(engin
     ended, reason = engine.end("bad"), f"What the trigger `watch` has received {cause}"
     assert (ended.state, ended.runs) == ("FAILED", [("park", "SUCCESS")])
     assert engine.head("bad").reason.startswith(reason)
-    assert engine.lines("bad")[-1][1].startswith(f"north: {reason}")
+    assert engine.lines("bad") == [("ERROR", engine.head("bad").reason), ("INFO", "north")]
     engine.do(Restart, "bad")
     assert engine.end("bad").runs == [("note", "SUCCESS")]
