@@ -147,7 +147,7 @@ def store_output_files(context: Context, files: Mapping[str, Path]) -> dict[str,
     for name, path in files.items():
         if (shown := _shown(name)) in uris:
             raise TaskError(f"two output files are both named {shown}, since their names are not UTF-8")
-        uris[shown] = context.uri(f"{os.urandom(8).hex()}-{_storable(Path(shown).name)}")
+        uris[shown] = context.uri(f"{os.urandom(8).hex()}-{storable(Path(shown).name)}")
         store_file(context, open_local(context, path), uris[shown])
     for path in files.values():
         path.unlink(missing_ok=True)
@@ -178,6 +178,6 @@ def _shown(name: str) -> str:
     return os.fsencode(name).decode(errors="replace")
 
 
-def _storable(name: str) -> str:
+def storable(name: str) -> str:
     """A name that leaves room for a prefix, and whose URI needs no quoting in a shell."""
     return name.replace(" ", "+").encode()[-200:].decode(errors="ignore")

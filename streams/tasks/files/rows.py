@@ -64,6 +64,11 @@ def json_of(value: Any) -> bytes:
     return _encode(_with_named_floats(value)) if b"null" in encoded else encoded
 
 
+def text_of(value: Any) -> str:
+    """Text as it is, and any other value as JSON spells it, without quotes around a date or NaN."""
+    return value if isinstance(value, str) else json_of(value).decode().strip('"')
+
+
 def _with_named_floats(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else Decimal(value)

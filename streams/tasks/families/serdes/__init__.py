@@ -1,1 +1,1 @@
-"""`io.kestra.plugin.serdes.*`: CSV and JSON, to and from Ion."""
+"""`io.kestra.plugin.serdes.*`: CSV, JSON, Avro, Parquet and Excel, to and from Ion."""

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from streams.storage.extras import require_extra
 from streams.tasks import Context, Inline, TaskError, Unrendered, task
 from streams.tasks.confinement.sandbox import require_confinement, sandbox_of
-from streams.tasks.families.sql.once import Guarded, Once
+from streams.tasks.families.once import Once
+from streams.tasks.families.sql.guarded import Guarded
 from streams.tasks.families.sql.queries import IGNORED, Database, Script, Sql, execute, zone_of
 from streams.tasks.families.sql.text import Dialect, Statement
 from streams.tasks.files.local import (
@@ -48,7 +49,7 @@ class LocalDatabase:
         after_sql: str | None,
         work: Work,
     ) -> dict[str, Any]:
-        once = Once(context)
+        once = Once(context, "SQL")
         return once.run(lambda: self._use(once, dialect, sql, after_sql, work))
 
     def _use(

@@ -20,9 +20,9 @@ from streams.tasks import Context, TaskError
 from streams.tasks.confinement.children import end_child, start_child
 from streams.tasks.confinement.process import inherited_environment
 from streams.tasks.confinement.sandbox import sandbox_of
+from streams.tasks.families.once import Receipt
 from streams.tasks.families.sql import embedded_child
 from streams.tasks.families.sql.embedded_child import Shape
-from streams.tasks.families.sql.once import Receipt
 from streams.tasks.families.sql.queries import Result
 from streams.tasks.families.sql.text import Dialect, Statement
 from streams.tasks.families.sql.values import items_of, posix_name, read_temporal

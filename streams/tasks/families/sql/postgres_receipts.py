@@ -10,7 +10,7 @@ from typing import Any
 import psycopg
 
 from streams.tasks import Context, TaskError
-from streams.tasks.families.sql.once import OutcomeUnknown, Receipt
+from streams.tasks.families.once import OutcomeUnknown, Receipt
 from streams.tasks.families.sql.postgres_connection import Postgres
 from streams.tasks.families.sql.text import Statement
 

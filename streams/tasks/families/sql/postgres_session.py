@@ -17,7 +17,7 @@ from psycopg.types.array import register_array
 from psycopg.types.hstore import register_hstore
 
 from streams import exact_json
-from streams.tasks.families.sql.once import Receipt
+from streams.tasks.families.once import Receipt
 from streams.tasks.families.sql.postgres_parameters import Typed, TypedDumper, typed_values
 from streams.tasks.families.sql.postgres_receipts import receipt_of
 from streams.tasks.families.sql.queries import Result

@@ -9,7 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, Literal
 
 from streams.tasks import Context, Inline, TaskError, Unrendered, task
-from streams.tasks.families.sql.once import Guarded, Once, Outputs
+from streams.tasks.families.once import Once, Outputs
+from streams.tasks.families.sql.guarded import Guarded
 from streams.tasks.families.sql.postgres_connection import Postgres
 from streams.tasks.families.sql.queries import (
     BEGIN_SNAPSHOT,
@@ -194,7 +195,7 @@ def _run_once(context: Context, server: Postgres, work: Callable[["Session", Gua
     from streams.tasks.families.sql.postgres_receipts import end_earlier_sessions, session_name, was_committed
     from streams.tasks.families.sql.postgres_session import Session
 
-    once, name = Once(context, partial(was_committed, context, server)), session_name(context)
+    once, name = Once(context, "SQL", partial(was_committed, context, server)), session_name(context)
 
     def connected() -> Outputs:
         with server.connect(context, name) as connection:

@@ -1,0 +1,1 @@
+"""`io.kestra.plugin.compress.*`: compressed files and archives."""
