@@ -56,11 +56,12 @@ flowSecrets:
   secret: ""  # each of its keys is a secret('KEY') to the flows of the tenant main
   scoped: {}  # a Secret for each TENANT or TENANT/NAMESPACE, such as {marketing: ads, main/company.prod: prod}
 
-config: {}  # pluginDefaults, globals, url and environment, as in a --config file
+config: {}  # pluginDefaults, dialects, globals, url and environment, as in a --config file
 
 # Options of `headrace serve` that every replica shares, in camel case.
 settings:
   logFormat: json
+  dialect: "1.3"  # or "2.0": Kestra's language, for a flow whose words and namespace do not tell
   containerEngine: none  # the image has none; taskPods.enabled overrides this
   allowContainer: ""  # what else flows may ask of a container or a pod, such as "serviceAccount secrets"
   allowProcessFallback: false  # true runs scripts that ask for the Docker runner, Kestra's default, in the worker's pod

@@ -12,7 +12,8 @@ from streams.cli.options.common import FILE, as_bad_parameter, config_option, op
 from streams.cli.options.engine import key_option, keyring_of, secrets_option, storage_option
 from streams.cli.options.private import private_paths
 from streams.engine.records.base import MAIN_TENANT
-from streams.pebble import TemplateError, render
+from streams.flow.loading.dialects import configured_dialect
+from streams.pebble import TemplateError, dialect_names, render
 from streams.server.own_key import OwnKeyring
 from streams.server.settings.engine import services
 from streams.storage import Location
@@ -43,7 +44,10 @@ def evaluate(
     encryption_key: str | None,
 ) -> None:
     """Print a rendered template, with no added newline."""
-    identity = Identity(MAIN_TENANT, namespace, "eval", "eval", "eval", "eval", 0, "eval")
+    dialect = next(
+        (each for each, _ in dialect_names(template)), configured_dialect(namespace, config.dialects)
+    )
+    identity = Identity(MAIN_TENANT, namespace, "eval", "eval", "eval", "eval", 0, "eval", dialect)
     variables = template_settings(config) | variables
     with TemporaryDirectory(prefix="headrace-") as work_root:
         shared = services(

@@ -23,12 +23,14 @@ from streams.cli.options.start_point import start_point_options
 from streams.cli.printing import one_line, print_json
 from streams.engine.records.events import StateChange
 from streams.engine.times import iso_date
+from streams.flow.loading.loader import load_flow
 from streams.ops.log_replay.comparison import Comparison, compare
 from streams.ops.log_replay.inspection import Incomplete, Inspection
 from streams.ops.log_replay.partition import PartitionReplay, ReplayInstallation
 from streams.ops.log_replay.reading import COMMANDS, StartPoint, end_of, scratch_store
 from streams.ops.log_replay.redaction import masked
 from streams.ops.log_replay.verification import verify
+from streams.pebble import Dialect
 from streams.server.lifetime import settle_memory
 from streams.server.settings.engine import EngineSettings
 from streams.server.settings.kafka import KafkaSettings
@@ -79,7 +81,7 @@ def replay(
     if flows:
         if not (edited := load_paths(flows, engine.config)):
             raise BadUse(f"There is no flow in {', '.join(map(str, flows))}.")
-        _report(_compare(connect, [flow.source for flow in edited], tenant, start_point))
+        _report(_compare(connect, [(flow.source, flow.dialect) for flow in edited], tenant, start_point))
         return
     with connect() as replayed:
         if execution_id:
@@ -145,7 +147,9 @@ def _verify(replayed: ReplayInstallation, start_point: StartPoint) -> None:
     click.echo(f"The same: {result.changes:,} state changes from {result.commands:,} commands.")
 
 
-def _compare(connect: _Connect, sources: list[str], tenant: str, start_point: StartPoint) -> Comparison:
+def _compare(
+    connect: _Connect, sources: list[tuple[str, Dialect]], tenant: str, start_point: StartPoint
+) -> Comparison:
     """The rules run twice for each execution, so the partitions are shared among several cores."""
     count, total = min(os.cpu_count() or 1, PROCESSES_MAX), Comparison()
     work = partial(_compare_share, connect, sources, tenant, start_point, count)
@@ -156,10 +160,16 @@ def _compare(connect: _Connect, sources: list[str], tenant: str, start_point: St
 
 
 def _compare_share(
-    connect: _Connect, sources: list[str], tenant: str, start_point: StartPoint, count: int, number: int
+    connect: _Connect,
+    sources: list[tuple[str, Dialect]],
+    tenant: str,
+    start_point: StartPoint,
+    count: int,
+    number: int,
 ) -> Comparison:
     with connect() as replayed:
-        flows = list(map(replayed.catalog.compile, sources))
+        defaults = replayed.plugin_defaults
+        flows = [load_flow(source, defaults=defaults, dialect=dialect) for source, dialect in sources]
         progress = _progress(f"executions in process {number + 1} of {count}")
         settle_memory()
         result = compare(replayed, flows, tenant, start_point, progress, slice(number, None, count))

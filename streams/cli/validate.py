@@ -24,6 +24,7 @@ from streams.user_files.flows import Findings, check_paths, counted
 def validate(paths: tuple[Path, ...], own_words: bool, summary: bool, as_json: bool, config: Config) -> None:
     """Check flows. Folders are searched for .yaml and .yml files, other than .test.yaml."""
     findings = check_paths(paths, config)
+    findings.problems += findings.doubts
     if not findings.valid and not findings.problems:
         raise BadUse(f"there is no .yaml or .yml file in {', '.join(map(str, paths))}")
     if as_json:

@@ -127,5 +127,5 @@ def _flow_of(installation: Installation, execution: ExecutionView) -> Flow | Non
     revision = catalog.revision(key, number, catalog.offset)
     if revision := revision or catalog.revision(key, number, installation.mirror.current()):
         with suppress(FlowError):
-            return catalog.compile(revision.source)
+            return catalog.compile(revision)
     return None

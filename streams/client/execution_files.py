@@ -117,7 +117,7 @@ class ExecutionFiles:
         if not listeners or not stored_in(head.outputs):
             return 0
         with suppress(FlowError):
-            triggers = [each for listener in listeners for each in catalog.compile(listener.source).triggers]
+            triggers = [each for listener in listeners for each in catalog.compile(listener).triggers]
             if not any(each.preconditions for each in triggers):
                 return head.history[-1].at + TRIGGER_GRACE_MS
         return NEVER

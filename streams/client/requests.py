@@ -9,7 +9,6 @@ from itertools import count
 from typing import Any
 
 from streams.engine.ids import derived_id
-from streams.engine.levels import objection
 from streams.engine.records.base import Message
 from streams.engine.records.commands import Action
 from streams.engine.records.events import Reply
@@ -64,9 +63,9 @@ class Client:
     def check_level(self, message: Message) -> None:
         """Raises Unavailable for a request that a replica of an older release would get wrong."""
         installation = self.installation
-        if objection(message, installation.shared_settings().level):
+        if installation.objection(message):
             installation.mirror.current()
-            if reason := objection(message, installation.shared_settings().level):
+            if reason := installation.objection(message):
                 raise Unavailable(reason)
 
     def new_request_name(self) -> str:

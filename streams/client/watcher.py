@@ -61,7 +61,7 @@ class Watcher:
         head, catalog = self.heads[execution_id], self._installation.catalog
         self._installation.mirror.reach(head.catalog)
         revision = catalog.revision(head.flow_key, head.revision, head.catalog)
-        variables = catalog.compile(revision.source, head.catalog).variables if revision else None
+        variables = catalog.compile(revision, head.catalog).variables if revision else None
         return execution_view(head, self.runs(execution_id), variables)
 
     def json(self, execution_id: str) -> Any:

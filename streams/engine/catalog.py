@@ -19,6 +19,7 @@ from streams.engine.records.flows import Revision, SkipEntry, Skipped
 from streams.engine.records.rows import Execution
 from streams.flow.loading.loader import load_flow
 from streams.flow.model import Flow
+from streams.pebble import Dialect
 
 T = TypeVar("T")
 
@@ -70,12 +71,12 @@ class Catalog:
         count = self._count_settings(as_of)
         return self._settings[count - 1][1] if count else None
 
-    def compile(self, source: str, as_of: int | None = None) -> Flow:
+    def compile(self, revision: Revision, as_of: int | None = None) -> Flow:
         """Compiles with the plugin defaults of that offset. Raises FlowError."""
-        count = self._count_settings(as_of)
-        if (kept := self._compiled.get(source)) and kept[0] == count:
+        source, count = revision.source, self._count_settings(as_of)
+        if (kept := self._compiled.get(source)) and kept[0] == count and kept[1].dialect == revision.dialect:
             return kept[1]
-        flow = self._load_cached(source, count)
+        flow = self._load_cached(source, revision.dialect, count)
         if source in self._compiled:
             self._compiled[source] = count, flow
         return flow
@@ -161,9 +162,10 @@ class Catalog:
             return len(recorded)
         return bisect_left(recorded, as_of, key=_OFFSET)
 
-    def _load(self, source: str, settings_count: int) -> Flow:
+    def _load(self, source: str, dialect: Dialect, settings_count: int) -> Flow:
         recorded = self._settings[settings_count - 1][1] if settings_count else None
-        return load_flow(source, defaults=recorded.plugin_defaults if recorded else self._own_defaults)
+        defaults = recorded.plugin_defaults if recorded else self._own_defaults
+        return load_flow(source, defaults=defaults, dialect=dialect)
 
 
 def interest_key(tenant: str, kind: str, text: str) -> str:

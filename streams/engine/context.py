@@ -5,7 +5,11 @@ from dataclasses import dataclass
 from streams.engine.catalog import Catalog
 from streams.engine.effects import Rows, Settings
 from streams.engine.levels import FIRST_LEVEL
+from streams.engine.records.flows import Revision
+from streams.flow.loading.dialects import Dialects
+from streams.flow.loading.loader import load_flow
 from streams.flow.model import Flow
+from streams.pebble import Dialect
 
 
 @dataclass(slots=True)
@@ -28,5 +32,11 @@ class RuleContext:
         """Whether a replica of the first release may be running, or wrote the log that is being replayed."""
         return self.settings.level == FIRST_LEVEL
 
-    def compile(self, source: str) -> Flow:
-        return self.catalog.compile(source, self.as_of)
+    def compile(self, revision: Revision) -> Flow:
+        return self.catalog.compile(revision, self.as_of)
+
+    def compile_new(self, source: str) -> Flow:
+        """Compiles a source that is being deployed, and so chooses its dialect."""
+        settings = self.settings
+        dialect: Dialect | Dialects = "1.3" if self.is_first_level else settings.dialects
+        return load_flow(source, defaults=settings.plugin_defaults, dialect=dialect)

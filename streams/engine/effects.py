@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from streams.engine.levels import LEVEL
 from streams.engine.records.base import Message, Row
 from streams.engine.records.events import Verdict
+from streams.flow.loading.dialects import Dialects
 from streams.flow.vault import Cipher
 
 R = TypeVar("R")
@@ -88,6 +89,7 @@ class Settings:
     cipher: Cipher
     level: int = LEVEL
     plugin_defaults: Sequence[Mapping[str, Any]] = ()
+    dialects: Dialects = field(default_factory=dict)
     globals: Mapping[str, Any] = field(default_factory=dict)
     envs: Mapping[str, str] = field(default_factory=dict)
     kestra: Mapping[str, str] = field(default_factory=dict)  # It has `url` and `environment`.

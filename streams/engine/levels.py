@@ -7,12 +7,13 @@ also lets a replay follow the rules that were in force.
 
 from streams.engine.records import commands, flows, gates
 from streams.engine.records.base import Message
+from streams.flow.loading.dialects import Dialects
 from streams.flow.loading.loader import load
 
 FIRST_LEVEL = 1  # A log in which no level has been recorded yet is at this one.
 # Level 2 adds recorded settings, seeds by path, costs by size, flowables' timeouts, ring limits, guards,
-# notes, counted deliveries, chains, keyed gates, pools and priorities, and assignments
-# that are sent before their commit.
+# notes, counted deliveries, chains, keyed gates, pools and priorities, assignments
+# that are sent before their commit, and the dialect 2.0.
 LEVEL = 2
 
 # The fields that the first level would pass over, and so do more than was asked.
@@ -27,18 +28,22 @@ _GUARDS: dict[type, tuple[str, ...]] = {
 }
 
 
-def _new_word(request: Message) -> str | None:
+def _new_word(request: Message, dialects: Dialects) -> str | None:
     if isinstance(request, flows.Deploy):
-        return next((word for flow in load(request.source).flows for word in flow.own_words), None)
+        loaded = load(request.source, dialect=dialects).flows
+        words = [word for flow in loaded for word in flow.own_words]
+        return next(
+            iter(words + [f"dialect {flow.dialect}" for flow in loaded if flow.dialect != "1.3"]), None
+        )
     if isinstance(request, flows.SteerTrigger) and request.backfill:
         return None if request.backfill.priority is None else "priority"
     return "pool" if isinstance(request, gates.PoolRequest | gates.DescribeGate) else None
 
 
-def objection(request: Message, level: int) -> str | None:
+def objection(request: Message, level: int, dialects: Dialects) -> str | None:
     """Why the request must not be sent yet."""
     if level < LEVEL:
-        if word := _new_word(request):
+        if word := _new_word(request, dialects):
             return f"A replica of an older release would refuse `{word}`; upgrade every replica first"
         for kind, names in _GUARDS.items():
             for name in names if isinstance(request, kind) else ():

@@ -31,7 +31,7 @@ def interests_of(tenant: str, flow: Flow) -> list[str]:
 
 def audiences(context: RuleContext, change: StateChange, listener: Revision) -> Iterator[Audience]:
     """Yields the listener's triggers that this change may fire. Raises FlowError if it does not load."""
-    for trigger in context.compile(listener.source).triggers:
+    for trigger in context.compile(listener).triggers:
         if trigger.kind == "flow" and not trigger.disabled and change.new_state in trigger.states:
             yield Audience(flow_key=listener.flow, revision=listener.revision, trigger_id=trigger.id)
 
@@ -64,7 +64,7 @@ def fire(context: RuleContext, head: Execution, change: EvaluateTrigger, match: 
     revision = context.catalog.revision(audience.flow_key, audience.revision, context.as_of)
     if match is None or revision is None:
         return []
-    flow = context.compile(revision.source)
+    flow = context.compile(revision)
     child = derived_id(head.id, change.change, audience.flow_key, audience.trigger_id)
     effects: list[Effect] = []
     start = None

@@ -12,6 +12,8 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Literal
 
+from streams.pebble import Dialect
+
 State = Literal[
     "CREATED", "SUBMITTED", "RUNNING", "PAUSED", "RESTARTED", "KILLING", "SUCCESS", "WARNING", "FAILED",
     "KILLED", "CANCELLED", "QUEUED", "RETRYING", "RETRIED", "SKIPPED", "BREAKPOINT", "RESUBMITTED",
@@ -28,12 +30,13 @@ class Kind(Enum):
 
     SEQUENTIAL = auto()
     ALLOW_FAILURE = auto()
-    PARALLEL = auto()  # concurrent
-    DAG = auto()  # concurrent
+    PARALLEL = auto()  # concurrent, onChildFailure (which the loader sets to FAIL in a 2.0 flow)
+    DAG = auto()  # concurrent, onChildFailure
     IF = auto()  # condition
     SWITCH = auto()  # value
     FOR_EACH = auto()  # values, concurrencyLimit
     EACH_PARALLEL = auto()  # values, concurrencyLimit
+    LOOP = auto()  # values, concurrencyLimit, transmitFailed, fetchType, breakWhen
     LOOP_UNTIL = auto()  # condition, failOnMaxReached, interval, maxIterations, maxDuration
     PAUSE = auto()  # pauseDuration, behavior
     WORKING_DIRECTORY = auto()  # The properties go to the worker that opens and closes the directory.
@@ -102,6 +105,7 @@ class Task:
     depends_on: tuple[str, ...] = ()  # on a Dag's children
     on_pause: "Task | None" = None
     on_resume: tuple[Input, ...] = ()
+    outputs: tuple[Output, ...] = ()  # what each pass of a Loop hands back
 
     run_if: str | None = None  # a template
     timeout: str | None = None  # a template
@@ -214,6 +218,7 @@ class Flow:
     namespace: str
     source: str  # this flow's own YAML document
     root: Task  # a Sequential with an empty id: the flow's tasks, errors, finally and retry
+    dialect: Dialect = "1.3"
     after_execution: tuple[Task, ...] = ()
     listeners: tuple[Listener, ...] = ()
     description: str | None = None

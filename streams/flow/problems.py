@@ -18,6 +18,7 @@ ProblemKind = Literal[
     "duplicate",
     "template",
     "ignored",  # accepted, to no effect
+    "dialect",  # It means something else in the other dialect.
 ]
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from streams.engine.catalog import Catalog
 from streams.engine.effects import Settings
-from streams.engine.levels import FIRST_LEVEL
+from streams.engine.levels import FIRST_LEVEL, objection
 from streams.engine.records import commands, cursors, events, flows, gates, jobs, reports, rows, unstarted
 from streams.engine.records.base import Message, Row
 from streams.installation.mirror import Mirror
@@ -51,6 +51,11 @@ class Installation:
     @property
     def plugin_defaults(self) -> Sequence[Mapping[str, Any]]:
         return self.shared_settings().plugin_defaults
+
+    def objection(self, request: Message) -> str | None:
+        """Why a replica of an older release must not be sent the request."""
+        settings = self.shared_settings()
+        return objection(request, settings.level, settings.dialects)
 
     def vault(
         self, tenant: str, execution: tuple[str, str, str] | None = None, secrets: set[str] | None = None

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from streams.pebble.comparing import dialect_names, groups_differently
+from streams.pebble.dialects import DIALECTS, Dialect
 from streams.pebble.errors import NeedsWorker, TemplateError
 from streams.pebble.formats.ion import ion_text, parse_ion
 from streams.pebble.functions.general import ERROR_LOGS
@@ -15,7 +17,9 @@ from streams.pebble.renderer import Printer
 from streams.pebble.templates import check, evaluate, is_template, render, render_value
 
 __all__ = [
+    "DIALECTS",
     "ERROR_LOGS",
+    "Dialect",
     "Host",
     "NeedsWorker",
     "Printer",
@@ -23,9 +27,11 @@ __all__ = [
     "TemplateError",
     "Watch",
     "check",
+    "dialect_names",
     "evaluate",
     "from_ion",
     "full_match",
+    "groups_differently",
     "is_template",
     "is_true",
     "java_pattern",

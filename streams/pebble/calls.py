@@ -6,6 +6,7 @@ As in Kestra, an unknown name or a wrong argument is an error only if the call i
 from collections.abc import Sequence
 from typing import Any
 
+from streams.pebble.dialects import own_names
 from streams.pebble.errors import TemplateError, Undefined
 from streams.pebble.filters import FILTERS
 from streams.pebble.functions import FUNCTIONS
@@ -37,7 +38,7 @@ def _null(_: Renderer) -> None:
 
 def compile_filter(node: Node, subject: Evaluate, *arguments: Evaluate) -> Evaluate:
     subject = or_else(subject, _null) if node.value.name == "default" else subject
-    return _builtin_call(FILTERS, node.value, subject, arguments)
+    return _in_its_dialect(node, _builtin_call(FILTERS, node.value, subject, arguments), arguments)
 
 
 def compile_test(node: Node, subject: Evaluate, *arguments: Evaluate) -> Evaluate:
@@ -48,8 +49,28 @@ def compile_test(node: Node, subject: Evaluate, *arguments: Evaluate) -> Evaluat
 def compile_function(node: Node, *arguments: Evaluate) -> Evaluate:
     call = node.value
     if call.name in FUNCTIONS:
-        return _builtin_call(FUNCTIONS, call, _null, arguments)
+        return _in_its_dialect(node, _builtin_call(FUNCTIONS, call, _null, arguments), arguments)
     return lambda renderer: _call_macro(renderer, call, arguments)
+
+
+def _in_its_dialect(node: Node, builtin: Evaluate, arguments: Sequence[Evaluate]) -> Evaluate:
+    """In the dialect that lacks a function, its name is free for a macro."""
+    call = node.value
+    if not (names := list(own_names(node.kind, call))):
+        return builtin
+
+    def evaluate(renderer: Renderer) -> Any:
+        for dialect, name in names:
+            if dialect == renderer.host.dialect:
+                continue
+            if node.kind == "call" and call.name in renderer.template.macros:
+                return _call_macro(renderer, call, arguments)
+            raise TemplateError(
+                f"Only Kestra {dialect} has `{name}`, and this is read as {renderer.host.dialect}"
+            )
+        return builtin(renderer)
+
+    return evaluate
 
 
 def _builtin_call(

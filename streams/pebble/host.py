@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, Protocol
 
+from streams.pebble.dialects import Dialect
 from streams.pebble.errors import NeedsWorker
 from streams.pebble.limits import MAX_STEPS
 
@@ -24,6 +25,7 @@ class Host:
     namespace, that is the one the template named, else `flow.namespace`, else None.
     """
 
+    dialect: Dialect = "1.3"  # that of the flow whose templates it renders
     steps = MAX_STEPS
     spent = 0  # the steps spent by all of its renders
 

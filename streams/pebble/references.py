@@ -7,10 +7,12 @@ randomness, the outside world and the names that the template binds. A path stop
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from streams.pebble.cache import SourceCache
 from streams.pebble.compiler import compile_node
+from streams.pebble.dialects import DIALECTS, Dialect
 from streams.pebble.errors import NeedsWorker, TemplateError
 from streams.pebble.functions.general import ERROR_LOGS, loop_values
 from streams.pebble.functions.outside import NAMESPACED
@@ -135,15 +137,15 @@ def _probe(node: Node, in_macro: bool) -> Evaluate:
     return _unknown if in_macro or node.depth > _MAX_PROBE_DEPTH else compile_node(node)
 
 
-def _build(source: str) -> tuple[_Plan | None, int]:
+def _build(dialect: Dialect, source: str) -> tuple[_Plan | None, int]:
     try:
-        tree = parse(source)
+        tree = parse(source, dialect)
     except TemplateError:
         return None, 0
     return _Plan(tree), tree.size
 
 
-_PLANS = SourceCache(_build)
+_PLANS = {dialect: SourceCache(partial(_build, dialect)) for dialect in DIALECTS}
 
 
 class _Search:
@@ -155,7 +157,7 @@ class _Search:
         self.budget.steps = host.steps
 
     def add(self, source: str, bound: frozenset[str], levels: int) -> None:
-        plan = _PLANS[source]
+        plan = _PLANS[self.host.dialect][source]
         if plan is None:
             return
         self.paths |= plan.paths
@@ -191,7 +193,7 @@ class _Search:
                 self.add_rendered(result, bound, levels + 1, recursive=True)
 
     def evaluate(self, probe: Evaluate, source: str, bound: frozenset[str]) -> Any:
-        renderer = Renderer(self.variables, _ProbingHost(self.host), TEMPLATES[source])
+        renderer = Renderer(self.variables, _ProbingHost(self.host), TEMPLATES[self.host.dialect][source])
         renderer.steps = self.budget.steps
         if bound:
             renderer.variables = _Unbound(self.variables, bound)
@@ -203,6 +205,7 @@ class _Search:
 
 class _ProbingHost(SteadyHost):
     def __init__(self, host: Host) -> None:
+        self.dialect = host.dialect
         self._host = host
 
     def match_timeout(self) -> float:

@@ -1,10 +1,12 @@
 """Renders templates, alone or throughout a nested value."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from streams.pebble.cache import SourceCache
 from streams.pebble.compiler import compile_template
+from streams.pebble.dialects import DIALECTS, Dialect
 from streams.pebble.errors import LimitExceeded, TemplateError, Undefined, excerpt
 from streams.pebble.host import Host
 from streams.pebble.limits import MAX_RENDER_PASSES, Budget, check_nesting
@@ -18,23 +20,23 @@ from streams.pebble.values import List, weigh
 _PARSE_STEPS_PER_NODE = 30
 
 
-def _build(source: str) -> tuple[Template, int]:
-    template = compile_template(parse(source))
+def _build(dialect: Dialect, source: str) -> tuple[Template, int]:
+    template = compile_template(parse(source, dialect))
     return template, template.main.size
 
 
-TEMPLATES = SourceCache(_build)
+TEMPLATES = {dialect: SourceCache(partial(_build, dialect)) for dialect in DIALECTS}
 
 
 def is_template(text: str) -> bool:
     return "{" in text and ("{{" in text or "{%" in text or "{#" in text)
 
 
-def check(source: str) -> None:
+def check(source: str, dialect: Dialect = "1.3") -> None:
     """Raises `TemplateError` if the source cannot be parsed."""
     if is_template(source):
         try:
-            TEMPLATES[source]
+            TEMPLATES[dialect][source]
         except RecursionError:
             raise _out_of_stack() from None
 
@@ -44,7 +46,7 @@ def render(source: str, variables: Mapping[str, Any], host: Host, printer: Print
     if "{" not in source or not ("{{" in source or "{%" in source or "{#" in source):
         return source
     try:
-        template = TEMPLATES[source]
+        template = TEMPLATES[host.dialect][source]
         watch = host.watch()
         renderer = (
             WatchedRenderer(variables, host, template, watch)
@@ -67,8 +69,10 @@ def render(source: str, variables: Mapping[str, Any], host: Host, printer: Print
 
 def evaluate(source: str, variables: Mapping[str, Any], host: Host) -> Any:
     """The JSON value of a template that is one `{{ expression }}` and no more, and the text of any other."""
-    check(source)
-    if not (source.startswith("{{") and source.endswith("}}") and len(parse(source).children) == 1):
+    check(source, host.dialect)
+    if not (
+        source.startswith("{{") and source.endswith("}}") and len(parse(source, host.dialect).children) == 1
+    ):
         return render(source, variables, host)
     values = []
 
@@ -144,7 +148,7 @@ def render_pass(renderer: Renderer, source: str) -> str:
     renderer.spend_on_text(len(source))
     if not is_template(source):
         return source
-    template = TEMPLATES[source]
+    template = TEMPLATES[renderer.host.dialect][source]
     # Parsing is paid for on a cache hit too, or the outcome would depend on what the cache holds.
     renderer.spend(template.main.size * _PARSE_STEPS_PER_NODE + len(source) // 2)
     outer = renderer.template, renderer.scopes, renderer.variables

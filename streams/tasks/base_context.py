@@ -12,6 +12,7 @@ from queue import SimpleQueue
 from typing import IO, BinaryIO, NamedTuple, TypeVar
 
 from streams.flow.vault import Cipher, Vault
+from streams.pebble import Dialect
 from streams.storage import Files, Keyring, KeyValues, Secrets, task_run_uri
 from streams.storage.uris import open_to_flows
 from streams.tasks.errors import Cancelled, TaskError
@@ -52,6 +53,7 @@ class Identity(NamedTuple):
     task_run_id: str
     attempt: int
     idempotency_key: str  # the same on every delivery of an attempt
+    dialect: Dialect = "1.3"  # the flow's
 
 
 class BaseContext:

@@ -33,6 +33,7 @@ _NAMESPACE_FILE = re.compile(r"nsfile://([^/]*)(.*)", re.DOTALL)
 
 class WorkerHost(Host):
     def __init__(self, context: BaseContext) -> None:
+        self.dialect = context.identity.dialect
         self._context = context
         self._tenant = context.identity.tenant
         self._namespace = context.identity.namespace

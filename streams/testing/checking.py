@@ -85,7 +85,8 @@ def _own_properties(engine: OfflineEngine, catalog: OfflineCatalog, job: Job) ->
         return {}
     if not catalog.plugin_defaults:
         return properties
-    bare = _without_defaults(flow_of(job, catalog).source).task(job.task_id)
+    flow = flow_of(job, catalog)
+    bare = _without_defaults(flow.source, dialect=flow.dialect).task(job.task_id)
     own = {*bare.properties, *["timeout"] * (bare.timeout is not None)}
     return {name: value for name, value in properties.items() if name in own}
 

@@ -12,6 +12,7 @@ from streams.engine.records.base import MAIN_TENANT, flow_key
 from streams.engine.records.flows import Revision
 from streams.engine.triggers import interests_of
 from streams.flow.model import Concurrency, Flow
+from streams.pebble import Dialect
 
 _LIMITED, _UNLIMITED = "\0limited", "\0unlimited"  # These suffixes are safe, since no source has a NUL.
 
@@ -37,12 +38,17 @@ class OfflineCatalog(Catalog):
         self._variants = cache(self._variant)
         for flow in flows:
             key, interests = flow_key(MAIN_TENANT, flow.namespace, flow.id), interests_of(MAIN_TENANT, flow)
-            self.apply(0, Revision(flow=key, revision=1, source=flow.source, at=0, interests=interests))
+            self.apply(
+                0,
+                Revision(
+                    flow=key, revision=1, source=flow.source, dialect=flow.dialect, at=0, interests=interests
+                ),
+            )
             self.names[f"{flow.namespace}.{flow.id}"] = flow
         self.offset = 1
 
-    def compile(self, source: str, as_of: int | None = None) -> Flow:
-        return self._variants(source)
+    def compile(self, revision: Revision, as_of: int | None = None) -> Flow:
+        return self._variants(revision.source, revision.dialect)
 
     def latest(self, flow_key: str, as_of: int) -> Revision | None:
         if (own := self._own(flow_key)) is None:
@@ -60,9 +66,9 @@ class OfflineCatalog(Catalog):
         revisions = self._revisions.get(f"{MAIN_TENANT}:{key.partition(':')[2]}")
         return revisions[0].whole() if revisions else None
 
-    def _variant(self, source: str) -> Flow:
+    def _variant(self, source: str, dialect: Dialect) -> Flow:
         source, nul, variant = source.partition("\0")
-        flow = super().compile(source)
+        flow = self._load(source, dialect, 0)
         if not nul:
             return flow
         return replace(flow, concurrency=Concurrency(limit=1) if nul + variant == _LIMITED else None)

@@ -234,7 +234,7 @@ class OfflineEngine:
         elif key not in self._deployed and (latest := self._catalog.latest(key, self._as_of)):
             self._deployed.add(key)
             self.trace.rows.put(key, Deployed(latest=latest))
-            slots.set_limit(self._context(), key, self._catalog.compile(latest.source).concurrency)
+            slots.set_limit(self._context(), key, self._catalog.compile(latest).concurrency)
 
     def _schedule(self, item: object, name: str, due: int, *, rank: int = _FIRST, tag: object = None) -> None:
         """Queues the item at its place in the timeline, or else for when it is due."""

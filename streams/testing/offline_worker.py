@@ -156,7 +156,7 @@ def flow_of(job: Job, catalog: Catalog) -> Flow:
     revision = catalog.revision(flow_key(job.tenant, job.namespace, job.flow_id), job.revision, job.catalog)
     if revision is None:
         raise Unknown(f"there is no revision {job.revision} of {job.namespace}.{job.flow_id}")
-    return catalog.compile(revision.source)
+    return catalog.compile(revision)
 
 
 def digest_of(job: Job, catalog: Catalog, settings: Settings) -> str:

@@ -98,7 +98,7 @@ class Trace:
 
     def flow(self, head: Execution) -> Flow | None:
         revision = self._catalog.revision(head.flow_key, head.revision, head.catalog)
-        return self._catalog.compile(revision.source) if revision else None
+        return self._catalog.compile(revision) if revision else None
 
     def runs(self, execution_id: str) -> dict[str, TaskRun]:
         """Returns the task runs by name, in order of creation."""

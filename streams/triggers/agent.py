@@ -93,7 +93,7 @@ class Triggers:
         if "triggers" not in revision.source:
             return []
         try:
-            flow = self._installation.catalog.compile(revision.source)
+            flow = self._installation.catalog.compile(revision)
         except FlowError as error:
             logger.warning("The triggers of %s cannot be loaded: %s", revision.flow, error)
             self._unloadable.append(revision.flow)

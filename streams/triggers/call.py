@@ -45,13 +45,15 @@ class TriggerCall(TriggerContext):
         """`note_error` is told the cursor's error, as it is stored, whenever that is learnt."""
         installation = client.installation
         tenant, namespace, flow_id = revision.flow.split(":")
-        flow = installation.catalog.compile(revision.source)
+        flow = installation.catalog.compile(revision)
         variables = server_variables(installation.shared_settings()) | {
             "flow": describe_flow(tenant, flow, revision.revision),
             "vars": flow.variables,
         }
         execution_id = new_execution_id()
-        identity = Identity(tenant, namespace, flow_id, execution_id, trigger.id, "trigger", 0, execution_id)
+        identity = Identity(
+            tenant, namespace, flow_id, execution_id, trigger.id, "trigger", 0, execution_id, flow.dialect
+        )
         super().__init__(installation.services, identity, variables, self._write_log)
         self._client = client
         self._note_error = note_error

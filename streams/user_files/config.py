@@ -11,6 +11,7 @@ from streams.flow.limits import Budget
 from streams.flow.loading.document import read_documents
 from streams.flow.loading.plugin_defaults import PluginDefault
 from streams.flow.problems import FlowError
+from streams.pebble import DIALECTS
 from streams.tasks.pod_template import ENGINE, WorkerPods
 from streams.user_files import BadFile
 
@@ -24,6 +25,7 @@ CONTAINER_ENGINES = {
 
 class Config(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     plugin_defaults: list[dict[str, Any]] = msgspec.field(default_factory=list)
+    dialects: dict[str, Any] = msgspec.field(default_factory=dict)
     globals: dict[str, Any] = msgspec.field(default_factory=dict)
     url: str | None = None
     environment: str | None = None
@@ -48,7 +50,10 @@ def read_config(file: Path | None) -> Config:
         msgspec.convert(config.plugin_defaults, list[PluginDefault])
     except msgspec.ValidationError as error:
         raise BadFile(f"{file}: the pluginDefaults are wrong: {error}") from None
-    return config
+    dialects = {namespace: str(dialect) for namespace, dialect in config.dialects.items()}
+    if wrong := set(dialects.values()).difference(DIALECTS):
+        raise BadFile(f"{file}: a dialect is {' or '.join(DIALECTS)}, not {min(wrong)}")
+    return msgspec.structs.replace(config, dialects=dialects)
 
 
 def template_settings(config: Config) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from streams.user_files.config import Config
 class Findings:
     flows: dict[tuple[str, str], Flow] = field(default_factory=dict)
     problems: list[tuple[Path, Problem]] = field(default_factory=list)
+    doubts: list[tuple[Path, Problem]] = field(default_factory=list)  # Only `validate` shows these.
     origins: dict[tuple[str, str], Path] = field(default_factory=dict)
     valid: int = 0
 
@@ -49,13 +50,16 @@ def check_paths(paths: Iterable[Path], config: Config, *, first_wins: bool = Fal
     origins = findings.origins
     for file in flow_files(paths):
         try:
-            loaded = load(read_source(file), specs=installed, defaults=config.plugin_defaults)
+            loaded = load(
+                read_source(file), specs=installed, defaults=config.plugin_defaults, dialect=config.dialects
+            )
         except OSError as error:
             findings.problems.append((file, _about_file("error", f"cannot be read: {error.strerror}")))
             continue
         except PropertyError as error:
             raise BadFile(f"the configuration's pluginDefaults are wrong: {error}") from None
         findings.problems += ((file, problem) for problem in loaded.problems)
+        findings.doubts += ((file, problem) for problem in loaded.doubts)
         findings.valid += len(loaded.flows)
         for flow in loaded.flows:
             key = (flow.namespace, flow.id)

@@ -52,7 +52,7 @@ class Chain:
     def _flow(self, job: Job) -> Flow | None:
         catalog, key = self._installation.catalog, flow_key(job.tenant, job.namespace, job.flow_id)
         revision = catalog.revision(key, job.revision, job.catalog)
-        return catalog.compile(revision.source, job.catalog) if revision else None
+        return catalog.compile(revision, job.catalog) if revision else None
 
     def _filled(self, follower: Follower) -> dict[str, Any]:
         for gap in follower.gaps:

@@ -80,7 +80,9 @@ class RunningJob:
         self._note, self._notes = job.note, 0
         self.idempotency_key = key = job.idempotency_key or f"{job.task_run_id}-{job.attempt}"
         execution = job.namespace, job.flow_id, job.execution_id
-        identity = Identity(job.tenant, *execution, job.task_id, job.task_run_id, job.attempt, key)
+        identity = Identity(
+            job.tenant, *execution, job.task_id, job.task_run_id, job.attempt, key, job.dialect
+        )
         self._context = Context(installation.services, identity, {}, self._log, job.directory, self)
         self._vault = installation.vault(job.tenant, execution, self._context.secrets_used)
 
@@ -214,7 +216,7 @@ class RunningJob:
         revision = catalog.revision(self.flow, job.revision, job.catalog)
         if revision is None:
             raise LookupError(f"the catalog has no revision {job.revision} of {job.namespace}.{job.flow_id}")
-        flow = catalog.compile(revision.source, job.catalog)
+        flow = catalog.compile(revision, job.catalog)
         task, host = flow.task(job.task_id), self._context.host
         asked = Asked(job.tenant, flow, task, argument, variables, self._vault, host, catalog, job.catalog)
         return QUESTIONS[question](asked)

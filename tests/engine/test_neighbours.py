@@ -129,4 +129,4 @@ def test_a_process_does_not_keep_old_revisions_in_memory(engine):
     held = [entry.revision.source for entry in catalog._revisions["main:test:flow"]]
     assert sum(map(len, [*held, *catalog._compiled])) < 3 * 50_000
     third = catalog.revision("main:test:flow", 3, as_of)
-    assert catalog.compile(third.source).description == "2" + "x" * 50_000
+    assert catalog.compile(third).description == "2" + "x" * 50_000

@@ -14,10 +14,10 @@ def pure_host(seed="seed"):
 
 
 class WorkerHost(Host):
-    def __init__(self, secrets=(), pairs=(), files=(), timeout=5.0):
+    def __init__(self, secrets=(), pairs=(), files=(), timeout=5.0, dialect="1.3"):
         super().__init__(NOW, "seed")
         self.secrets, self.pairs, self.files = dict(secrets), dict(pairs), dict(files)
-        self.timeout = timeout
+        self.timeout, self.dialect = timeout, dialect
 
     def secret(self, key, namespace):
         if key not in self.secrets:

@@ -44,7 +44,7 @@ def test_the_parser_finds_the_tree_that_was_written():
     choices = random.Random(1)
     for _ in range(1000):
         tree, text, _ = random_tree(choices, 4)
-        assert shape(parse("{{ " + text + " }}").children[0]) == tree
+        assert shape(parse("{{ " + text + " }}", "1.3").children[0]) == tree
 
 
 def outcomes(templates):

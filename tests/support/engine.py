@@ -33,7 +33,7 @@ SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
 
 _FAMILIES = {
     "flow": "Sequential Parallel Dag If Switch AllowFailure ForEach ForEachItem EachParallel EachSequential "
-    "LoopUntil Pause Sleep Subflow WorkingDirectory",
+    "Loop LoopUntil Pause Sleep Subflow WorkingDirectory",
     "execution": "Fail Exit Assert Labels SetVariables UnsetVariables",
     "log": "Log",
     "debug": "Return",
@@ -91,7 +91,7 @@ class Engine:
         self.client = Client(self.installation)
         self.watcher = Watcher(self.installation)
         self.installation.history = PrivateHistory(log)
-        self._lines = []
+        self.seen_lines = []
         self._closing = ExitStack()
         for each in (self.installation, self.client, self.watcher, self.installation.history):
             self._closing.callback(each.close)
@@ -145,7 +145,7 @@ class Engine:
         revision = catalog.latest(
             flow_key(self.tenant, namespace, flow_id), self.installation.mirror.current()
         )
-        return revision and catalog.compile(revision.source)
+        return revision and catalog.compile(revision)
 
     def pack(self, execution, declared, inputs):
         """Stores an input given as {"$file": {"name", "content"}}, as an upload would be."""
@@ -216,8 +216,8 @@ class Engine:
         return [head.id for head in sorted(heads, key=lambda head: head.history[0].at)]
 
     def lines(self, execution_id):
-        self._lines += self.watcher.lines()
-        return [(line.level, line.message) for line in self._lines if line.execution_id == execution_id]
+        self.seen_lines += self.watcher.lines()
+        return [(line.level, line.message) for line in self.seen_lines if line.execution_id == execution_id]
 
     def messages(self, topic, kind=object):
         records = sorted(read_all(self.log, topic), key=lambda record: record.time)

@@ -11,7 +11,6 @@ from typing import Generic, NamedTuple, TypeVar
 
 from streams.api.limits import REPLY_SECONDS
 from streams.client.requests import CATALOG_CHANGES, Client, Request
-from streams.engine.levels import objection
 from streams.engine.records.base import Message
 from streams.engine.records.events import Reply
 from streams.installation import Installation
@@ -49,7 +48,7 @@ class AgentClient:
 
     async def ask(self, request: Request, as_of: int | None = None) -> Reply:
         """Sends a request and awaits its reply. `as_of`, from `catalog_end` or later, saves a round trip."""
-        if objection(request, self._installation.shared_settings().level):
+        if self._installation.objection(request):
             await asyncio.to_thread(self.client.check_level, request)
         request.request = name = self.client.new_request_name()
         record = self._encoded(request)

@@ -129,5 +129,5 @@ def view_of(installation: Installation, stored: Stored) -> Execution:
     as_of = catalog.offset if head.catalog <= catalog.offset else installation.mirror.refresh()
     if revision := catalog.revision(head.flow_key, head.revision, as_of):
         with suppress(FlowError):
-            variables = catalog.compile(revision.source).variables
+            variables = catalog.compile(revision).variables
     return Execution(**asdict(execution_view(head, stored.runs, variables)))

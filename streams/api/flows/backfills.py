@@ -62,7 +62,7 @@ def ticks_of(call: Call, revision: Revision, trigger: Trigger, start: int, end: 
 def check_inputs(call: Call, flow: Flow, trigger: Trigger, given: Mapping[str, Any]) -> None:
     """Refuses inputs with which every run would fail. What depends on the run is left to the run."""
     installation = call.installation
-    host = core_host(installation.log.now(), "backfill")
+    host = core_host(installation.log.now(), "backfill", flow.dialect)
 
     def render(template: Any, so_far: Mapping[str, Any]) -> Any:
         try:

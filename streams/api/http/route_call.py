@@ -125,7 +125,7 @@ class Call:
         return replace(revision, source=source)
 
     def flow(self, revision: Revision) -> Flow:
-        return self.installation.catalog.compile(revision.source)
+        return self.installation.catalog.compile(revision)
 
     def shown(self, value: Any) -> Any:
         """Opens or masks a JSON value for this caller. It may block on storage."""

@@ -99,12 +99,15 @@ async def deploy_namespace(call: Call, namespace: str, body: str, delete: bool =
 
 
 def _load(call: Call, source: str) -> Loaded:
-    return load(source, specs=specs(), defaults=call.installation.plugin_defaults)
+    settings = call.installation.shared_settings()
+    return load(source, specs=specs(), defaults=settings.plugin_defaults, dialect=settings.dialects)
 
 
 async def _load_one(call: Call, source: str) -> Flow:
-    defaults = call.installation.plugin_defaults
-    return await run_in_threadpool(lambda: load_flow(source, specs=specs(), defaults=defaults))
+    settings = call.installation.shared_settings()
+    return await run_in_threadpool(
+        load_flow, source, specs=specs(), defaults=settings.plugin_defaults, dialect=settings.dialects
+    )
 
 
 async def _deploy_one(call: Call, flow: Flow, must: Literal["create", "update"]) -> FlowJson:
@@ -178,7 +181,7 @@ def _validations(
     flows = {(each.namespace, each.id): each for each in loaded.flows}
     known = deployed.keys() | flows.keys()
     said: dict[tuple[int, str], list[str]] = {}
-    for problem in loaded.problems:
+    for problem in (*loaded.problems, *loaded.doubts):
         said.setdefault((problem.document, problem.severity), []).append(str(problem))
     for index in range(max([len(documents), *(each.document + 1 for each in loaded.problems)])):
         written = documents[index] if index < len(documents) and isinstance(documents[index], dict) else {}

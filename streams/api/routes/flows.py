@@ -98,6 +98,7 @@ def flow_json(revision: Revision, with_source: bool = False) -> FlowJson:
         "namespace": namespace,
         "tenantId": tenant,
         "revision": revision.revision,
+        "dialect": revision.dialect,
         "updated": iso_date(revision.at),
         "disabled": convert(flow.get("disabled") or False, bool),
         "deleted": False,

@@ -192,7 +192,7 @@ def _render(call: Call, revision: Revision, template: str, seen: Mapping[str, An
         "flow": describe_flow(call.tenant, flow, revision.revision),
         "vars": flow.variables,
     }
-    identity = Identity(call.tenant, *names_of(revision), "", "", "", 0, "")
+    identity = Identity(call.tenant, *names_of(revision), "", "", "", 0, "", flow.dialect)
     return str(
         Context(installation.services, identity, variables, lambda _level, _text: None).render(template, seen)
     )

@@ -14,12 +14,14 @@ from click.core import ParameterSource
 from streams.engine.times import to_millis
 from streams.flow.model import PRIORITY_MAX
 from streams.flow.properties import parse_duration
+from streams.pebble import DIALECTS
 from streams.server.settings.variables import parse_pair, split_pairs, variable_of
 from streams.user_files.config import DATA_DIR_DEFAULT, Config, read_config
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 CONFIG_FILE = "headrace.config_file"  # Click's `meta` has the path of --config under this key.
+_DIALECT = "headrace.dialect"
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -96,7 +98,14 @@ DURATION = Parsed("duration", lambda text: to_millis(parse_duration(text)))  # I
 def _read_config(context: click.Context, _parameter: click.Parameter, file: Path | None) -> Config:
     context.meta[CONFIG_FILE] = file
     with as_bad_parameter():
-        return read_config(file)
+        config = read_config(file)
+    if dialect := context.meta.get(_DIALECT):
+        config.dialects[""] = dialect
+    return config
+
+
+def _note_dialect(context: click.Context, _parameter: click.Parameter, dialect: str | None) -> None:
+    context.meta[_DIALECT] = dialect
 
 
 def _install_plugins(context: click.Context, _parameter: click.Parameter, modules: Sequence[str]) -> None:
@@ -108,12 +117,26 @@ def _install_plugins(context: click.Context, _parameter: click.Parameter, module
             load_plugins(modules)
 
 
-config_option = option(
-    "--config",
-    type=FILE,
-    callback=_read_config,
-    help="YAML with pluginDefaults, globals, url and environment.",
-)
+def config_option(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds `--config` and `--dialect`, which the command receives together as `config`."""
+    config = option(
+        "--config",
+        type=FILE,
+        callback=_read_config,
+        help="YAML with pluginDefaults, dialects, globals, url and environment.",
+    )
+    dialect = option(
+        "--dialect",
+        type=click.Choice(DIALECTS),
+        show_default=DIALECTS[0],
+        is_eager=True,
+        expose_value=False,
+        callback=_note_dialect,
+        help="The version of Kestra's language, for a flow whose words and namespace do not tell.",
+    )
+    return config(dialect(command))
+
+
 plugins_option = option(
     "--plugins",
     metavar="MODULE",

@@ -155,7 +155,7 @@ class Follower:
         installation = self._session.installation
         key = flow_key(execution.tenant_id, execution.namespace, execution.flow_id)
         revision = installation.catalog.revision(key, execution.flow_revision, installation.mirror.current())
-        return installation.catalog.compile(revision.source).task(task_id).on_resume if revision else ()
+        return installation.catalog.compile(revision).task(task_id).on_resume if revision else ()
 
 
 def _prompt(declared: Input) -> str:

@@ -59,6 +59,7 @@ def task_job(step: Step, run: TaskRun, plugin: str, directory: TaskRun | None) -
     task = step.task(run)
     job = new_job(step, run, (directory or run).worker_group)
     set_task(job, task, plugin)
+    job.dialect = step.flow.dialect
     outside = parts_with_uris(step.head.trigger and step.head.trigger.variables)
     job.variables = _variables_for(_asked(step, run, None), [job.properties, job.timeout], *outside)
     job.named_files = named_files(step.flow, step.head.inputs)

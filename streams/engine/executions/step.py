@@ -65,7 +65,7 @@ class Step:
         head, context = self.head, self.context
         if (revision := context.catalog.revision(head.flow_key, head.revision, context.as_of)) is None:
             raise LookupError(f"the catalog has no revision {head.revision} of {head.flow_key}")
-        return context.compile(revision.source)
+        return context.compile(revision)
 
     @cached_property
     def places(self) -> Places:

@@ -25,9 +25,7 @@ def place_for(context: RuleContext, start: Start) -> TakePlace | None:
     key, catalog = flow_key(start.tenant, start.namespace, start.flow_id), context.catalog
     revision = catalog.revision(key, start.revision or 0, context.as_of) or catalog.latest(key, context.as_of)
     try:
-        start.has_place = bool(
-            revision and not revision.deleted and context.compile(revision.source).keeps_order
-        )
+        start.has_place = bool(revision and not revision.deleted and context.compile(revision).keeps_order)
     except FlowError:
         start.has_place = False
     return TakePlace(flow=key, execution_id=start.execution_id) if start.has_place else None

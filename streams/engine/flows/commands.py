@@ -137,13 +137,17 @@ def _deploy(context: RuleContext, command: flows.Deploy) -> list[Effect]:
         raise Refused("conflict", f"The flow {command.namespace}.{command.flow_id} already exists")
     if command.must == "update" and not latest:
         raise Refused("missing", f"There is no flow {command.namespace}.{command.flow_id}")
-    if latest and latest.source == command.source:
-        return _reply(command.request, latest.revision)
-    _check_revision(command, latest)
+    is_same = latest is not None and latest.source == command.source
+    if not is_same:
+        _check_revision(command, latest)
     try:
-        flow = context.compile(command.source)
+        flow = context.compile_new(command.source)
     except FlowError as error:
+        if latest and is_same:
+            return _reply(command.request, latest.revision)
         raise Refused("invalid", str(error)) from None
+    if latest and is_same and latest.dialect == flow.dialect:
+        return _reply(command.request, latest.revision)
     if (flow.namespace, flow.id) != (command.namespace, command.flow_id):
         raise Refused(
             "invalid",
@@ -153,6 +157,7 @@ def _deploy(context: RuleContext, command: flows.Deploy) -> list[Effect]:
         flow=command.key,
         revision=deployed.latest.revision + 1 if deployed else 1,
         source=command.source,
+        dialect=flow.dialect,
         at=context.now,
         actor=command.actor,
         interests=interests_of(command.tenant, flow),
@@ -204,9 +209,7 @@ def _meet_requirements(context: RuleContext, match: flows.RequirementsMet) -> li
     if latest is None or matched is None or not latest.interests:
         return []
     now, then = (
-        next(
-            (each for each in context.compile(revision.source).triggers if each.id == match.trigger_id), None
-        )
+        next((each for each in context.compile(revision).triggers if each.id == match.trigger_id), None)
         for revision in (latest, matched)
     )
     if now is None or then is None or now.disabled or now.preconditions != then.preconditions:
@@ -217,7 +220,7 @@ def _meet_requirements(context: RuleContext, match: flows.RequirementsMet) -> li
 def _keeper(context: RuleContext, key: str, trigger_id: str) -> Scheduler | CursorKeeper | None:
     """The rules for a trigger that has a row."""
     if latest := _latest(context, key):
-        flow = context.compile(latest.source)
+        flow = context.compile(latest)
         for trigger in flow.triggers:
             if trigger.id == trigger_id and trigger.kind == "schedule":
                 return Scheduler(context, latest, flow, trigger)

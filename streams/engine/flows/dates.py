@@ -26,7 +26,7 @@ class Dates:
         self._trigger = trigger
         self._share = max(1, SEARCH_DATES_MAX // len(flow.triggers))
         self._of_the_day = tuple(filter(depends_only_on_day, trigger.conditions))
-        self._host = core_host(context.now, f"{flow.id}/{trigger.id}/{context.now}")
+        self._host = core_host(context.now, f"{flow.id}/{trigger.id}/{context.now}", flow.dialect)
         self._variables = server_variables(context.settings) | {
             "flow": describe_flow(tenant, flow, revision),
             "vars": flow.variables,

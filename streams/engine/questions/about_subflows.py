@@ -35,7 +35,7 @@ def call(asked: Asked) -> dict[str, Any]:
         named = f"{namespace}.{flow_id}" + ("" if number is None else f" at revision {number}")
         raise PropertyError(f"Unable to find the flow {named}")
     try:
-        child = catalog.compile(revision.source, asked.as_of)
+        child = catalog.compile(revision, asked.as_of)
     except FlowError as error:
         raise PropertyError(f"The flow {namespace}.{flow_id} cannot be loaded: {error}") from None
     if child.disabled:

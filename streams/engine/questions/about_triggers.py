@@ -1,6 +1,7 @@
 """Whether a state change fires a flow trigger, and with what."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from streams.engine.executions.variables import describe_flow
@@ -49,7 +50,8 @@ def _listener(asked: Asked) -> tuple[Flow, Trigger]:
     revision = asked.catalog.revision(audience["flowKey"], audience["revision"], asked.as_of)
     if revision is None:
         raise LookupError(f"the catalog has no {audience['flowKey']} at revision {audience['revision']}")
-    flow = asked.catalog.compile(revision.source, asked.as_of)
+    flow = asked.catalog.compile(revision, asked.as_of)
+    asked.host.dialect = flow.dialect  # The templates are the listener's, not the execution's.
     return flow, next(each for each in flow.triggers if each.id == audience["triggerId"])
 
 
@@ -67,7 +69,7 @@ def match(asked: Asked) -> dict[str, Any] | None:
     """Returns None if this state change does not fire the trigger."""
     upstream = asked.argument["upstream"]
     flow, trigger = _listener(asked)
-    asked = asked.seeing(
+    asked = replace(asked, flow=replace(asked.flow, dialect=flow.dialect)).seeing(
         flow=describe_flow(asked.tenant, flow, asked.argument["audience"]["revision"]),
         execution={**asked.variables["execution"], "state": upstream["trigger"]["state"]},
         trigger=upstream["trigger"],

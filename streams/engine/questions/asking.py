@@ -41,6 +41,9 @@ class Asked:
     as_of: int
     printer: pebble.Printer = pebble.printed
 
+    def __post_init__(self) -> None:
+        self.host.dialect = self.flow.dialect
+
     def render(self, template: Any) -> Any:
         how = pebble.render if type(template) is str else pebble.render_value
         return how(template, Opened(self.variables, self.vault), self.host, self.printer)
@@ -140,8 +143,10 @@ def question(
     return lambda answer: Question(answer.__name__, answer, templates)
 
 
-def core_host(now: int, seed: str | Callable[[], str]) -> pebble.Host:
-    return pebble.Host(to_datetime(now), seed, steps=RENDER_STEPS_MAX)
+def core_host(now: int, seed: str | Callable[[], str], dialect: pebble.Dialect = "1.3") -> pebble.Host:
+    host = pebble.Host(to_datetime(now), seed, steps=RENDER_STEPS_MAX)
+    host.dialect = dialect
+    return host
 
 
 def log_line(vault: Vault, text: str) -> str:

@@ -9,6 +9,7 @@ from streams.engine.records.commands import Adopt, Priority, Start
 from streams.engine.records.gates import FlowCommand, FlowKey
 from streams.engine.records.jobs import Name
 from streams.engine.records.states import State
+from streams.pebble import Dialect
 
 
 class FlowRequest(Message, kw_only=True):
@@ -146,6 +147,7 @@ class Revision(Message, kw_only=True):
     flow: FlowKey
     revision: int
     source: str
+    dialect: Dialect = "1.3"
     at: int
     deleted: bool = False
     actor: str | None = None

@@ -6,6 +6,7 @@ from msgspec import Meta, field
 
 from streams.engine.records.base import Message, Part, Row
 from streams.engine.records.commands import ExecutionId
+from streams.pebble import Dialect
 
 DEFAULT_GROUP = "default"
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,149}\Z"
@@ -91,6 +92,7 @@ class Job(Message, kw_only=True):
     ran_for: int = 0  # How much of the timeout the work of earlier deliveries has used.
     priority: int = 0
     followers: list[Follower] = []
+    dialect: Dialect = "1.3"
     position: str = ""  # A worker sets this in the job that it makes of a follower.
 
     @property

@@ -5,7 +5,7 @@ from typing import Any
 
 from streams.flow.grammar.conditions import CONDITION_TYPES, no_windows
 from streams.flow.grammar.flow_control import FLOW_CONTROL, priority_is_in_range
-from streams.flow.grammar.inputs import INPUT_LIST, INPUTS, dependencies_are_sound
+from streams.flow.grammar.inputs import INPUT_LIST, INPUTS, OUTPUT_LIST, dependencies_are_sound
 from streams.flow.grammar.retries import RETRIES
 from streams.flow.grammar.shapes import (
     CONDITION,
@@ -15,7 +15,6 @@ from streams.flow.grammar.shapes import (
     FLAG,
     TASKS,
     TEXT,
-    TYPED_LATER,
     Family,
     Field,
     Labels,
@@ -34,6 +33,7 @@ from streams.flow.grammar.triggers import ANY_TRIGGER, TRIGGERS, outside_shape
 from streams.flow.problems import Finding
 from streams.flow.spec import TaskSpec
 from streams.flow.unquoted import Unresolved
+from streams.pebble import DIALECTS
 
 # These flow ids would collide with routes of the API.
 _RESERVED_IDS = (
@@ -72,17 +72,6 @@ def _sla(name: str, description: str, key: str, field: Field) -> Shape:
 _SLAS = by_name(
     _sla("MAX_DURATION", "Limits the time since the execution was made.", "duration", required(DURATION)),
     _sla("EXECUTION_ASSERTION", "Must hold at every step.", "assert", filled(CONDITION)),
-)
-_OUTPUT = Shape(
-    "an output",
-    {
-        "id": required(DOTTED_ID),
-        "type": required(choice(*INPUTS)),
-        "value": required(TYPED_LATER),
-        "required": Field(FLAG, "If false, an output that cannot be rendered is left out.", default=True),
-        "description": Field(TEXT),
-        "displayName": Field(TEXT),
-    },
 )
 _CHECK = Shape(
     "a check",
@@ -123,6 +112,9 @@ FLOW = Shape(
         "id": required(Value(str, DOTTED_ID.pattern, DOTTED_ID.explanation, max_length=100)),
         "namespace": required(_NAMESPACE),
         "description": Field(TEXT),
+        "dialect": Field(
+            choice(*DIALECTS), "The version of Kestra's language, if its other words do not tell."
+        ),
         "disabled": Field(FLAG, "A disabled flow cannot be started.", default=False),
         "labels": Field(Labels(are_the_flows=True)),
         "variables": Field(Value(dict[str, Any]), "Templates read these as `vars`."),
@@ -130,7 +122,7 @@ FLOW = Shape(
         "checks": Field(ListOf(_CHECK), "Conditions on the inputs, tested before an execution is made."),
         "tasks": filled(TASKS),
         **HANDLERS,
-        "outputs": Field(ListOf(_OUTPUT, unique_ids=True)),
+        "outputs": Field(OUTPUT_LIST),
         "listeners": Field(ListOf(_LISTENER), "Deprecated: use `afterExecution`."),
         "afterExecution": Field(TASKS, "Run once the final state is known."),
         "triggers": Field(ListOf(Family("trigger"), unique_ids=True)),

@@ -1,4 +1,4 @@
-"""The input types."""
+"""The input types, which outputs have too."""
 
 import re
 from collections.abc import Iterator
@@ -150,3 +150,16 @@ INPUTS = by_name(
         ignored={"extension": "an upload keeps its own name"},
     ),
 )
+
+_OUTPUT = Shape(
+    "an output",
+    {
+        "id": required(DOTTED_ID),
+        "type": required(choice(*INPUTS)),
+        "value": required(TYPED_LATER),
+        "required": Field(FLAG, "If false, an output that cannot be rendered is left out.", default=True),
+        "description": Field(TEXT),
+        "displayName": Field(TEXT),
+    },
+)
+OUTPUT_LIST = ListOf(_OUTPUT, unique_ids=True)

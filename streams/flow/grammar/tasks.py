@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from streams.flow.grammar.inputs import INPUT_LIST, dependencies_are_sound
+from streams.flow.grammar.inputs import INPUT_LIST, OUTPUT_LIST, dependencies_are_sound
 from streams.flow.grammar.shapes import (
     CONDITION,
     FLAG,
@@ -148,6 +148,13 @@ HANDLERS = {
     "finally": Field(TASKS, "Run last, whatever happened."),
 }
 _BLOCK = {"tasks": filled(TASKS)} | HANDLERS
+_ON_CHILD_FAILURE = {
+    "onChildFailure": Field(
+        Template(Literal["CONTINUE", "CANCEL", "FAIL"]),
+        "What a task's failure does to those that are running.",
+    )
+}
+_LOOP_LIMIT = Field(Value(int, minimum=0), "Values at once; 0 is no limit.", default=1)
 _CONCURRENT = {"concurrent": Field(Template(int), "The most tasks at once; 0 is no limit.", default=0)}
 _LOOP_VALUES = required(
     Template(list[Any], unquoted=list[str]), "A list, or text that renders to a JSON array."
@@ -205,10 +212,11 @@ ENGINE_TASKS = by_name(
     _task("flow.Sequential", Kind.SEQUENTIAL, "Runs tasks in order.", _BLOCK, old=("flows.Sequential",)),
     _task("flow.AllowFailure", Kind.ALLOW_FAILURE, "Runs tasks in order; a failure is only a warning.",
           _BLOCK, old=("flows.AllowFailure",)),
-    _task("flow.Parallel", Kind.PARALLEL, "Runs tasks at once.", _BLOCK | _CONCURRENT,
+    _task("flow.Parallel", Kind.PARALLEL, "Runs tasks at once.", _BLOCK | _CONCURRENT | _ON_CHILD_FAILURE,
           old=("flows.Parallel",)),
     _task("flow.Dag", Kind.DAG, "Runs each task once those that it depends on are over.",
-          {"tasks": filled(ListOf(_DAG_ITEM))} | HANDLERS | _CONCURRENT, _dag_is_sound, old=("flows.Dag",)),
+          {"tasks": filled(ListOf(_DAG_ITEM))} | HANDLERS | _CONCURRENT | _ON_CHILD_FAILURE,
+          _dag_is_sound, old=("flows.Dag",)),
     _task("flow.If", Kind.IF, "Runs one of two branches.",
           {"condition": Field(CONDITION), "then": filled(TASKS), "else": Field(TASKS)} | HANDLERS,
           old=("flows.If",)),
@@ -216,9 +224,17 @@ ENGINE_TASKS = by_name(
           {"value": required(TEMPLATE), "cases": Field(MapOf(TASKS)), "defaults": Field(TASKS)} | HANDLERS,
           _has_a_branch, old=("flows.Switch",)),
     _task("flow.ForEach", Kind.FOR_EACH, "Runs tasks for each value.",
-          {"values": _LOOP_VALUES,
-           "concurrencyLimit": Field(Value(int, minimum=0), "Values at once; 0 is no limit.", default=1)}
-          | _BLOCK),
+          {"values": _LOOP_VALUES, "concurrencyLimit": _LOOP_LIMIT} | _BLOCK),
+    _task("flow.Loop", Kind.LOOP, "Runs tasks for each item of a list, a map or a file.",
+          {"values": required(Template(unquoted=list[str] | dict[str, str]),
+                              "A list, a map, the JSON of either, or the URI of a file."),
+           "concurrencyLimit": _LOOP_LIMIT,
+           "transmitFailed": Field(FLAG, "Fails as soon as a pass has failed.", default=True),
+           "outputs": Field(OUTPUT_LIST, "What each pass hands back."),
+           "fetchType": Field(choice("AUTO", "FETCH", "STORE"),
+                              "STORE, which AUTO is for a file, puts each pass's outputs in a file.",
+                              default="AUTO"),
+           "breakWhen": Field(CONDITION, "No more passes start once this holds after one.")} | _BLOCK),
     _task("flow.EachSequential", Kind.FOR_EACH, "Deprecated: use ForEach.",
           {"value": _LOOP_VALUES} | _BLOCK, old=("flows.EachSequential",)),
     _task("flow.EachParallel", Kind.EACH_PARALLEL, "Deprecated: use ForEach.",

@@ -34,6 +34,7 @@ class Checker:
     def __init__(self, document: Document, grammar: Grammar) -> None:
         self.findings: list[Finding] = []
         self.tasks: list[tuple[Path, shapes.Node]] = []  # every task seen, disabled or not
+        self.members: list[tuple[Path, str]] = []  # where each task, trigger and the like is, and its noun
         self._document = document
         self._grammar = grammar
         self._is_new = grammar.specs is not None  # A flow that is deployed already only has to load.
@@ -140,6 +141,7 @@ class Checker:
     def _member(self, value: Any, family: shapes.Family, path: Path) -> shapes.Node:
         name = resolved(_as_map(value).get("type"))
         shape = self._grammar.member(family, name) if isinstance(name, str) and name else None
+        self.members.append((path, family.noun))
         if shape is None:
             self.note([_unknown_type(name, family, self._grammar, path)])
         if family.noun != "task":

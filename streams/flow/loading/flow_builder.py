@@ -2,20 +2,30 @@
 
 from collections.abc import Mapping
 
-from streams.flow.grammar.inputs import as_declared, current_input_type
 from streams.flow.grammar.shapes import Node
 from streams.flow.grammar.tasks import CORE
-from streams.flow.loading.task_builder import TaskBuilder, build_inputs, build_retry, optional_duration
+from streams.flow.loading.task_builder import (
+    TaskBuilder,
+    build_inputs,
+    build_output,
+    build_retry,
+    optional_duration,
+)
 from streams.flow.loading.trigger_builder import TriggerBuilder
-from streams.flow.model import Check, Concurrency, Debounce, Flow, Kind, Listener, Output, Rate, Sla, Task
+from streams.flow.model import Check, Concurrency, Debounce, Flow, Kind, Listener, Rate, Sla, Task
 from streams.flow.properties import parse_duration
 from streams.flow.spec import TaskSpec
+from streams.pebble import Dialect
 
 
 def build_flow(
-    node: Node, source: str, specs: Mapping[str, TaskSpec] | None, own_words: tuple[str, ...]
+    node: Node,
+    source: str,
+    specs: Mapping[str, TaskSpec] | None,
+    own_words: tuple[str, ...],
+    dialect: Dialect,
 ) -> Flow:
-    tasks = TaskBuilder(specs, node.get("workerGroup", {}).get("key") or None).tasks
+    tasks = TaskBuilder(specs, node.get("workerGroup", {}).get("key") or None, dialect).tasks
     triggers = TriggerBuilder(node["namespace"], node["id"], node.get("inputs", ()))
     root = Task(
         id="",
@@ -31,6 +41,7 @@ def build_flow(
         namespace=node["namespace"],
         source=source,
         root=root,
+        dialect=dialect,
         after_execution=tasks(node.get("afterExecution", ())),
         listeners=tuple(
             Listener(conditions=triggers.conditions(each.get("conditions", ())), tasks=tasks(each["tasks"]))
@@ -39,7 +50,7 @@ def build_flow(
         description=node.get("description"),
         disabled=node.get("disabled", False),
         inputs=build_inputs(node.get("inputs", ())),
-        outputs=tuple(map(_output, node.get("outputs", ()))),
+        outputs=tuple(map(build_output, node.get("outputs", ()))),
         variables=node.get("variables", {}),
         labels=node.get("labels", {}),
         checks=tuple(Check(**each) for each in node.get("checks", ())),
@@ -68,16 +79,6 @@ def _rate(node: Node) -> Rate:
 def _debounce(node: Node) -> Debounce:
     period, max_wait = parse_duration(node["period"]), optional_duration(node.get("maxWait"))
     return Debounce(period=period, key=node.get("key") or None, max_wait=max_wait)
-
-
-def _output(node: Node) -> Output:
-    return Output(
-        id=node["id"],
-        type=current_input_type(node["type"]),
-        value=as_declared(node["value"], node),
-        required=node.get("required", True),
-        description=node.get("description"),
-    )
 
 
 def _sla(node: Node) -> Sla:

@@ -12,6 +12,7 @@ from streams.flow.grammar.shapes import Node, warning
 from streams.flow.limits import MAX_ERRORS, MAX_FLOW_SIZE, Budget, LimitExceeded
 from streams.flow.loading.checker import Checker, unknown_property
 from streams.flow.loading.cross_checks import reference_faults
+from streams.flow.loading.dialects import Dialects, choose_dialect
 from streams.flow.loading.document import Document, Place, read_documents
 from streams.flow.loading.flow_builder import build_flow
 from streams.flow.loading.own_words import own_words
@@ -20,6 +21,7 @@ from streams.flow.model import Flow
 from streams.flow.problems import Finding, FlowError, Path, Problem
 from streams.flow.properties import convert
 from streams.flow.spec import TaskSpec
+from streams.pebble import Dialect
 
 __all__ = ["FlowError", "Loaded", "Problem", "load", "load_flow"]
 
@@ -30,6 +32,7 @@ _ENGINE_GRAMMAR = Grammar(None)
 class Loaded(Struct, frozen=True):
     flows: tuple[Flow, ...]  # those without an error
     problems: tuple[Problem, ...]  # in the order of the source
+    doubts: tuple[Problem, ...] = ()  # where the other dialect would mean something else
 
     @property
     def errors(self) -> tuple[Problem, ...]:
@@ -41,18 +44,23 @@ def load(
     *,
     specs: Mapping[str, TaskSpec] | None = None,
     defaults: Sequence[Mapping[str, Any]] = (),
+    dialect: Dialect | Dialects | None = None,
 ) -> Loaded:
     """Every flow of a source, and everything that is wrong with them.
 
     `specs` are the installed worker tasks, by name and alias; with None, any type that the engine does
     not run is taken for one. `defaults` are the server's `pluginDefaults`; a malformed one raises
-    `PropertyError`.
+    `PropertyError`. `dialect` is that of a stored revision, or else the configuration, which decides for a
+    flow whose words do not.
     """
-    loader = _Loader(Grammar(specs), convert(list(defaults), list[PluginDefault]))
-    problems = tuple(loader.read(source))
+    loader = _Loader(Grammar(specs), convert(list(defaults), list[PluginDefault]), dialect or {})
+    found = tuple(loader.read(source))
+    problems = tuple(each for each in found if each.kind != "dialect")
     if not loader.flows and not problems:
         problems = (_at_start("there is no flow here", "a flow has `id`, `namespace` and `tasks`"),)
-    return Loaded(tuple(loader.flows.values()), problems)
+    return Loaded(
+        tuple(loader.flows.values()), problems, tuple(each for each in found if each.kind == "dialect")
+    )
 
 
 def load_flow(
@@ -60,9 +68,10 @@ def load_flow(
     *,
     specs: Mapping[str, TaskSpec] | None = None,
     defaults: Sequence[Mapping[str, Any]] = (),
+    dialect: Dialect | Dialects | None = None,
 ) -> Flow:
     """The one flow of a source. Raises `FlowError` with the errors."""
-    loaded = load(source, specs=specs, defaults=defaults)
+    loaded = load(source, specs=specs, defaults=defaults, dialect=dialect)
     if loaded.errors:
         raise FlowError(loaded.errors)
     if len(loaded.flows) > 1:
@@ -77,10 +86,13 @@ def _at_start(message: str, way_out: str) -> Problem:
 class _Loader:
     """Reads one source, whose flows share the limits."""
 
-    def __init__(self, grammar: Grammar, server_defaults: list[PluginDefault]) -> None:
+    def __init__(
+        self, grammar: Grammar, server_defaults: list[PluginDefault], dialect: Dialect | Dialects
+    ) -> None:
         self.flows: dict[str, Flow] = {}
         self._grammar = grammar
         self._server_defaults = server_defaults
+        self._dialect = dialect
         self._budget = Budget()
 
     def read(self, source: bytes | str) -> Iterator[Problem]:
@@ -103,6 +115,9 @@ class _Loader:
         try:
             node = checker.check(self._with_defaults(document.written, checker), FLOW, ())
             checker.note(reference_faults(node, checker.tasks))
+            if not isinstance(dialect := self._dialect, str):
+                dialect, findings = choose_dialect(document.value, checker.members, dialect)
+                checker.note(findings)
             if (name := f"{node.get('namespace')}/{node.get('id')}") in self.flows:
                 checker.note(
                     [Finding(("id",), f"duplicate flow `{name}`", "rename one of them", "duplicate")]
@@ -112,7 +127,7 @@ class _Loader:
                 checker.note([Finding((), message, "move its scripts and data to namespace files", "limit")])
             if not document.repeated_keys and all(each.severity != "error" for each in checker.findings):
                 words = own_words(node, (task for _, task in checker.tasks))
-                self.flows[name] = build_flow(node, document.source, self._grammar.specs, words)
+                self.flows[name] = build_flow(node, document.source, self._grammar.specs, words, dialect)
         except LimitExceeded as error:
             return [*checker.findings, Finding((), str(error), kind="limit")]
         return checker.findings

@@ -6,7 +6,7 @@ from streams.flow.grammar.shapes import Node
 from streams.flow.spec import OWN_MODIFIERS
 
 OWN_TYPES = "headrace."
-_OF_FLOWS = ("rate", "debounce", "pool", "priority")
+_OF_FLOWS = ("rate", "debounce", "pool", "priority", "dialect")
 _OF_CONCURRENCY = ("key", "queueLimit")
 _BEHAVIORS = ("REPLACE", "LATEST")
 

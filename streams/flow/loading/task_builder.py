@@ -9,9 +9,10 @@ from streams.flow.grammar.inputs import as_declared, current_input_type
 from streams.flow.grammar.shapes import Node
 from streams.flow.grammar.tasks import CORE, ENGINE_TASKS, FOR_EACH_ITEM, MODIFIERS, kind_of
 from streams.flow.graph import bypassing
-from streams.flow.model import Input, Kind, Retry, Task
+from streams.flow.model import Input, Kind, Output, Retry, Task
 from streams.flow.properties import parse_duration
 from streams.flow.spec import TaskSpec
+from streams.pebble import Dialect
 
 SPLIT_ITEMS = "headrace.internal.SplitItems"
 MERGE_OUTPUTS = "headrace.internal.MergeOutputs"
@@ -62,8 +63,21 @@ def build_inputs(nodes: Sequence[Node]) -> tuple[Input, ...]:
     )
 
 
+def build_output(node: Node) -> Output:
+    return Output(
+        id=node["id"],
+        type=current_input_type(node["type"]),
+        value=as_declared(node["value"], node),
+        required=node.get("required", True),
+        description=node.get("description"),
+    )
+
+
 class TaskBuilder:
-    def __init__(self, specs: Mapping[str, TaskSpec] | None, worker_group: str | None) -> None:
+    def __init__(
+        self, specs: Mapping[str, TaskSpec] | None, worker_group: str | None, dialect: Dialect
+    ) -> None:
+        self._dialect = dialect
         self._specs = specs or {}
         self._worker_group = worker_group
 
@@ -117,6 +131,10 @@ class TaskBuilder:
                 found["cases"] = {key: self.tasks(case) for key, case in properties.pop("cases", {}).items()}
             case _:
                 found["tasks"] = self.tasks(properties.pop("tasks", ()))
+        if kind is Kind.LOOP:
+            found["outputs"] = tuple(map(build_output, properties.pop("outputs", ())))
+        if kind is Kind.PARALLEL and self._dialect == "2.0":
+            properties.setdefault("onChildFailure", "FAIL")
         if "onPause" in properties:
             found["on_pause"] = next(iter(self.tasks([properties.pop("onPause")])), None)
         found["on_resume"] = build_inputs(properties.pop("onResume", ()))

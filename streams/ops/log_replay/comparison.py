@@ -105,7 +105,7 @@ class _Comparer:
         catalog, key = self._installation.catalog, flow_key(start.tenant, start.namespace, start.flow_id)
         ran = catalog.revision(key, start.revision, as_of) if start.revision else catalog.latest(key, as_of)
         flow = self._harness.catalog.names.get(f"{start.namespace}.{start.flow_id}")
-        return flow if ran and flow and ran.source != flow.source else None
+        return flow if ran and flow and (ran.source, ran.dialect) != (flow.source, flow.dialect) else None
 
     def _compare(self, execution_id: str, flow: Flow, commands: list[Stamped]) -> None:
         result, found, unknown = self.result, list[Difference](), None

@@ -90,7 +90,7 @@ def _test_file(installation: Installation, recording: Recording, head: Execution
     catalog, warning = installation.catalog, ""
     keys = (flow_key(head.tenant, each.namespace, each.flow_id) for each in recording.trace.started)
     latest = filter(None, (catalog.latest(key, head.catalog) for key in keys))
-    flows = [*(catalog.compile(each.source) for each in latest if each.flow != head.flow_key), flow]
+    flows = [*(catalog.compile(each) for each in latest if each.flow != head.flow_key), flow]
     settings = with_fields(shared, cipher=Keyring([Keyring.generate_key()]), globals={}, envs={}, kestra={})
     with TemporaryDirectory(prefix="headrace-") as scratch:
         offline = OfflineCatalog({each.source: each for each in flows}.values(), shared.plugin_defaults)

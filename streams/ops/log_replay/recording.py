@@ -152,7 +152,7 @@ class Recording:
         own = catalog.revision(key, head.revision if head else start.revision or 0, as_of) or catalog.latest(
             key, as_of
         )
-        is_keyed = bool(own and "concurrency" in catalog.compile(own.source).keys)
+        is_keyed = bool(own and "concurrency" in catalog.compile(own).keys)
         context = RuleContext(self.trace.rows, self._now, catalog, as_of, self._installation.settings)
         self._has_running_limit = context.settings.running_limit > 0
         if (limited := has_plain_limit(context, key, is_keyed=is_keyed)) != self._is_limited:

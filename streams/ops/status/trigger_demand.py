@@ -5,6 +5,7 @@ from contextlib import suppress
 from streams.engine.catalog import Catalog, cached_by_size
 from streams.engine.records.flows import Configuration
 from streams.flow.loading.loader import FlowError, load_flow
+from streams.pebble import Dialect
 from streams.runtime.codec import Codec
 from streams.runtime.errors import SetupError, Unreadable
 from streams.runtime.probe import Probe
@@ -34,12 +35,12 @@ class TriggerDemand:
             for each in catalog.flows(catalog.offset)
             if "triggers" in each.source
             and not catalog.skips(each.flow)
-            and self._has_outside_trigger(each.source)
+            and self._has_outside_trigger(each.source, each.dialect)
         )
 
 
-def _has_outside_trigger(source: str) -> bool:
+def _has_outside_trigger(source: str, dialect: Dialect) -> bool:
     with suppress(FlowError):
-        flow = load_flow(source)
+        flow = load_flow(source, dialect=dialect)
         return not flow.disabled and any(it.kind == "outside" and not it.disabled for it in flow.triggers)
     return False

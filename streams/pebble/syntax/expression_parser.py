@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from decimal import Decimal
 
+from streams.pebble.dialects import Dialect
 from streams.pebble.errors import TemplateError, excerpt, syntax_error
 from streams.pebble.java.numbers import LONG_MAX, Long, Number, bounded, exact
 from streams.pebble.limits import check_nesting
@@ -21,13 +22,15 @@ PRECEDENCE = {
     "~": 8,
     **dict.fromkeys(("..", "??", "???", "isIn"), 9),
 }
+_PRECEDENCES = {"1.3": PRECEDENCE, "2.0": PRECEDENCE | dict.fromkeys(("??", "???", "isIn"), PRECEDENCE["<"])}
 _UNARY_PRECEDENCE = 10
 _KEYWORDS = {"true": True, "false": False, "null": None, "none": None}
 _CONSTANTS = _KEYWORDS | {word.upper(): value for word, value in _KEYWORDS.items()}
 
 
 class ExpressionParser:
-    def __init__(self, tokens: list[Token]) -> None:
+    def __init__(self, tokens: list[Token], dialect: Dialect) -> None:
+        self.precedence = _PRECEDENCES[dialect]
         self.tokens = tokens
         self.index = 0
         self.nesting = 0
@@ -69,7 +72,7 @@ class ExpressionParser:
         self.nesting += 1
         check_nesting(self.nesting)
         node = self.operand()
-        while PRECEDENCE.get(self.token.kind, -1) >= precedence:
+        while self.precedence.get(self.token.kind, -1) >= precedence:
             node = self.operation(node)
         if precedence == 0 and self.accept("?"):
             then = self.expression()
@@ -87,13 +90,13 @@ class ExpressionParser:
             return self.call("test", left)
         if symbol == "is not":
             return Node("unary", line, "not", (self.call("test", left),))
-        operands = [left, self.expression(PRECEDENCE[symbol] + 1)]
+        operands = [left, self.expression(self.precedence[symbol] + 1)]
         if symbol == "..":
             return Node("call", line, Call("range", ()), operands)
         if symbol != "~":
             return Node("binary", line, symbol, operands)
         while self.accept("~"):
-            operands.append(self.expression(PRECEDENCE[symbol] + 1))
+            operands.append(self.expression(self.precedence[symbol] + 1))
         return Node("concat", line, None, operands)
 
     def call(self, kind: str, *inputs: Node) -> Node:

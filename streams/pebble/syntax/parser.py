@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from streams.pebble.dialects import Dialect
 from streams.pebble.errors import excerpt, syntax_error
 from streams.pebble.limits import check_nesting
 from streams.pebble.syntax.expression_parser import ExpressionParser
@@ -9,8 +10,8 @@ from streams.pebble.syntax.lexer import tokenize
 from streams.pebble.syntax.nodes import Call, Node
 
 
-def parse(source: str) -> Node:
-    return _Parser(tokenize(source)).body()[0]
+def parse(source: str, dialect: Dialect) -> Node:
+    return _Parser(tokenize(source), dialect).body()[0]
 
 
 class _Parser(ExpressionParser):

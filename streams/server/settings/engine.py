@@ -46,6 +46,7 @@ class EngineSettings:
         return Settings(
             cipher=Keyring(self.encryption_key.split(",") if self.encryption_key else spare_keys),
             plugin_defaults=self.config.plugin_defaults,
+            dialects=self.config.dialects,
             **template_settings(self.config),
             keep_jobs=self.keep_jobs,
             keep_executions=self.keep_executions,

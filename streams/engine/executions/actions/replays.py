@@ -100,7 +100,7 @@ class CopyRuns(Work, tag="copy_runs"):
     def do(self, step: Step, root: TaskRun) -> None:
         context = step.context
         revision = context.catalog.revision(step.head.flow_key, self.revision, context.as_of)
-        places = places_of(context.compile(revision.source)) if revision else {}
+        places = places_of(context.compile(revision)) if revision else {}
         runs, is_last = step.scan_descendants(root)
         kept = [run for run in runs if _fits(step, run, places) and not _comes_after(step, run, self.target)]
         for batch in _batches([_copy(step, run, self.target) for run in kept]):

@@ -201,9 +201,7 @@ def _choose_revision(step: Step, start: Start) -> None:
     head.revision = revision.revision
     try:
         newest = (
-            step.flow
-            if not (latest and is_asked_for) or step.is_first_level
-            else context.compile(latest.source)
+            step.flow if not (latest and is_asked_for) or step.is_first_level else context.compile(latest)
         )
         if (step.flow.disabled or newest.disabled) and is_asked_for:
             raise Refused("conflict", f"The flow {named} is disabled")

@@ -96,7 +96,7 @@ def is_in_order(step: Step, gate: Gate) -> bool:
 
 def _latest(context: RuleContext, flow: str) -> Flow | None:
     latest = context.catalog.latest(flow, context.as_of)
-    return context.compile(latest.source) if latest else None
+    return context.compile(latest) if latest else None
 
 
 def _is_subflow(head: Execution) -> bool:

@@ -123,6 +123,7 @@ export interface Gate {
 
 export interface Revision extends Flow {
   source: string;
+  dialect: string;
 }
 
 export interface Input {

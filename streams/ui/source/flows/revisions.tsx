@@ -24,9 +24,9 @@ function Difference({ name, newestFirst }: { name: FlowName; newestFirst: Revisi
   const shown = chosen("revision") ?? latest;
   if (!shown || !latest) return null;
   const older = chosen("against") ?? newestFirst.find(({ revision }) => revision < shown.revision);
-  const options = newestFirst.map(({ revision, updated }) => [
+  const options = newestFirst.map(({ revision, updated, dialect }) => [
     `${revision}`,
-    `${revision} · ${dateText(updated)}`,
+    `${revision} · ${dateText(updated)} · dialect ${dialect}`,
   ]);
   const tools = (
     <div class="row end">

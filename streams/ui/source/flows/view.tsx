@@ -52,6 +52,9 @@ function Shown({ name, flow, tab = "" }: { name: FlowName; flow: Revision; tab?:
   return (
     <>
       <Heading title={flowId} above={<a href={link("flows") + queryString({ namespace })}>{namespace}</a>}>
+        <span class="muted" title="The version of Kestra's language in which this revision is read">
+          Dialect {flow.dialect}
+        </span>
         <Labels labels={flow.labels} to={flowsLabelled} />
         {inputs && !flow.disabled && <Start name={name} revision={revision} inputs={inputs} />}
       </Heading>
