@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 
 import click
 import pytest
@@ -9,10 +8,11 @@ from click.testing import CliRunner
 from streams.cli.errors import explained
 from streams.cli.schema import schema
 from streams.cli.validate import validate
+from streams.user_files.config import Config
 from streams.user_files.flows import load_paths
 from tests.support.sample_flows import CORE, flow, log, task
 
-NO_DEFAULTS = SimpleNamespace(plugin_defaults=())
+NO_DEFAULTS = Config(plugin_defaults=())
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_nothing_to_check_is_a_failure(folder):
 
 def test_load_paths_applies_the_servers_defaults_and_warns_on_stderr(save, capsys):
     save("a.yaml", flow(task("log.Log"), revision=3))
-    config = SimpleNamespace(plugin_defaults=[{"type": CORE + "log", "values": {"message": "set"}}])
+    config = Config(plugin_defaults=[{"type": CORE + "log", "values": {"message": "set"}}])
     (loaded,) = load_paths(["a.yaml"], config)
     assert loaded.task("t").properties == {"message": "set"}
     printed = capsys.readouterr()
@@ -86,7 +86,7 @@ def test_load_paths_applies_the_servers_defaults_and_warns_on_stderr(save, capsy
     ("config", "words"),
     [
         (NO_DEFAULTS, "a.yaml:4:3: error: .*`message` is required"),
-        (SimpleNamespace(plugin_defaults=[{}]), "pluginDefaults"),
+        (Config(plugin_defaults=[{}]), "pluginDefaults"),
     ],
 )
 def test_load_paths_raises_with_status_two(save, config, words):

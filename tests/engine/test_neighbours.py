@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from streams.engine.dispatch import commands
 from streams.engine.records.commands import Kill
@@ -76,7 +77,9 @@ def break_flow(engine, flow_id):
     """As a change of release or of plugin defaults can: the stored source no longer loads."""
     catalog = engine.installation.catalog
     source, compile_flow = engine.flow(flow_id).source, catalog.compile
-    catalog.compile = lambda text, as_of=None: compile_flow("tasks: 1" if text == source else text, as_of)
+    catalog.compile = lambda revision, as_of=None: compile_flow(
+        replace(revision, source="tasks: 1") if revision.source == source else revision, as_of
+    )
     return lambda: vars(catalog).pop("compile")
 
 

@@ -32,8 +32,12 @@ KEY = "{{ labels.key }}"
 _loaded = lru_cache(100)(load_flow)
 
 
-def compiled(source, _as_of=None):
+def compiled(source):
     return _loaded(source)
+
+
+def compiled_revision(revision, _as_of=None):
+    return compiled(revision.source)
 
 
 def cast_of(seed):

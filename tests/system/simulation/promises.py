@@ -12,7 +12,7 @@ from streams.runtime.store import MemoryStore
 from streams.runtime.table import Table
 from streams.runtime.transaction import NEVER, Transaction
 from tests.support.waiting import read_all
-from tests.system.simulation.flows import POOL_LIMIT, RATE_LIMIT, RATE_MS, compiled
+from tests.system.simulation.flows import POOL_LIMIT, RATE_LIMIT, RATE_MS, compiled_revision
 
 LASTING = re.compile(r"[^#]*/slots|.*/name/shared")
 PAYMENTS = b'{"type":"ChildEnded"'
@@ -206,7 +206,7 @@ def _check_replay(world):
     """The same commands, one to a transaction and none parked, give the same state changes and jobs."""
     engine, store, replayed = world.engine, MemoryStore(), []
     past = ReplayInstallation(world.process())
-    past.catalog.compile = compiled
+    past.catalog.compile = compiled_revision
     said = engine.messages("execution-command", SkipApplied)
     past.catalog.stopped = {(each.execution_id, each.offset) for each in said}
     executor = Executor(past)

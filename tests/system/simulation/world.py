@@ -21,7 +21,14 @@ from streams.server.configuring import configure
 from streams.worker.agent import Worker
 from streams.worker.job import run_task
 from tests.support.engine import HOUR, MINUTE, NOON, SECOND, MemoryEngine
-from tests.system.simulation.flows import LISTENER, POOL_LIMIT, cast_of, compiled, controls_of, with_controls
+from tests.system.simulation.flows import (
+    LISTENER,
+    POOL_LIMIT,
+    cast_of,
+    compiled_revision,
+    controls_of,
+    with_controls,
+)
 from tests.system.simulation.promises import Auditor
 
 MOVES = {25: 24, 60: 8, 250: 1}  # and how often. A small world finds most faults, and sooner
@@ -121,7 +128,7 @@ class World:
             running_limit=self.running_limit,
         )
         self._exits.callback(engine.installation.history.close)
-        engine.installation.catalog.compile = compiled
+        engine.installation.catalog.compile = compiled_revision
         self._hide_open_transactions(engine.log)
         write = engine.log.write
         engine.log.write = lambda records: self.written.extend(records) or write(records)
@@ -183,7 +190,7 @@ class World:
             running_limit=chance.choice([0, 1]),
         )
         installation = Installation(engine.log, own, engine.installation.services)
-        installation.catalog.compile = compiled
+        installation.catalog.compile = compiled_revision
         return installation
 
     def reconfigure(self):
