@@ -1,5 +1,6 @@
 """Which proxy the environment names for a URL. httpx's own choice fails on a range in `NO_PROXY`."""
 
+import logging
 import ssl
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
@@ -8,6 +9,8 @@ from urllib.request import getproxies_environment
 import httpx
 
 _PORTS = {"http": 80, "https": 443}
+
+logging.getLogger("httpx").setLevel(logging.WARNING)  # It logs each URL, and one may hold a secret.
 
 
 def transport_to(url: httpx.URL | str, verify: ssl.SSLContext | bool = True) -> httpx.HTTPTransport:

@@ -26,7 +26,9 @@ def answering(*answers):
         def do_POST(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             status, text, *headers = answers[min(len(server.received), len(answers) - 1)]
-            server.received.append(json.loads(body, parse_float=Decimal) if body else None)
+            is_json = body and self.headers.get("Content-Type", "").startswith("application/json")
+            server.received.append(json.loads(body, parse_float=Decimal) if is_json else body or None)
+            server.requests.append((self.path, self.headers))
             server.keys.append(self.headers["Idempotency-Key"])
             self.send_response(status)
             for name, value in dict(*headers).items():
@@ -41,7 +43,7 @@ def answering(*answers):
             pass
 
     with serving(Handler) as server:
-        server.received, server.keys = [], []
+        server.received, server.keys, server.requests = [], [], []
         yield server
 
 

@@ -24,12 +24,16 @@ DEBIAN = {
     "jq": "jq",
     "kcat": "kcat",
     "mariadbd": "mariadb-server-core",
+    "lua": "lua5.4",
     "newuidmap": "uidmap",
     "node": "nodejs",
     "npm": "npm",
     "openssl": "openssl",
+    "perl": "perl",
     "pgbouncer": "pgbouncer",
     "redis-server": "redis-server",
+    "php": "php-cli",
+    "ruby": "ruby",
     "runc": "runc",
     "ssh": "openssh-client",
     "ssh-keygen": "openssh-client",
@@ -37,6 +41,7 @@ DEBIAN = {
 }
 # If micromamba is installed, it fetches these packages into the cache on first use.
 CONDA_FORGE = {
+    "ansible-playbook": "ansible-core",
     "docker": "docker-cli",
     "etcd": "etcd",
     "helm": "kubernetes-helm",

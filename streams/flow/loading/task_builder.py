@@ -7,7 +7,7 @@ from typing import Any
 
 from streams.flow.grammar.inputs import as_declared, current_input_type
 from streams.flow.grammar.shapes import Node
-from streams.flow.grammar.tasks import CORE, ENGINE_TASKS, FOR_EACH_ITEM, MODIFIERS, kind_of
+from streams.flow.grammar.tasks import CORE, ENGINE_TASKS, FOR_EACH_ITEM, MODIFIERS, SEND_DESCRIPTION, kind_of
 from streams.flow.graph import bypassing
 from streams.flow.model import Input, Kind, Output, Retry, Task
 from streams.flow.properties import parse_duration
@@ -88,6 +88,8 @@ class TaskBuilder:
         kind = kind_of(node)
         properties = without(node, *MODIFIERS)
         if kind is Kind.WORKER:
+            if node["type"] in SEND_DESCRIPTION:
+                properties["description"] = node.get("description")
             spec = self._specs.get(node["type"])
             fields: Node = {"plugin": spec.type if spec else node["type"], "properties": properties}
         else:

@@ -5,13 +5,12 @@ from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from html import escape
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
 from streams.tasks import Context, Inline, TaskError, task
-from streams.tasks.families.alerts import Alert, Fact
+from streams.tasks.families.alerts.report import Alert
 
 if TYPE_CHECKING:
     from email.message import EmailMessage
@@ -109,7 +108,7 @@ def mail_send(
     from email.header import Header
     from email.utils import formataddr, formatdate
 
-    people = {"From": _people("from", from_), "To": _people("to", to), "Cc": _people("cc", cc)}
+    people = {"From": parse_people("from", from_), "To": parse_people("to", to), "Cc": parse_people("cc", cc)}
     if len(people["From"]) != 1 or not people["To"]:
         raise TaskError("`from` needs one address, and `to` at least one")
     sender = people["From"][0][1]
@@ -147,26 +146,17 @@ def mail_execution(
     subject: str = "",
 ) -> None:
     """Sends an email that says how an execution stands, by default this one."""
-    flow, state, facts = alert.report(context)
-    facts = [flow, Fact("State", state), *facts]
-    lines = (f"{title}: {text} {link or ''}".rstrip() for title, text, link in facts)
-    rows = "".join(
-        f"<tr><th align=left>{escape(each.title)}</th><td>{_linked(each)}</td></tr>" for each in facts
-    )
+    report = alert.report(context)
     mail_send(
         context,
         server=server,
         from_=from_,
         to=to,
         cc=cc,
-        subject=subject or f"{flow.text} is {state}",
-        plain_text_content="\n".join(filter(None, [alert.custom_message, *lines])),
-        html_text_content=f"<p>{escape(alert.custom_message or '')}</p><table>{rows}</table>",
+        subject=subject or report.title,
+        plain_text_content=report.text,
+        html_text_content=report.html,
     )
-
-
-def _linked(fact: Fact) -> str:
-    return f'<a href="{escape(fact.link)}">{escape(fact.text)}</a>' if fact.link else escape(fact.text)
 
 
 def _log_in(session: "SMTP", username: str, password: str) -> None:
@@ -186,7 +176,7 @@ def _log_in(session: "SMTP", username: str, password: str) -> None:
         raise SMTPAuthenticationError(code, answer)
 
 
-def _people(property_name: str, written: str) -> list[tuple[str, str]]:
+def parse_people(property_name: str, written: str) -> list[tuple[str, str]]:
     """Parses names and addresses. The standard parser would pass over what it does not understand."""
     people = []
     for entry in filter(None, map(str.strip, _ENTRY.findall(written))):
@@ -200,6 +190,12 @@ def _people(property_name: str, written: str) -> list[tuple[str, str]]:
     return people
 
 
+def check_size(context: Context, attachments: list[Attachment]) -> None:
+    sizes = (context.services.files.size(context.identity.tenant, each.uri) for each in attachments)
+    if sum(sizes) > MAX_ATTACHED_BYTES:
+        raise TaskError(f"the attachments are over the limit of {MAX_ATTACHED_BYTES >> 20} MiB; send a link")
+
+
 def _body(
     context: Context,
     plain: str | None,
@@ -210,9 +206,7 @@ def _body(
     from email import policy
     from email.message import EmailMessage
 
-    sizes = (context.services.files.size(context.identity.tenant, each.uri) for each in images + attached)
-    if sum(sizes) > MAX_ATTACHED_BYTES:
-        raise TaskError(f"the attachments are over the limit of {MAX_ATTACHED_BYTES >> 20} MiB; send a link")
+    check_size(context, images + attached)
     message = EmailMessage(policy.SMTP.clone(cte_type="7bit", refold_source="none"))
     if html is None:
         message.set_content(plain or "")

@@ -78,12 +78,18 @@ def find_namespace_files(
     context: Context, namespace: str, include: Sequence[str], exclude: Sequence[str] = ()
 ) -> dict[str, str]:
     """The URIs of the namespace files that match, by their relative names."""
-    included, excluded = globs.matcher(include, _at_any_depth), globs.matcher(exclude, _at_any_depth)
+    included, excluded = namespace_matcher(include), namespace_matcher(exclude)
     folder = namespace_file_uri(namespace)
     depth = len(path_of(folder))
     uris = context.services.files.list(context.identity.tenant, folder)
     named = (("/".join(path_of(uri)[depth:]), uri) for uri in uris)
-    return {name: uri for name, uri in named if included(f"/{name}") and not excluded(f"/{name}")}
+    return {name: uri for name, uri in named if included(name) and not excluded(name)}
+
+
+def namespace_matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
+    """Makes a test for the relative names of namespace files."""
+    matches = globs.matcher(patterns, _at_any_depth)
+    return lambda name: matches(f"/{name}")
 
 
 def _write_namespace_file(context: Context, uri: str, name: str, if_exists: str) -> None:

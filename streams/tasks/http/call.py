@@ -1,7 +1,6 @@
 """One HTTP exchange, for the `http.*` tasks and for a template's `http()`."""
 
 import base64
-import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -28,8 +27,6 @@ _TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 _T = TypeVar("_T")
-
-logging.getLogger("httpx").setLevel(logging.WARNING)  # It logs each URL, and one may hold a secret.
 
 
 def build_request(

@@ -233,6 +233,8 @@ class Container:
             *self._env_flags(script.env),
             *options.flags(),
         ]
+        if options.entry_point or script.has_shell:
+            flags.append(f"--entrypoint={''.join(options.entry_point[:1])}")
         failure = f"a container of {self.image} cannot be made"
         command = [*options.entry_point[1:], *script.command]
         try:

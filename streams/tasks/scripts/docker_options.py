@@ -27,6 +27,7 @@ _ABOUT_THE_ENGINE = (
     "delete",
     "resume",
 )
+_DOCKER_HUB = "https://index.docker.io/v1/"
 _PULL = {"IF_NOT_PRESENT": "missing", "ALWAYS": "always", "NEVER": "never"}
 # A network's name. Digits alone could be the start of the host network's id.
 _ISOLATED_NETWORK = re.compile(r"(?!host$|[0-9a-f]+$)[\w.-]*")
@@ -58,6 +59,11 @@ class Credentials(_Part):
         if not any(entry.values()):
             raise TaskError("`credentials` needs `username` and `password`, or `auth`, or a token")
         return {name: value for name, value in entry.items() if value}
+
+    def image_name(self, image: str) -> str:
+        """The name of an image in this registry, unless the image names a registry itself."""
+        host = _registry(self.registry, image)
+        return f"{host}/{image}" if _registry(None, image) == _DOCKER_HUB != host else image
 
 
 class Cpu(_Part):
@@ -147,7 +153,6 @@ class DockerOptions(_Part):
 
     def flags(self) -> Iterator[str]:
         """Yields each flag as one word with its value, so that no value can be taken for a flag."""
-        yield f"--entrypoint={''.join(self.entry_point[:1])}"
         values: dict[str, Sequence[object]] = {
             "pull": [_PULL[self.pull_policy]],
             "user": [self.user],
@@ -174,7 +179,7 @@ def _registry(named: str | None, image: str) -> str:
     first, slash, _ = image.partition("/")
     of_image = first if slash and (first == "localhost" or re.search("[.:]", first)) else "docker.io"
     host = re.sub(r"^https?://|/.*", "", named or of_image)
-    return "https://index.docker.io/v1/" if re.fullmatch(r"(.*\.)?docker\.io", host) else host
+    return _DOCKER_HUB if re.fullmatch(r"(.*\.)?docker\.io", host) else host
 
 
 def _is_login(auth: str) -> bool:

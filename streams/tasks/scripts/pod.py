@@ -70,13 +70,13 @@ class ScriptPod:
         )
 
     def _spec(self, script: Script) -> Json:
-        options, (*interpreter, commands) = self._options, script.command
+        options, split = self._options, -1 if script.has_shell else 0
         main = {
             "name": MAIN,
             "image": self.image,
             "imagePullPolicy": _PULL[options.pull_policy],
-            "command": [*self._entry_point, *interpreter],
-            "args": [Private(commands)],
+            "command": [*self._entry_point, *script.command[:split]] or None,
+            "args": [Private(each) for each in script.command[split:]] or None,
             "env": [{"name": name, "value": Private(value)} for name, value in script.env.items()],
             "workingDir": str(script.changed[0]),
             "resources": {"requests": options.resources.request, "limits": options.resources.limit},

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from streams.flow.grammar.tasks import IGNORED_MODIFIERS, MODIFIERS
 from streams.flow.problems import Finding, did_you_mean
 from streams.flow.properties import struct_fields
 from streams.pebble import is_template
-from streams.tasks import Context, Refused, TaskError, specs, task
+from streams.tasks import Context, Inline, Refused, TaskError, specs, task
 from streams.tasks.files import local
 from streams.tasks.files.lines import extension_of
 from streams.tasks.files.uri_or_text import names_a_file
@@ -71,6 +71,9 @@ class Language(NamedTuple):
 
     image: str | None
     env: Mapping[str, str] = {}
+    setup: Sequence[str] = ()  # the lines that come before `beforeCommands`
+    fail_fast_line: str = "set -e"
+    has_shell: bool = True  # Without one, the commands are the arguments of the image's entry point.
     dependencies: Dependencies | None = None
     read_line: Callable[[str, str], tuple[str, str]] | None = None  # It returns a line's level and message.
     keep_files: Callable[[dict[str, str]], None] | None = None  # It adds to the URIs of the output files.
@@ -91,12 +94,13 @@ def run_script(
     if not options.interpreter:
         raise TaskError("`interpreter` is empty; leave it out to use /bin/sh -c")
     runner_type = _runner_type(options.runner, options.task_runner)
-    runner = _runner(context, runner_type, options, options.container_image or language.image)
+    runner = _runner(context, runner_type, options, language)
     local.write_namespace_files(context, options.namespace_files)
     local.write_input_files(context, options.input_files)
-    lines = ["set -e"] if options.fail_fast else []
-    lines += (with_local_copies(context, line) for line in (*options.before_commands, *commands))
-    command = [*options.interpreter, "\n".join(lines)]
+    command = [with_local_copies(context, line) for line in (*options.before_commands, *commands)]
+    if language.has_shell:
+        first = [language.fail_fast_line] if options.fail_fast else []
+        command = [*options.interpreter, "\n".join([*first, *language.setup, *command])]
     env = {
         **language.env,
         **{name: value for name, value in (options.env or {}).items() if value is not None},
@@ -124,7 +128,8 @@ def run_script(
         options.output_files = patterns_of_every_delivery(context, options.output_files)
     changed = [context.working_dir, _scratch(context, "output")]
     wanted = None if context.shares_directory or language.keep_files else options.output_files
-    with runner.run(Script(command, env, [_scratch(context, "given")], changed, wanted), output) as ended:
+    script = Script(command, env, [_scratch(context, "given")], changed, wanted, language.has_shell)
+    with runner.run(script, output) as ended:
         outcome = collect(ended.status, ended.cause, taskRunner=ended.details)
         outcome.note(context)
     return outcome.conclude()
@@ -143,6 +148,13 @@ def with_local_copies(context: Context, text: str) -> str:
         return str(path)
 
     return _STORED_FILE.sub(lambda match: download(match[0]), text)
+
+
+def given_file(context: Context, name: str, text: str) -> str:
+    """Writes a file, such as a login, that the script can read and no `outputFiles` can match."""
+    (path := _scratch(context, "given") / name).touch(mode=0o600)
+    path.write_text(text, encoding="utf-8")
+    return str(path)
 
 
 def _output_files(context: Context, options: Options) -> dict[str, Path]:
@@ -194,7 +206,7 @@ def _is_script_property(name: str) -> bool:
     )
 
 
-def _runner(context: Context, type_: str, options: Options, image: str | None) -> Runner | None:
+def _runner(context: Context, type_: str, options: Options, language: Language) -> Runner | None:
     """Returns None for a process. One may also stand in for a container, if the worker's operator lets it."""
     if type_ == PROCESS:
         return None
@@ -211,9 +223,12 @@ def _runner(context: Context, type_: str, options: Options, image: str | None) -
     if context.services.container_engines == (ENGINE,):
         row = RUNNERS[KUBERNETES]
     try:
+        image = options.container_image or language.image
         runner: Runner = resolve_name(row.runner)(context, settings, image)
         return runner
     except NoEngine as absence:
+        if not language.has_shell:
+            raise TaskError(f"the worker has no container engine ({absence})") from None
         absent = f"the Docker runner, which is the default, has no container engine ({absence})"
     if not context.services.allow_process_fallback:
         raise TaskError(
@@ -249,3 +264,13 @@ def _scratch(context: Context, name: Literal["output", "given", "home"]) -> Path
 
 
 script_task = partial(task, ignored=IGNORED, rules=[_runner_faults], variables=_folders)
+
+
+def install_commands(name: str, title: str, language: Language) -> None:
+    """Installs a type that has `commands`, and no other property of its own."""
+
+    def run(context: Context, *, commands: list[str], options: Annotated[Options, Inline]) -> dict[str, Any]:
+        return run_script(context, commands, options, language)
+
+    run.__doc__ = f"Runs commands that call {title}."
+    script_task(name)(run)

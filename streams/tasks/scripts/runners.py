@@ -23,6 +23,7 @@ class Script(NamedTuple):
     given: Sequence[Path]  # the folders that the script only reads
     changed: Sequence[Path]  # the folders that must come back, with the working directory first
     wanted: Sequence[str] | None = None  # the patterns of all that will be read in that directory, if known
+    has_shell: bool = True  # Without one, the image keeps its entry point, and an empty command its own.
 
 
 class Ended(NamedTuple):

@@ -1,5 +1,9 @@
+from contextlib import closing
+
 import pytest
 
+from streams.indexer.private_history import PrivateHistory
+from tests.support.engine import MemoryEngine
 from tests.support.postgres import Postgres
 from tests.support.worker import Worker
 from tests.tasks.families.databases import TABLE, tasks_on
@@ -30,3 +34,13 @@ def database(request, worker, tmp_path):
         made = tasks_on(worker, request.param, url=f"jdbc:{request.param}:{tmp_path}/data/test.db")
     made.outputs("Queries", sql=TABLE)
     return made
+
+
+@pytest.fixture
+def alerting(tmp_path):
+    """An engine with the history and the address that an alert needs."""
+    with (
+        MemoryEngine(tmp_path, kestra={"url": "https://flows.example.org/"}) as made,
+        closing(PrivateHistory(made.log)) as made.installation.history,
+    ):
+        yield made

@@ -59,6 +59,7 @@ def over_http(repository, login):
             env = {
                 "GIT_PROJECT_ROOT": str(repository.folder),
                 "GIT_HTTP_EXPORT_ALL": "1",
+                "REMOTE_USER": "ada",
                 "PATH_INFO": path,
                 "QUERY_STRING": query,
                 "REQUEST_METHOD": self.command,

@@ -1,11 +1,8 @@
-from contextlib import closing
 from decimal import Decimal
 
 import pytest
 
-from streams.indexer.private_history import PrivateHistory
-from streams.tasks.families.slack import RATE_LIMITED_TRIES
-from tests.support.engine import MemoryEngine
+from streams.tasks.http.posting import RATE_LIMITED_TRIES
 from tests.support.http_server import answering
 
 WEBHOOK = "io.kestra.plugin.slack.notifications.SlackIncomingWebhook"
@@ -82,7 +79,7 @@ def test_a_refusal_is_not_repeated_and_hides_the_url(worker, answer, message):
         ({}, "give `messageText` or `payload`"),
         ({"payload": '{"text": "a "quote""}'}, "toJson"),
         ({"messageText": "hi", "options": {"readTimeout": "PT5S", "header": {}}}, "unknown field `header`"),
-        ({"messageText": "hi", "url": "secret"}, "`url` must be a webhook's URL"),
+        ({"messageText": "hi", "url": "secret"}, "must be a URL that starts with https://"),
         ({"messageText": "hi", "options": {"headers": {"A": "b\r\nC: d"}}}, "one line"),
     ],
 )
@@ -92,20 +89,11 @@ def test_a_bad_message_is_not_sent(worker, properties, message):
     assert slack.received == []
 
 
-@pytest.fixture
-def engine(tmp_path):
-    with (
-        MemoryEngine(tmp_path, kestra={"url": "https://flows.example.org/"}) as made,
-        closing(PrivateHistory(made.log)) as made.installation.history,
-    ):
-        yield made
-
-
 def telling(slack, **more):
     return {"id": "tell", "type": WEBHOOK.replace("IncomingWebhook", "Execution"), "url": slack.url, **more}
 
 
-def test_an_execution_is_described_and_users_text_stays_text(engine):
+def test_an_execution_is_described_and_users_text_stays_text(alerting):
     tasks = [
         {
             "id": "group",
@@ -113,10 +101,10 @@ def test_an_execution_is_described_and_users_text_stays_text(engine):
             "tasks": [{"id": "load", "type": "Fail", "errorMessage": "\x1b[31m<full>"}],
         }
     ]
-    failed = engine.run({"id": "daily", "tasks": tasks})
+    failed = alerting.run({"id": "daily", "tasks": tasks})
     custom = {"customMessage": "<!channel> & co", "customFields": {"Team": "<@U1>"}, "channel": "#data"}
     with answering(OK) as slack:
-        engine.run({"tasks": [telling(slack, executionId=failed["id"], **custom)]})
+        alerting.run({"tasks": [telling(slack, executionId=failed["id"], **custom)]})
     [message] = slack.received
     page = f"https://flows.example.org/ui/main/executions/test/daily/{failed['id']}"
     assert message["text"] == f"<{page}|test.daily> is FAILED\n&lt;!channel&gt; &amp; co"
@@ -131,10 +119,10 @@ def test_an_execution_is_described_and_users_text_stays_text(engine):
     }
 
 
-def test_by_default_it_tells_of_its_own_execution_and_a_payload_comes_on_top(engine):
+def test_by_default_it_tells_of_its_own_execution_and_a_payload_comes_on_top(alerting):
     with answering(OK) as slack:
-        own = engine.run({"tasks": [telling(slack, payload='{"text": "mine"}')]})
-        lost = engine.run({"tasks": [telling(slack, executionId="nope")]})
+        own = alerting.run({"tasks": [telling(slack, payload='{"text": "mine"}')]})
+        lost = alerting.run({"tasks": [telling(slack, executionId="nope")]})
     [message] = slack.received
     assert (message["text"], message["attachments"][0]["fields"][0]["value"]) == ("mine", own["id"])
-    assert engine.lines(lost["id"]) == [("ERROR", "there is no execution 'nope'")]
+    assert alerting.lines(lost["id"]) == [("ERROR", "there is no execution 'nope'")]

@@ -306,3 +306,8 @@ def test_a_pod_that_is_stopped_fails_with_the_cause_even_if_it_exits_with_zero(w
     assert task.outcome().state == "FAILED"
     assert cause in task.outcome().error
     assert pods.live() == []
+
+
+def test_docker_run_keeps_the_images_entry_point_in_a_pod(worker, pods):
+    worker.outputs("io.kestra.plugin.docker.Run", containerImage=IMAGE, commands=["echo", "$HOME;", "$(A)"])
+    assert "$HOME; $(A)" in worker.messages()

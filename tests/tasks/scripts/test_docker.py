@@ -16,7 +16,7 @@ from streams.flow.loading.loader import load
 from streams.runtime.kafka.broker import free_port
 from streams.tasks import TaskError, specs
 from streams.tasks.scripts import docker_files
-from streams.tasks.scripts.docker_options import PRIVILEGES, DockerOptions
+from streams.tasks.scripts.docker_options import PRIVILEGES, Credentials, DockerOptions
 from tests.support.podman import GATE, IMAGE, busybox, in_container, through
 from tests.support.processes import HEADRACE, Processes
 from tests.support.programs import program
@@ -368,3 +368,40 @@ def test_no_server_falls_back_by_default():
         for command in (dev, serve)
     ]
     assert defaults == [False, False]
+
+
+RUN = "io.kestra.plugin.docker.Run"
+
+
+@through("podman", "docker")
+def test_run_keeps_an_images_own_program_and_no_shell_reads_its_arguments(worker, engine):
+    engine.import_image("localhost/echo", busybox(), 'ENTRYPOINT ["echo", "own"]', 'CMD ["default"]')
+    worker.outputs(RUN, containerImage="localhost/echo")
+    worker.outputs(RUN, containerImage="localhost/echo", commands=["$HOME;", "--rm"])
+    assert worker.messages() == ["own default", "own $HOME; --rm"]
+    files = {
+        "entryPoint": ["cp", "-p"],
+        "commands": ["a", "b"],
+        "inputFiles": {"a": "1"},
+        "outputFiles": ["b"],
+    }
+    assert worker.read(worker.outputs(RUN, files, containerImage="localhost/echo")["outputFiles"]["b"]) == "1"
+
+
+def test_run_needs_an_engine_and_its_operators_leave(worker):
+    worker.services = worker.services._replace(allow_process_fallback=True)
+    assert "no container engine" in worker.error(RUN, containerImage=IMAGE, commands=["true"])
+    assert "--allow-container volumes" in worker.error(RUN, containerImage=IMAGE, volumes=["/:/host"])
+
+
+@pytest.mark.parametrize(
+    ("registry", "image", "name"),
+    [
+        ("https://example.org/v2/", "team/app", "example.org/team/app"),
+        ("example.org", "localhost/app", "localhost/app"),
+        ("https://index.docker.io/v1/", "app", "app"),
+        (None, "team/app", "team/app"),
+    ],
+)
+def test_an_image_is_in_the_registry_of_its_credentials(registry, image, name):
+    assert Credentials(registry=registry).image_name(image) == name

@@ -1,7 +1,8 @@
 """The files of a clone. The worker itself handles them, so no link may lead it elsewhere."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,7 +42,11 @@ def synced_files(root: Path, top: Path, *, with_folders: bool) -> dict[str, Path
         rules = _rules_in(root, folder) + rules
         for path in sorted(folder.iterdir()):
             is_folder = path.is_dir()
-            if path.name in _NOT_SYNCED or _is_ignored(path, rules) or (is_folder and not with_folders):
+            if (
+                path.name in _NOT_SYNCED
+                or _is_ignored(path, rules, is_folder)
+                or (is_folder and not with_folders)
+            ):
                 continue
             if (real := _target(root, path)) in above:
                 raise _bad_link(root, path, "to a folder above it")
@@ -49,15 +54,41 @@ def synced_files(root: Path, top: Path, *, with_folders: bool) -> dict[str, Path
             if is_folder:
                 yield from walk(path, rules, above | {real})
 
-    outer = [rule for each in top.parents if each.is_relative_to(root) for rule in _rules_in(root, each)]
-    found = list(islice(walk(top, outer, {top, *top.parents}), MAX_SYNCED + 1))
+    found = list(islice(walk(top, _rules_for(root, top.parent), {top, *top.parents}), MAX_SYNCED + 1))
     if len(found) > MAX_SYNCED:
         raise TaskError(f"`gitDirectory` holds over {MAX_SYNCED:,} files and folders")
     return {str(path.relative_to(top)): path for path in found if path.is_file()}
 
 
 def is_inside(root: Path, real: Path) -> bool:
-    return real.is_relative_to(root) and ".git" not in real.relative_to(root).parts
+    return real.is_relative_to(root) and ".git" not in map(str.lower, real.relative_to(root).parts)
+
+
+def place_in(root: Path, top: Path, name: str) -> Path:
+    """Where to write a file. Links are followed, but not out of the folder's repository or into git's own."""
+    leads_away = "\0" in name or ".." in Path(name).parts or Path(name).is_absolute()
+    if leads_away or not is_inside(root, real := Path(os.path.realpath(top / name))):
+        raise TaskError(f"{name!r} is not a place for a file in the repository")
+    return real
+
+
+def ignore_test(root: Path) -> Callable[[Path], bool]:
+    """Makes a test for whether a `.kestraignore` names a file, or a folder above it."""
+    rules = cache(partial(_rules_for, root))
+
+    @cache
+    def is_ignored(path: Path, is_folder: bool = False) -> bool:
+        if path == root:
+            return False
+        return is_ignored(path.parent, True) or _is_ignored(path, rules(path.parent), is_folder)
+
+    return is_ignored
+
+
+def _rules_for(root: Path, folder: Path) -> _Rules:
+    """The rules of a folder, and of those above it."""
+    folders = (each for each in (folder, *folder.parents) if each.is_relative_to(root))
+    return [rule for each in folders for rule in _rules_in(root, each)]
 
 
 def _target(root: Path, path: Path) -> Path:
@@ -84,8 +115,8 @@ def _rules_in(root: Path, folder: Path) -> _Rules:
         raise TaskError(f"{file.relative_to(root)} cannot be read: {error}") from None
 
 
-def _is_ignored(path: Path, rules: _Rules) -> bool:
-    end = "/" if path.is_dir() else ""
+def _is_ignored(path: Path, rules: _Rules, is_folder: bool) -> bool:
+    end = "/" if is_folder else ""
     verdicts = (spec.check_file(f"{path.relative_to(folder)}{end}").include for folder, spec in rules)
     return next((each for each in verdicts if each is not None), False)
 

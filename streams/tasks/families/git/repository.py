@@ -1,4 +1,4 @@
-"""Clones a repository with the git program, in a script's sandbox.
+"""Works on a repository with the git program, in a script's sandbox.
 
 No credential reaches its arguments or the clone. It has only the flow's, unless the worker's are lent.
 """
@@ -8,20 +8,28 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
 
-from streams.tasks import Context, TaskError
+from streams.tasks import Context, Refused, TaskError
 from streams.tasks.confinement.sandbox import require_confinement, sandbox_of
 
 IGNORED = {
     "kestraUrl": "the task calls no API",
     "auth": "the task acts on its own tenant",
     "connectTimeout": "use the task's `timeout`",
+}
+_OWN_URL = re.compile(r"https?://(localhost|127\.0\.0\.1)(:\d+)?(/.*)?|\{\{ *kestra\.url *\}\}")
+IGNORED_WITH_FLOWS = IGNORED | {
+    "kestraUrl": Refused(
+        "the task acts only on its own installation", lambda url: bool(_OWN_URL.fullmatch(str(url)))
+    )
 }
 
 _INHERITED = r"(?i)PATH|HOME|TMPDIR|SSL_CERT_(FILE|DIR)|GIT_SSL_CA(INFO|PATH)|(HTTPS?|ALL|NO)_PROXY"
@@ -57,25 +65,75 @@ class Repository:
     read_timeout: Annotated[int, msgspec.Meta(ge=0, description="In milliseconds")] = 60_000
     clone_submodules: bool = False
 
+    @property
+    def public_url(self) -> str:
+        return self._remote().url
+
     def clone(self, context: Context, name: str, *options: str, depth: int, commit: str = "") -> Path:
         """Gives a new folder with the commit, or else with what `name` is: a branch or any full ref."""
-        remote, folder = self._remote(), context.scratch_dir / "repository"
+        folder, name = context.scratch_dir / "repository", name.strip().removeprefix("refs/heads/")
+        is_branch, shallow = not name.startswith("refs/"), [f"--depth={depth}"] if depth else []
+        branch = [f"--branch={name}"] if is_branch and name not in ("", "HEAD") else []
+        words = "--no-local", *options, *branch, *shallow, "--", self.public_url, str(folder)
+        self.git(context, "clone", "--quiet", *words)
+        in_clone = partial(self.git, context, folder=folder)
+        if not is_branch:
+            in_clone("fetch", "--quiet", "--no-tags", *shallow, "origin", f"+{name}:{name}")
+        if commit or not is_branch:
+            in_clone("checkout", "--quiet", "--detach", commit or name, "--")
+        if self.clone_submodules:
+            in_clone("submodule", "--quiet", "update", "--init", "--recursive")
+        return folder
+
+    def tip(self, context: Context, ref: str) -> str | None:
+        """The commit that a full ref names on the server, if it has that ref."""
+        file = context.scratch_dir / "refs"
+        self.git(context, "ls-remote", "--", self.public_url, ref, stdout=file)
+        listed = (line.partition("\t") for line in file.read_text("utf-8", "replace").splitlines())
+        return next((commit for commit, _, name in listed if name == ref), None)
+
+    def page_of(self, commit: str, ref: str) -> str:
+        """Where the usual hosts show a commit."""
+        url = re.sub(r"^ssh://(?:[^/@]*@)?([^/:]+)(?::\d+)?/", r"git@\1:", self.public_url)
+        url = re.sub(r"^git@ssh\.(dev\.azure\.com):v\d+/(.*)/", r"https://\1/\2/_git/", url)
+        url = re.sub(r"^[\w.-]+@([^/:]+):", r"https://\1/", url).rstrip("/").removesuffix(".git")
+        query = f"?refName={quote(ref, safe='')}" if "azure.com" in url else ""
+        return f"{url}/commit{'s' * ('bitbucket.org' in url)}/{commit}{query}"
+
+    def git(
+        self,
+        context: Context,
+        verb: str,
+        *words: str,
+        folder: Path | None = None,
+        stdout: Path | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> str:
+        """Runs git with the login, and gives the last line that it prints."""
+        from streams.tasks.confinement.process import run_tool
+
+        remote = self._remote()
         if remote.local_path is not None:
             require_confinement(context)
             sandbox_of(context).check(context.working_dir / remote.local_path)
-        env = self._environment(context, remote)
-        name = name.strip().removeprefix("refs/heads/")
-        is_branch, shallow = not name.startswith("refs/"), [f"--depth={depth}"] if depth else []
-        branch = [f"--branch={name}"] if is_branch and name not in ("", "HEAD") else []
-        words = "--no-local", *options, *branch, *shallow, "--", remote.url, str(folder)
-        _git(context, env, "clone", *words)
-        if not is_branch:
-            _git(context, env, "fetch", "--no-tags", *shallow, "origin", f"+{name}:{name}", folder=folder)
-        if commit or not is_branch:
-            _git(context, env, "checkout", "--detach", commit or name, "--", folder=folder)
-        if self.clone_submodules:
-            _git(context, env, "submodule", "update", "--init", "--recursive", folder=folder)
-        return folder
+        env = {**self._environment(context, remote), **(env or {})}
+        if shutil.which("git") is None:
+            raise TaskError(
+                "the git program is not installed on this worker; on Debian, run: apt-get install git"
+            )
+        if any("\0" in word for word in words):
+            raise TaskError("a URL, a branch or a tag cannot hold a NUL character")
+        command = ["git", *(["-C", str(folder)] if folder else []), verb, *words]
+        try:
+            return run_tool(context, f"git {verb} failed", command, env, sandbox_of(context), stdout=stdout)
+        except TaskError as error:
+            reason = re.sub(r"://[^/\s]+@", "://", str(error))
+            if re.search(_LOGIN_REFUSED, reason) and not _may_borrow(context):
+                reason += (
+                    "\nGive a `password` or a `privateKey` that the server takes, "
+                    f"or lend the worker's own identity with --lend-identity {context.identity.tenant}"
+                )
+            raise type(error)(reason) from None
 
     def _remote(self) -> _Remote:
         written = self.url.strip()
@@ -136,28 +194,6 @@ class Repository:
             env["SSH_ASKPASS"] = _private_file(context, "askpass", _GIVE_PASSPHRASE)
             env |= {"SSH_ASKPASS_REQUIRE": "force", "PASSPHRASE": (self.passphrase or "").strip("\r\n")}
         return env | {"GIT_SSH_COMMAND": shlex.join(words)}
-
-
-def _git(context: Context, env: dict[str, str], verb: str, *words: str, folder: Path | None = None) -> None:
-    from streams.tasks.confinement.process import run_tool
-
-    if shutil.which("git") is None:
-        raise TaskError(
-            "the git program is not installed on this worker; on Debian, run: apt-get install git"
-        )
-    if any("\0" in word for word in words):
-        raise TaskError("a URL, a branch or a tag cannot hold a NUL character")
-    command = ["git", *(["-C", str(folder)] if folder else []), verb, "--quiet", *words]
-    try:
-        run_tool(context, f"git {verb} failed", command, env, sandbox_of(context))
-    except TaskError as error:
-        reason = re.sub(r"://[^/\s]+@", "://", str(error))
-        if re.search(_LOGIN_REFUSED, reason) and not _may_borrow(context):
-            reason += (
-                "\nGive a `password` or a `privateKey` that the server takes, "
-                f"or lend the worker's own identity with --lend-identity {context.identity.tenant}"
-            )
-        raise type(error)(reason) from None
 
 
 def _may_borrow(context: Context) -> bool:

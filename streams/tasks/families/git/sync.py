@@ -10,18 +10,14 @@ from streams.flow.limits import MAX_SOURCE_SIZE
 from streams.flow.problems import FlowError
 from streams.storage import namespace_file_uri
 from streams.storage.uris import path_of
-from streams.tasks import Context, Inline, Refused, TaskError, task
+from streams.tasks import Context, Inline, TaskError, task
 from streams.tasks.deployments import Deployments, FlowSource
 from streams.tasks.families.git.files import is_inside, synced_files
-from streams.tasks.families.git.repository import IGNORED, Repository
+from streams.tasks.families.git.repository import IGNORED, IGNORED_WITH_FLOWS, Repository
 from streams.tasks.files.local import store_file
 from streams.tasks.files.rows import write_rows
 
 _PREFIX = "io.kestra.plugin.git."
-_OWN_URL = re.compile(r"https?://(localhost|127\.0\.0\.1)(:\d+)?(/.*)?|\{\{ *kestra\.url *\}\}")
-_DEPLOYS_HERE = Refused(
-    "the task deploys only to its own installation", lambda url: bool(_OWN_URL.fullmatch(str(url)))
-)
 _COMPARED_BYTES = 2**20
 
 
@@ -88,7 +84,7 @@ def sync_namespace_files(
     return {"files": sync.report(context, changes)}
 
 
-@task(_PREFIX + "SyncFlows", ignored=IGNORED | {"kestraUrl": _DEPLOYS_HERE})
+@task(_PREFIX + "SyncFlows", ignored=IGNORED_WITH_FLOWS)
 def sync_flows(
     context: Context,
     *,

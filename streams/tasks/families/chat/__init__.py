@@ -1,0 +1,1 @@
+"""Language models: OpenAI's API, the services that share it, and Anthropic's."""
