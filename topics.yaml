@@ -10,7 +10,7 @@ execution-command:
     [Start, Describe, Kill, Pause, Resume, Restart, Replay, ChangeTaskState, ChangeState, Unqueue, ForceRun,
      SetLabels, Delete, Revive, Continue, Wake, Overdue, SlotVerdict, JobStarted, JobPage, JobNote, JobEnded,
      JobLost, FetchPage, ChildEnded, Adopt, EvaluateTrigger, Copy, Purge, Forget, Recover, Sweep, Unpark, SkipApplied,
-     CheckPlace]
+     CheckPlace, Migrate, EventVerdict, KeyVerdict]
 
 execution-state-change:
   purpose: The public event, on every change of an execution's state and once more when it is over
@@ -29,14 +29,16 @@ execution-journal:
   records: [Journal]
 
 flow-command:
-  purpose: Whatever is decided once for a flow - deploys, gates, schedules, preconditions, cursors
-  key: tenant:namespace:flow, or a gate's name
+  purpose: Whatever is decided once for a flow - deploys, gates, schedules, preconditions, cursors, events
+  key: tenant:namespace:flow, or the name of a gate or a mailbox
   cleanup: delete
   retention: P7D
   records:
     [Deploy, DeleteFlow, SteerTrigger, DescribeFlow, RequestSlot, ReleaseSlot, AdmitQueued, Tick, Unlock, Latch,
      SetSkip, ReadCursor, Advance, CloseRing, ForgetRing, NoteWait, TakePlace, FillPlace, WatchPlaces, DescribeGate,
-     DescribePools, SetPool, DeletePool]
+     DescribePools, SetPool, DeletePool,
+     SendEvent, DescribeMailbox, ListExpired, AwaitEvent, StopAwaiting, ReturnEvent, ExpireEvent, KeepExpired,
+     ForgetRow, ClaimKey, FindKey]
 
 catalog:
   purpose: Every revision of every flow, the settings and the skip list. Each process keeps a mirror of it
@@ -112,7 +114,8 @@ flow-changelog:
   purpose: Latest revisions, slot holders and queues, schedules, precondition windows, outside triggers' cursors
   key: row key
   cleanup: compact
-  rows: [Deployed, Slots, Claim, Arrivals, Arrival, Nesting, Ticket, Schedule, Window, Cursor, Ring, Timer, Position]
+  rows: [Deployed, Slots, Claim, Arrivals, Arrival, Nesting, Ticket, Schedule, Window, Cursor, Ring, Timer, Position,
+    Mailbox, KeptEvent, Waiter, Remembered]
 
 dispatcher-changelog:
   purpose: Waiting jobs, and each worker's slots and leases

@@ -1,18 +1,23 @@
 """The executor: holds each live execution, and applies its commands one after another."""
 
 import re
+from base64 import b64decode
 
 from streams.agents.base import TRACE, EngineAgent
 from streams.engine.context import RuleContext
 from streams.engine.executions import commands as rules
+from streams.engine.executions.lifecycle.admission import early_claim
 from streams.engine.ids import derived_id
 from streams.engine.journal import is_keep_key
-from streams.engine.records.base import flow_key
-from streams.engine.records.commands import TRACE_PATTERN, Command, Start
+from streams.engine.records.base import Message, flow_key
+from streams.engine.records.commands import TRACE_PATTERN, Command, JobEnded, Start
 from streams.engine.records.events import Journal
+from streams.engine.records.jobs import EMIT, Job
+from streams.engine.records.states import State
 from streams.flow.vault import quoted
 from streams.installation.mirror import is_stamped, stamp
-from streams.runtime.log import CAN_WAIT, Record
+from streams.runtime.errors import Unwritable
+from streams.runtime.log import CAN_WAIT, OUTSIDE, Headers, Record
 from streams.runtime.transaction import Transaction
 
 JOURNAL_BYTES = 400_000
@@ -66,6 +71,39 @@ class Executor(EngineAgent):
             rows[key] = row
         if rows:
             transaction.send_alongside(Journal(partition=transaction.partition, rows=rows))
+
+    def _send(
+        self, message: Message, context: RuleContext, transaction: Transaction, headers: Headers
+    ) -> None:
+        if type(message) is Job and message.plugin == EMIT:
+            message = self._emit(message, transaction)
+        elif type(message) is Start and (claim := early_claim(message)):
+            transaction.send(claim, headers)
+        super()._send(message, context, transaction, headers)
+
+    def _emit(self, job: Job, transaction: Transaction) -> JobEnded:
+        """The record and the job's result commit together, so a rule hears just what has happened."""
+        topic = job.argument["topic"]
+        result = JobEnded(
+            execution_id=job.execution_id, job=job.number, worker=self.name, state=State.SUCCESS
+        )
+        parts = self._installation.vault(job.tenant).reveal(job.argument["record"])
+        key, value = (None if parts[name] is None else b64decode(parts[name]) for name in ("key", "value"))
+        headers = ({TRACE: job.trace} if job.trace else {}) | (parts["headers"] or {})
+        record = Record(topic, OUTSIDE, key, value, [(name, text.encode()) for name, text in headers.items()])
+        try:
+            self._check_outside(record)
+        except Unwritable as error:
+            result.state, result.error = State.FAILED, str(error)
+        else:
+            result.value = {"topic": topic}
+            transaction.records.append(record)
+            transaction.size += len(value or b"")
+            transaction.counts["records_emitted"] += 1
+        return result
+
+    def _check_outside(self, record: Record) -> None:
+        self._installation.log.check_outside(record)
 
     def _stamp_and_resend(self, command: Command, record: Record, transaction: Transaction) -> None:
         """A command from kcat lacks a stamp, and perhaps an id. This sends it to the topic again with both.

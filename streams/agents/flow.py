@@ -1,10 +1,13 @@
-"""The flow agent: revisions, slots, schedules, cursors and precondition windows."""
+"""The flow agent: revisions, slots, schedules, cursors, precondition windows and mailboxes."""
 
 from streams.agents.base import EngineAgent
 from streams.engine.effects import Refused
 from streams.engine.flows import commands as rules
 from streams.engine.records.base import Message
 from streams.engine.records.commands import Start
+from streams.engine.records.mailboxes import SendEvent
+from streams.flow.vault import quoted
+from streams.installation.mirror import is_stamped
 from streams.runtime.log import Record
 from streams.runtime.transaction import Transaction
 
@@ -14,6 +17,8 @@ class FlowAgent(EngineAgent):
     topic = "flow-command"
 
     def handle(self, command: Message, record: Record, transaction: Transaction) -> None:
+        if isinstance(command, SendEvent) and not is_stamped(record):
+            command.body = quoted(command.body)  # It is from kcat, and plain whatever it looks like.
         context = self._context(record, transaction)
         effects = rules.apply(context, command)
         self._write((each for each in effects if not isinstance(each, Start)), context, transaction)

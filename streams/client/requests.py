@@ -14,6 +14,7 @@ from streams.engine.records.commands import Action
 from streams.engine.records.events import Reply
 from streams.engine.records.flows import DeleteFlow, Deploy, FlowRequest, SetSkip
 from streams.engine.records.gates import DescribeGate, PoolRequest
+from streams.engine.records.mailboxes import EventRequest
 from streams.flow.model import Input
 from streams.flow.vault import quoted
 from streams.installation import Installation
@@ -24,7 +25,7 @@ from streams.runtime.errors import TooNew, Unavailable, Unreadable
 REPLY = "reply"
 PATIENCE_SECONDS = 60.0
 
-Request = Action | FlowRequest | SetSkip | PoolRequest | DescribeGate
+Request = Action | FlowRequest | SetSkip | PoolRequest | DescribeGate | EventRequest
 # These requests return only once their change is stable, so that every later stamp includes it.
 CATALOG_CHANGES = (Deploy, DeleteFlow, SetSkip)
 

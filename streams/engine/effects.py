@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from streams.engine.levels import LEVEL
@@ -93,6 +94,7 @@ class Settings:
     globals: Mapping[str, Any] = field(default_factory=dict)
     envs: Mapping[str, str] = field(default_factory=dict)
     kestra: Mapping[str, str] = field(default_factory=dict)  # It has `url` and `environment`.
+    writable_topics: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Patterns, by tenant.
     keep_jobs: int = 0
     keep_executions: int = 600_000
     keep_markers: int = 3_600_000
@@ -101,3 +103,6 @@ class Settings:
     running_limit: int = 0  # It bounds the executions of all flows, subflows aside. 0 is no limit.
     ring_limit: int = 10_000  # It bounds the executions that a ring of flows makes of one start.
     schedules: bool = True  # They are off where only one execution is wanted.
+
+    def may_write(self, tenant: str, topic: str) -> bool:
+        return any(fnmatchcase(topic, pattern) for pattern in self.writable_topics.get(tenant, ()))

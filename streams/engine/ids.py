@@ -24,3 +24,7 @@ def task_run_id(execution_id: str, number: int) -> str:
 def task_run_number(execution_id: str, run_id: str) -> int | None:
     number = run_id.removeprefix(execution_id + _RUN)
     return int(number) if number != run_id and number.isdecimal() and len(number) < 18 else None
+
+
+def digest_of_key(text: str) -> str:
+    return derived_id(text.encode(errors="replace").decode())

@@ -5,7 +5,7 @@ catalog records the level of the oldest live replica, and the rules go by the le
 also lets a replay follow the rules that were in force.
 """
 
-from streams.engine.records import commands, flows, gates
+from streams.engine.records import commands, flows, gates, mailboxes
 from streams.engine.records.base import Message
 from streams.flow.loading.dialects import Dialects
 from streams.flow.loading.loader import load
@@ -19,12 +19,18 @@ LEVEL = 2
 # The fields that the first level would pass over, and so do more than was asked.
 _GUARDS: dict[type, tuple[str, ...]] = {
     commands.Action: ("if_attempt",),
-    commands.Start: ("priority",),
+    commands.Start: ("priority", "deduplication_key"),
     commands.Resume: ("task_run_id", "if_paused_at"),
     commands.SetLabels: ("if_labels",),
     commands.Delete: ("keep_log", "keep_metrics"),
     flows.FlowRequest: ("if_revision",),
     flows.SteerTrigger: ("if_backfill", "if_holder"),
+}
+_NEW_REQUESTS: dict[tuple[type, ...], str] = {
+    (gates.PoolRequest, gates.DescribeGate): "pool",
+    (mailboxes.EventRequest,): "event",
+    (flows.FindKey,): "deduplicationKey",
+    (commands.Migrate,): "migrate",
 }
 
 
@@ -37,7 +43,7 @@ def _new_word(request: Message, dialects: Dialects) -> str | None:
         )
     if isinstance(request, flows.SteerTrigger) and request.backfill:
         return None if request.backfill.priority is None else "priority"
-    return "pool" if isinstance(request, gates.PoolRequest | gates.DescribeGate) else None
+    return next((word for kinds, word in _NEW_REQUESTS.items() if isinstance(request, kinds)), None)
 
 
 def objection(request: Message, level: int, dialects: Dialects) -> str | None:

@@ -20,6 +20,17 @@ def push(rows: Rows, prefix: str, queue: Queue, row: object) -> int:
     return place
 
 
+def insert(rows: Rows, prefix: str, queue: Queue, place: int, row: object) -> int:
+    """Puts the row at the first free place from this one on, and returns that."""
+    while queue.size and place < queue.next and rows.keys(key_of(prefix, place), "", 1):
+        place += 1
+    rows.put(key_of(prefix, place), row)
+    queue.first = min(queue.first, place) if queue.size else place
+    queue.next = max(queue.next, place + 1)
+    queue.size += 1
+    return place
+
+
 def peek(rows: Rows, prefix: str, queue: Queue, limit: int, kind: type[R]) -> list[tuple[int, R]]:
     found = rows.scan(prefix, key_of(prefix, queue.first), min(limit, queue.size), kind)
     return [(int(key.removeprefix(prefix)), row) for key, row in found]

@@ -23,6 +23,7 @@ DayInMonth = Literal["FIRST", "SECOND", "THIRD", "FOURTH", "LAST"]
 Comparison = Literal["EQUALS", "PREFIX", "SUFFIX"]
 
 PRIORITY_MAX = 100
+EVENT_DAYS, DEDUPLICATION_DAYS, DAYS_MAX = 7, 30, 366
 
 
 class Kind(Enum):
@@ -57,6 +58,10 @@ class Kind(Enum):
     UNSET_VARIABLES = auto()  # variables, ignoreMissing
     EXIT = auto()  # state
 
+    WAIT_FOR_EVENT = auto()  # name, key
+    SEND_EVENT = auto()  # name, key, namespace, body, eventId, keepDays
+    EMIT = auto()  # topic, key, value, headers, and those for Avro
+
     WORKER = auto()  # The properties go to a worker unrendered.
 
 
@@ -70,6 +75,7 @@ class Retry:
     max_duration: timedelta | None = None
     warning_on_retry: bool = False
     new_execution: bool = False
+    when: str | None = None  # a template
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -164,6 +170,9 @@ class Trigger:
     allow_concurrent: bool = False
     states: frozenset[str] = frozenset()  # a flow trigger's states, with the default filled in
     preconditions: tuple[Preconditions, ...] = ()
+    event: Mapping[str, Any] | None = None  # a SendEvent's properties
+    deduplication_key: str | None = None  # a template
+    deduplication_days: int = DEDUPLICATION_DAYS
     properties: Mapping[str, Any] = field(default_factory=dict)  # the rest, under Kestra's names
 
 

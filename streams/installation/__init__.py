@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Any
 from streams.engine.catalog import Catalog
 from streams.engine.effects import Settings
 from streams.engine.levels import FIRST_LEVEL, objection
-from streams.engine.records import commands, cursors, events, flows, gates, jobs, reports, rows, unstarted
+from streams.engine.records import (
+    commands,
+    cursors,
+    events,
+    flows,
+    gates,
+    jobs,
+    mailboxes,
+    reports,
+    rows,
+    unstarted,
+)
 from streams.engine.records.base import Message, Row
 from streams.installation.mirror import Mirror
 from streams.installation.vault import StorageVault
@@ -22,7 +33,7 @@ if TYPE_CHECKING:
 
 RECORD_TYPES = {
     kind
-    for module in (commands, cursors, events, flows, gates, jobs, reports, rows, unstarted)
+    for module in (commands, cursors, events, flows, gates, jobs, mailboxes, reports, rows, unstarted)
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, Message | Row)
 }

@@ -31,8 +31,18 @@ OTHERS = "(other)"
 # These counters are exported from zero on, or `increase` would miss the first event of each.
 _ALWAYS = dict.fromkeys(("records", "transactions", "aborts", "dead_letters", "corrupt_stores"), 0)
 _ALWAYS_OF = {
-    "executor": dict.fromkeys(("executions_replaced", "executions_debounced"), 0),
-    "flow": dict.fromkeys(("executions_queued", "tasks_queued"), 0),
+    "executor": dict.fromkeys(("executions_replaced", "executions_debounced", "records_emitted"), 0),
+    "flow": dict.fromkeys(
+        (
+            "executions_queued",
+            "tasks_queued",
+            "events_received",
+            "events_repeated",
+            "events_expired",
+            "starts_deduplicated",
+        ),
+        0,
+    ),
 }
 _LOOP_GAUGES: Mapping[str, tuple[str, Callable[[Loop], int]]] = {
     "partitions": ("Partitions at work", lambda loop: len(loop.shards)),

@@ -43,3 +43,7 @@ class Unreadable(Exception):
 
 class TooLarge(Exception):
     """A record is larger than a broker accepts."""
+
+
+class Unwritable(Exception):
+    """A user's topic will not take a record. The message says why."""

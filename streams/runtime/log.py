@@ -17,6 +17,8 @@ RECORD_BYTES_MAX = 990_000
 POLL_BYTES_MAX = 8_000_000
 # With this header, a sender says that nobody waits for what comes of its record.
 CAN_WAIT = ("can-wait", b"true")
+# A record with this partition is for a user's topic, whose name has no prefix. Its key picks the partition.
+OUTSIDE = -1
 
 
 class Record(Struct, gc=False):
@@ -108,6 +110,9 @@ class Log(Protocol):
 
     def write(self, records: Sequence[Record]) -> None:
         """Returns once the log has the records. It is not a transaction, and any thread may call it."""
+
+    def check_outside(self, record: Record) -> None:
+        """Raises Unwritable unless a member can expect to commit this record for a user's topic."""
 
     def reader(self, topic: str, positions: Mapping[int, int | None]) -> Reader:
         """Reads each partition from its position, or from the oldest record."""

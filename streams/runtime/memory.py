@@ -11,8 +11,8 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
-from streams.runtime.errors import Aborted
-from streams.runtime.log import Owner, Record
+from streams.runtime.errors import Aborted, Unwritable
+from streams.runtime.log import OUTSIDE, Owner, Record
 from streams.runtime.topics import Topics
 
 T = TypeVar("T")
@@ -62,6 +62,7 @@ class MemoryLog:
         self.changed = Condition()  # It guards everything here, and is notified of every write.
         self.writes = 0
         self.committed: defaultdict[str, dict[int, int]] = defaultdict(dict)  # input offsets, by topic
+        self.outside: dict[str, list[Record]] = {}  # A test may make users' topics here.
         self._retain = retain
         self._tails = tails
         self._identity = uuid4().hex
@@ -100,6 +101,9 @@ class MemoryLog:
         with self.changed:
             now = self.now()
             for record in records:
+                if record.partition == OUTSIDE:
+                    self.outside[record.topic].append(record)
+                    continue
                 partition = self._topics[record.topic][record.partition]
                 if record.topic in INSPECTED and not self._retain:
                     partition.records.append(replace(record, offset=partition.end, time=now))
@@ -113,6 +117,10 @@ class MemoryLog:
                 partition.end += 1
             self.writes += 1
             self.changed.notify_all()
+
+    def check_outside(self, record: Record) -> None:
+        if record.topic not in self.outside:
+            raise Unwritable(f"There is no topic `{record.topic}`, since this run has no Kafka cluster")
 
     def reader(self, topic: str, positions: Mapping[int, int | None]) -> "MemoryReader":
         return MemoryReader(self, topic, positions)

@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-from streams.engine.records.commands import ExecutionId
+from streams.engine.records.commands import Days, ExecutionId, Key
+from streams.engine.records.jobs import Name
 from streams.engine.records.states import State
 from streams.engine.times import iso_duration, to_millis
-from streams.flow.model import PRIORITY_MAX
+from streams.flow.model import EVENT_DAYS, PRIORITY_MAX
 from streams.flow.properties import parse_duration, parse_instant
 
 FILE = "$file"  # A map with only this key stands for a stored file with that text.
@@ -109,11 +110,27 @@ class Action(_Part, kw_only=True):
                 raise ValueError(f"`{self.do}` needs `{name}`")
 
 
+class SentEvent(_Part, kw_only=True):
+    """An event from outside. One at the moment of a start comes before it."""
+
+    name: Name
+    key: Key | int
+    at: SinceStart = "PT0S"
+    body: Any = None
+    event_id: Key | int | None = None
+    keep_days: Days = EVENT_DAYS
+
+    def __post_init__(self) -> None:
+        millis(self.at)
+
+
 class ExpectedTask(_Part, kw_only=True):
     state: State | UnsetType = UNSET
     type: str | UnsetType = UNSET
     attempts: int | UnsetType = UNSET
-    properties: Annotated[Data, Meta(description="A worker task's, rendered")] | UnsetType = UNSET
+    properties: Annotated[Data, Meta(description="A worker task's or an Emit's, rendered")] | UnsetType = (
+        UNSET
+    )
     outputs: Data | UnsetType = UNSET
     logs: Annotated[list[str], Meta(description="The messages of a Log task")] | UnsetType = UNSET
     error: str | UnsetType | None = UNSET
@@ -188,6 +205,7 @@ class Case(_Part, kw_only=True):
     kestra: dict[str, str] = {}
     stubs: StubsByName = {}
     actions: list[Action] = []
+    events: list[SentEvent] = []
     follow: Annotated[bool, Meta(description="Whether the flows that it starts or triggers run too")] = True
     stop_at: Annotated[str | None, Meta(description="Checks the state this long after the start")] = None
     expect: Expected = field(default_factory=Expected)

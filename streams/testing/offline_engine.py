@@ -17,7 +17,7 @@ from streams.engine.executions import commands as executor
 from streams.engine.flows import commands as flow_agent
 from streams.engine.flows import slots
 from streams.engine.ids import task_run_id
-from streams.engine.records import commands
+from streams.engine.records import commands, mailboxes
 from streams.engine.records.base import MAIN_TENANT, Message, flow_key
 from streams.engine.records.commands import ChildEnded, Command, Restart, SlotVerdict, Start
 from streams.engine.records.events import Reply, StateChange
@@ -38,6 +38,7 @@ from streams.engine.times import to_millis
 from streams.flow.loading.task_builder import without
 from streams.flow.model import Flow
 from streams.flow.properties import parse_instant
+from streams.flow.vault import quoted
 from streams.runtime.transaction import NEVER
 from streams.testing.cases import Action, Case, Event, Other, command_of, millis
 from streams.testing.harness import Harness
@@ -48,6 +49,8 @@ from streams.testing.trace import Outcome, Trace, Wait
 COMMANDS_MAX = 1_000_000
 START = "the start"
 _FIRST, _LAST = 0, 10**9  # These rank the items of one moment. A timeline's events come between.
+_KEPT_TIMERS = (AdmitQueued, mailboxes.StopAwaiting, mailboxes.ExpireEvent)  # of the flow agent's
+_ANSWERED_BY_TIMELINE = (mailboxes.AwaitEvent, mailboxes.ClaimKey)
 
 
 class ActionRefused(Exception):
@@ -88,6 +91,12 @@ class OfflineEngine:
         for name, pool in case.pools.items():
             terms = SetPool(tenant=self._tenant, name=name, limit=pool.limit, per=millis(pool.per or "PT0S"))
             flow_agent.apply(self._context(), terms)
+        for sent in case.events:
+            fields = exact_json.to_builtins(sent) | {
+                "namespace": self._flow.namespace,
+                "body": quoted(sent.body),
+            }
+            self._push(mailboxes.rendered_event(self._tenant, fields), millis(sent.at), _FIRST)
         self._schedule(self._start(case.execution_id), START, self._began)
         for execution_id, other in case.others.items():
             self._push(self._start(execution_id), millis(other.at), _FIRST)
@@ -150,7 +159,8 @@ class OfflineEngine:
         elif isinstance(item, StateChange):
             self._pass_on(duties.apply(context, item))
         else:
-            self._deploy(item.flow)
+            if isinstance(item, FlowCommand):
+                self._deploy(item.flow)
             self._pass_on(flow_agent.apply(context, item))
 
     def _execute(self, context: RuleContext, command: Command) -> None:
@@ -209,7 +219,11 @@ class OfflineEngine:
                 task=message.task,
             )
             self._push(grant, max((each.at for each in case.timeline), default=0), _LAST)
-        elif isinstance(message, FlowCommand) or (case.follow and isinstance(message, Command | StateChange)):
+        elif isinstance(message, _ANSWERED_BY_TIMELINE) and case.timeline is not None:
+            pass
+        elif isinstance(message, FlowCommand | mailboxes.SendEvent) or (
+            case.follow and isinstance(message, Command | StateChange)
+        ):
             self._push(_copy_of(message), self._now - self._began, _FIRST)
         elif isinstance(message, StateChange) and message.over and case.others:  # They wait for its slots.
             self._pass_on([each for each in duties.of_ending(message) if isinstance(each, FlowCommand)])
@@ -218,7 +232,7 @@ class OfflineEngine:
         for effect in effects:
             if isinstance(effect, Start):
                 self.trace.started.append(effect)
-            if isinstance(effect, SetTimer) and isinstance(effect.command, AdmitQueued):
+            if isinstance(effect, SetTimer) and isinstance(effect.command, _KEPT_TIMERS):
                 self._push(effect.command, effect.due - self._began, _FIRST)
             if isinstance(effect, Command | FlowCommand) and not isinstance(effect, commands.Purge):
                 self._push(_copy_of(effect), self._now - self._began, _FIRST)
@@ -248,7 +262,7 @@ class OfflineEngine:
         heappush(self._queue, (self._began + since_start, rank, next(self._numbers), tag, item))
 
     def _command(self, fields: dict[str, Any]) -> Command:
-        kind = getattr(commands, str(fields.get("type")), None)
+        kind = (vars(commands) | vars(mailboxes)).get(str(fields.get("type")))
         if not (isinstance(kind, type) and issubclass(kind, Command)):
             raise Unknown(f"the timeline has no command of type {fields.get('type')}")
         own = {"executionId": self._case.execution_id, "tenant": self._tenant, "worker": "test"}

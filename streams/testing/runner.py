@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 
 from streams.engine.effects import Settings
+from streams.engine.records.base import MAIN_TENANT
 from streams.flow.problems import did_you_mean
 from streams.storage import Keyring
 from streams.testing.checking import faults_of
@@ -44,7 +45,10 @@ def run_tests(
             raise BadFile(f"{each.where(('flow',))}: there is no flow {each.suite.flow}; {advice}")
     # The machine's own ENV_ variables would make a test pass here and fail there.
     server, cipher = template_settings(config), Keyring([Keyring.generate_key()])
-    settings = Settings(cipher=cipher, globals=server["globals"], kestra=server["kestra"])
+    topics = config.writable_topics or {MAIN_TENANT: ["*"]}  # No test writes to a topic.
+    settings = Settings(
+        cipher=cipher, globals=server["globals"], kestra=server["kestra"], writable_topics=topics
+    )
     with TemporaryDirectory(prefix="headrace-") as scratch:
         for each, catalog in suites:
             harness = Harness(

@@ -1,15 +1,20 @@
 """What comes back for a job or a subflow: its stub, or the result of doing it."""
 
+from base64 import b64decode
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from msgspec import DecodeError
+
+from streams import exact_json
 from streams.engine.catalog import Catalog
 from streams.engine.executions.tasks.directories import CLOSE_DIRECTORY, OPEN_DIRECTORY
 from streams.engine.questions.asking import Failure
 from streams.engine.records.base import Message
 from streams.engine.records.commands import ChildEnded, JobEnded, Restart, Start
-from streams.engine.records.jobs import Job
+from streams.engine.records.jobs import EMIT, Job
 from streams.engine.records.rows import Handover
 from streams.engine.records.states import State
 from streams.engine.times import iso_duration
@@ -31,7 +36,7 @@ class Result(NamedTuple):
 def is_same_work(job: Job, other: Job | None) -> bool:
     return other is not None and all(
         getattr(job, name) == getattr(other, name)
-        for name in ("plugin", "properties", "timeout", "variables")
+        for name in ("plugin", "properties", "timeout", "variables", "argument")
     )
 
 
@@ -54,7 +59,7 @@ class Stubs:
 
     def rendered(self, job: Job) -> Rendered:
         if job.key not in self._rendered:
-            self._rendered[job.key] = self._worker.render(job)
+            self._rendered[job.key] = self._emitted(job) if job.plugin == EMIT else self._worker.render(job)
         return self._rendered[job.key]
 
     def for_job(self, job: Job, wait: Wait) -> Result:
@@ -85,6 +90,18 @@ class Stubs:
         )
         return Result([ended], stub.takes_millis())
 
+    def _emitted(self, job: Job) -> Rendered:
+        """A key or a value is given as JSON where it is that, and else as text."""
+        vault = self._worker.vault()
+        record = vault.reveal(job.argument["record"])
+        for name in (name for name in ("key", "value") if record[name] is not None):
+            record[name] = text = b64decode(record[name]).decode(errors="replace")
+            with suppress(DecodeError):
+                record[name] = exact_json.decode(text) if text[:1] in ("{", "[") else text
+        return Rendered(
+            {"topic": job.argument["topic"], **{name: vault.seal(each) for name, each in record.items()}}
+        )
+
     def _for_question(self, job: Job, wait: Wait, stub: Stub | None) -> Result:
         if stub:
             digest = digest_of(job, self._catalog, self._worker.settings)
@@ -98,6 +115,8 @@ class Stubs:
             raise Unknown(f"{f'the task `{subject}`' if subject else 'the flow'} {unknown}") from None
 
     def _for_task(self, job: Job, wait: Wait, stub: Stub | None) -> Result:
+        if job.plugin == EMIT and not self._original and (stub is None or stub.run):
+            stub = Stub(outputs={"topic": job.argument["topic"]})
         if stub is None and (self._original or not (job.plugin or "").startswith(INTERNAL)):
             raise self._missing(wait)
         stub = stub or Stub(run=job.plugin not in (OPEN_DIRECTORY, CLOSE_DIRECTORY) or self._runs_any())

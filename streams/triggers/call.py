@@ -8,13 +8,14 @@ from typing import Any
 from streams import exact_json
 from streams.client.requests import PATIENCE_SECONDS, Client, new_execution_id
 from streams.engine.executions.variables import describe_flow, server_variables
+from streams.engine.questions.about_events import purpose_of
 from streams.engine.questions.about_triggers import reads_event
-from streams.engine.questions.asking import USER_ERRORS, log_line
+from streams.engine.questions.asking import USER_ERRORS, Asked, log_line
 from streams.engine.records.cursors import FIRINGS_MAX, Advance, Cursor, Firing, ReadCursor
 from streams.engine.records.flows import Revision
 from streams.flow.model import Condition, Trigger
 from streams.flow.triggers.conditions import Facts, holds
-from streams.flow.vault import size_of
+from streams.flow.vault import Vault, size_of
 from streams.runtime.errors import Unavailable
 from streams.tasks import Cancelled, Identity, TaskError
 from streams.tasks.triggers.plugin import Event, TriggerContext
@@ -57,6 +58,7 @@ class TriggerCall(TriggerContext):
         super().__init__(installation.services, identity, variables, self._write_log)
         self._client = client
         self._note_error = note_error
+        self._flow = flow
         self._trigger = trigger
         self._address: dict[str, Any] = {
             "tenant": tenant,
@@ -126,13 +128,31 @@ class TriggerCall(TriggerContext):
                 firing.gated = True
             owner = who.namespace, who.flow_id, firing.execution_id
             vault = self._client.installation.vault(who.tenant, owner, self.secrets_used)
-            firing.variables = vault.fit({name: vault.seal(each) for name, each in event.items()})
-            if (size := size_of(firing.variables)) <= room:
+            sealed = {name: vault.seal(each) for name, each in event.items()}
+            self._find_purpose(firing, sealed, vault)
+            sent = firing.purpose.get("event")
+            firing.variables = None if sent else vault.fit(sealed)
+            if (size := size_of([firing.variables, firing.purpose])) <= room:
                 room -= size
+            elif sent:
+                sent["body"] = vault.store(sent["body"])
             else:
                 firing.variables = vault.store(firing.variables)
             firings.append(firing)
         return firings
+
+    def _find_purpose(self, firing: Firing, sealed: dict[str, Any], vault: Vault) -> None:
+        if firing.gated or not (self._trigger.event or self._trigger.deduplication_key):
+            return
+        catalog, flow = self._client.installation.catalog, self._flow
+        variables = {**self.variables, "trigger": sealed}
+        asked = Asked(
+            self.identity.tenant, flow, flow.root, None, variables, vault, self.host, catalog, catalog.offset
+        )
+        try:
+            firing.purpose = purpose_of(asked, self._trigger)
+        except USER_ERRORS:
+            firing.gated = True
 
     def _all_hold(self, conditions: list[Condition], event: Event) -> bool:
         if not conditions:

@@ -29,6 +29,7 @@ class Config(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=
     globals: dict[str, Any] = msgspec.field(default_factory=dict)
     url: str | None = None
     environment: str | None = None
+    writable_topics: dict[str, list[str]] = msgspec.field(default_factory=dict)
     pods: WorkerPods | None = None
 
 

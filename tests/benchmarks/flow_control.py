@@ -16,7 +16,7 @@ from statistics import median
 
 import httpx
 
-from streams.engine.questions.about_executions import digest_of_key
+from streams.engine.ids import digest_of_key
 from streams.engine.records.base import MAIN_TENANT, flow_key
 from streams.engine.records.gates import DescribeGate, gate_name
 from streams.runtime.kafka.admin import PARTITIONS_DEFAULT

@@ -25,6 +25,10 @@ AUDIENCE = {"flowKey": "main:a:b", "revision": 1, "triggerId": "t"}
 ARGUMENTS = [
     ("admit", ADMIT),
     ("admit", ADMIT | {"reopens": False}),
+    ("admit", ADMIT | {"purposeOf": "t", "deduplication": {"key": "k", "digest": "d", "days": 1}}),
+    ("emit", {"key": None}),
+    ("judge_error", {"when": "{{ error.code }}", "outputs": {"code": 402}}),
+    ("move_revision", {"revision": 2, "isDryRun": False, "request": "r"}),
     ("check_inputs", 2),
     ("hand_over", "FAILED"),
     ("call", 7),
@@ -42,7 +46,8 @@ ARGUMENTS = [
     ("match_trigger", {"type": "EvaluateTrigger", "executionId": "e", "audience": AUDIENCE, "state": "SUCCESS", "change": 3, "at": 5}),
 ]  # fmt: skip
 WITHOUT_ARGUMENT = """check_sla conclude choose_listeners begin skip open perform dispatch route time_out fill ended abandon
-revisit open_directory close_directory release cascade reopen_failed drop_handlers purge_jobs purge_rows launch"""
+revisit open_directory close_directory release cascade reopen_failed drop_handlers purge_jobs purge_rows launch
+await send encode"""
 SAVED = [*ARGUMENTS, *((verb, None) for verb in WITHOUT_ARGUMENT.split())]
 
 

@@ -47,6 +47,7 @@ _TYPES = {
     for family, names in _FAMILIES.items()
     for name in names.split()
 }
+_TYPES |= {name: f"headrace.{name}" for name in ("WaitForEvent", "SendEvent", "Emit")}
 _TYPES["Shell"] = "io.kestra.plugin.scripts.shell.Commands"
 
 

@@ -5,7 +5,7 @@ import json
 from streams.client.requests import new_execution_id
 from streams.engine.executions.lifecycle.recovery import SWEEP_EXECUTIONS
 from streams.engine.journal import revival
-from streams.engine.records import commands, flows, gates, reports
+from streams.engine.records import commands, flows, gates, mailboxes, reports
 from streams.engine.records.cursors import Advance, Firing, ReadCursor
 from streams.engine.records.states import State
 from streams.runtime.log import Record
@@ -47,6 +47,7 @@ def everything_written(directory):
     """Each record, with the name of its type."""
     with MemoryEngine(directory, keep_executions=HOUR, slots=2) as engine:
         _use_gates(engine)
+        _use_events(engine)
         _use_everything(engine)
         records = _records(engine)
     with MemoryEngine(directory, lease=MINUTE) as engine:
@@ -88,6 +89,19 @@ def _use_gates(engine):
     engine.client.ask(gates.DescribeGate(flow="main:test:keyed"))
     engine.do(gates.DescribePools)
     engine.do(gates.DeletePool, name="db")
+
+
+def _use_events(engine):
+    engine.deploy("{id: waits, tasks: [{id: paid, type: WaitForEvent, name: paid, key: a}]}")
+    box = {"namespace": "test", "name": "paid", "event_key": "a"}
+    killed = engine.start("waits", deduplication_key="a", deduplication_days=1)
+    engine.settle()
+    engine.do(flows.FindKey, namespace="test", flow_id="waits", deduplication_key="a")
+    engine.ask(commands.Migrate, killed)
+    engine.do(mailboxes.DescribeMailbox, **box)
+    engine.client.send([commands.Kill(execution_id=killed), mailboxes.SendEvent(**box, keep_days=1)])
+    engine.pass_time(DAY + HOUR)
+    engine.do(mailboxes.ListExpired, namespace="test")
 
 
 def _use_everything(engine):

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -9,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData, UploadFile
 
 from streams.api.errors import ApiError
-from streams.api.executions.lookup import Execution, Found, await_end, complete, find_in_history
+from streams.api.executions.lookup import Execution, Found, await_end, complete, find, find_in_history
 from streams.api.http import bodies
 from streams.api.http.route_call import IDEMPOTENCY_HEADER, Call, names_of
 from streams.api.http.routing import header, unsupported
@@ -34,6 +35,24 @@ _SMALL_PARTS = 50
 _OLD_FILE_PART = "files"  # The file name of this part is the input's id.
 
 
+class _Duplicate(ApiError):
+    def __init__(self, message: str, holder: str) -> None:
+        super().__init__(409, message)
+        self.holder = holder
+
+
+def execution_id_for(call: Call, revision: Revision) -> str:
+    key = call.request.headers.get(IDEMPOTENCY_HEADER)
+    return derived_id("request", revision.flow, key) if key else new_execution_id()
+
+
+def accept_start(call: Call, reply: Reply, statuses: Mapping[str, int] = {}) -> Reply:
+    """A repeated request is no error. For a repeated deduplication key, `start_once` finds the first run."""
+    if reply.execution_id:
+        raise _Duplicate(reply.message, reply.execution_id)
+    return reply if reply.verdict == "purged" else call.accept(reply, statuses)
+
+
 async def replay_once(
     call: Call, source_id: str, replay: Callable[[str], Awaitable[Reply]], key: str | None = None
 ) -> Execution:
@@ -47,16 +66,25 @@ async def start_once(
     call: Call, revision: Revision, start: Callable[[str], Awaitable[Reply]], *, wait: bool
 ) -> Execution:
     """Calls `start` with a new id, unless the request is a repeat. `start` raises if it is refused."""
-    key = call.request.headers.get(IDEMPOTENCY_HEADER)
-    execution_id = derived_id("request", revision.flow, key) if key else new_execution_id()
-    async with AsyncExitStack() as stack:
-        if wait:
-            changes = await stack.enter_async_context(call.backend.state_changes.subscribe(execution_id))
-        found = await _made_once(call, execution_id, start, may_exist=bool(key))
-        execution = await await_end(call, found, changes) if wait else found.execution
+    execution_id, may_exist = execution_id_for(call, revision), IDEMPOTENCY_HEADER in call.request.headers
+
+    async def outcome(execution_id: str, make: Callable[[], Awaitable[Found]]) -> Execution:
+        async with AsyncExitStack() as stack:
+            if wait:
+                changes = await stack.enter_async_context(call.backend.state_changes.subscribe(execution_id))
+            found = await make()
+            return await await_end(call, found, changes) if wait else found.execution
+
+    try:
+        execution = await outcome(
+            execution_id, partial(_made_once, call, execution_id, start, may_exist=may_exist)
+        )
+    except _Duplicate as duplicate:
+        execution = await outcome(duplicate.holder, partial(find, call, duplicate.holder))
+        execution.deduplicated = True
     base = call.installation.settings.kestra.get("url") or str(call.request.base_url)
     execution.url = (
-        f"{base.rstrip('/')}/ui/{call.tenant}/executions/{'/'.join(names_of(revision))}/{execution_id}"
+        f"{base.rstrip('/')}/ui/{call.tenant}/executions/{'/'.join(names_of(revision))}/{execution.id}"
     )
     return execution
 

@@ -27,6 +27,7 @@ from streams.runtime.errors import Unavailable
 class Execution(ExecutionView, kw_only=True):
     """`truncated` says that it is too large for a reply, and that history is behind on its task runs."""
 
+    deduplicated: bool = False  # A start's deduplication key belongs to this earlier execution.
     url: str | None = None
     truncated: bool = False
 

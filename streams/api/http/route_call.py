@@ -24,6 +24,7 @@ from streams.engine.records.commands import TRACE_PATTERN, Action, Replay, Start
 from streams.engine.records.events import Reply
 from streams.engine.records.flows import FlowRequest, Revision
 from streams.engine.records.gates import PoolRequest
+from streams.engine.records.mailboxes import EventRequest
 from streams.flow.model import Flow
 from streams.flow.problems import FlowError
 from streams.flow.vault import MARK
@@ -82,7 +83,9 @@ class Call:
     def files(self) -> Files:
         return self.installation.services.files
 
-    async def ask(self, request: Action | FlowRequest | PoolRequest, as_of: int | None = None) -> Reply:
+    async def ask(
+        self, request: Action | FlowRequest | PoolRequest | EventRequest, as_of: int | None = None
+    ) -> Reply:
         """Asks in this call's tenant, so that no route can forget to."""
         request.tenant, request.actor = self.tenant, request.actor or self.actor
         trace = self.request.headers.get("traceparent", "")

@@ -6,7 +6,7 @@ from streams.api.http.route_call import Call
 from streams.api.http.routing import Routes
 from streams.api.limits import PAGE_SIZE_MAX
 from streams.engine.executions.lifecycle.controls import WORDS
-from streams.engine.questions.about_executions import digest_of_key
+from streams.engine.ids import digest_of_key
 from streams.engine.records.base import Part
 from streams.engine.records.commands import Describe, ExecutionId
 from streams.engine.records.events import FlowStatus

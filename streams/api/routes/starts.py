@@ -3,13 +3,20 @@
 from collections.abc import Sequence
 
 from streams.api.errors import ApiError
-from streams.api.executions.creation import BREAKPOINTS, IDEMPOTENCY_KEY, form_inputs, start_once
+from streams.api.executions.creation import (
+    BREAKPOINTS,
+    IDEMPOTENCY_KEY,
+    accept_start,
+    form_inputs,
+    start_once,
+)
 from streams.api.executions.lookup import Execution
 from streams.api.http.route_call import Call
 from streams.api.http.routing import MULTIPART, Instant, Number, Routes, unsupported
-from streams.engine.records.commands import Priority, Start
+from streams.engine.records.commands import Days, Key, Priority, Start
 from streams.engine.records.events import Reply
 from streams.engine.times import to_millis
+from streams.flow.model import DEDUPLICATION_DAYS
 from streams.flow.properties import parse_instant
 
 routes = Routes()
@@ -28,6 +35,8 @@ async def start_execution(
     revision: Number | None = None,
     schedule_date: Instant | None = None,
     priority: Priority | None = None,
+    deduplication_key: Key | None = None,
+    deduplication_days: Days = DEDUPLICATION_DAYS,
 ) -> Execution:
     """Start an execution, with a part for each input. With `wait`, answer once it is over."""
     given_labels = {"system.from": "api"} | _labels(labels)
@@ -45,9 +54,11 @@ async def start_execution(
                 labels=given_labels,
                 schedule_date=due,
                 priority=priority,
+                deduplication_key=deduplication_key,
+                deduplication_days=deduplication_days,
             )
             reply = await call.ask(command, call.installation.catalog.offset)  # `revision` has caught up.
-            return reply if reply.verdict == "purged" else call.accept(reply)  # A repeat is no error.
+            return accept_start(call, reply)
 
     return await start_once(call, chosen, start, wait=wait)
 

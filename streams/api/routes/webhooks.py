@@ -12,7 +12,7 @@ from streams import exact_json
 from streams.api.auth import visibility
 from streams.api.auth.access import same_secret
 from streams.api.errors import ApiError
-from streams.api.executions.creation import IDEMPOTENCY_KEY, start_once
+from streams.api.executions.creation import IDEMPOTENCY_KEY, accept_start, execution_id_for, start_once
 from streams.api.executions.lookup import Execution
 from streams.api.http import bodies
 from streams.api.http.route_call import Call, names_of
@@ -80,8 +80,11 @@ async def fire_webhook(call: Call, namespace: str, flow_id: str, key: str) -> Re
         reply = await call.ask(command, call.installation.catalog.offset)  # `_find` has just caught up.
         if is_hidden(reply.message):  # It was made from a secret, and this caller has no credentials.
             reply.message = "The trigger's inputs or conditions cannot be worked out"
-        return reply if reply.verdict == "purged" else call.accept(reply, {"invalid": 409})
+        return accept_start(call, reply, {"invalid": 409})
 
+    if trigger.event:
+        await start(execution_id_for(call, revision))
+        return Response(status_code=202)
     waits = bool(trigger.properties.get("wait"))
     execution = await start_once(call, revision, start, wait=waits)
     fields = _FIELDS.decode(await call.encode(execution))

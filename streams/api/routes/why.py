@@ -40,7 +40,8 @@ class Reason(Part, kw_only=True):
     worker_group: str | None = None
     execution_id: str | None = None  # the child's
     word: str | None = None  # the word of the flow that makes the gate
-    key: str | None = None
+    event: str | None = None
+    key: str | None = None  # the gate's or the event's
     pool: str | None = None
     per: str | None = None
     place: int | None = None
@@ -61,7 +62,7 @@ async def why(call: Call, execution_id: str) -> Why:
     reply = await call.ask(Describe(execution_id=execution_id, why=True))
     execution = reply.execution or (await complete(call, execution_id, reply)).execution
     reasons = [
-        await _slot(call, execution, wait) if wait.kind == "slot" else _reason(wait, execution)
+        await _slot(call, execution, wait) if wait.kind == "slot" else _reason(call, wait, execution)
         for wait in reply.waits
     ]
     if execution.state.current not in FINAL - {State.SUCCESS}:
@@ -138,7 +139,7 @@ def _at_gate(reason: Reason, flow: str) -> str:
     return f"{waits} The limit is {reason.limit}, and it is held by {named}."
 
 
-def _reason(wait: Wait, execution: ExecutionView) -> Reason:
+def _reason(call: Call, wait: Wait, execution: ExecutionView) -> Reason:
     who = f"The task `{wait.task_id}`" if wait.task_id else "It"
     until = None if wait.until is None else iso_date(wait.until)
     run = next((each for each in execution.task_run_list if each.id == wait.task_run_id), None)
@@ -151,6 +152,11 @@ def _reason(wait: Wait, execution: ExecutionView) -> Reason:
         case "person":
             deadline = f", or until {until}" if until else ""
             message = f"{who} is paused until somebody resumes it{deadline}."
+        case "event":
+            deadline = f", until {until}" if until else ""
+            message = (
+                f"{who} waits for the event `{wait.name}` with the key `{call.shown(wait.key)}`{deadline}."
+            )
         case "child":
             message = f"{who} waits for the execution {wait.name} to end."
         case "worker":
@@ -165,6 +171,8 @@ def _reason(wait: Wait, execution: ExecutionView) -> Reason:
         until=until,
         worker_group=wait.name if wait.kind == "worker" else None,
         execution_id=wait.name if wait.kind == "child" else None,
+        event=wait.name if wait.kind == "event" else None,
+        key=wait.key,
     )
 
 

@@ -9,13 +9,14 @@ from msgspec import DecodeError
 from streams.engine.context import RuleContext
 from streams.engine.effects import Effect, Journaled, Refused
 from streams.engine.executions import agenda, jobs
-from streams.engine.executions.actions import basic, restarts
+from streams.engine.executions.actions import basic, migration, restarts
 from streams.engine.executions.cleanup import purge, revival
 from streams.engine.executions.lifecycle import admission, endings, gates, listening, parking, recovery
 from streams.engine.executions.step import Step
 from streams.engine.executions.tasks import (
     attempts,
     deliveries,
+    events,
     pauses,
     results,
     runnables,
@@ -28,6 +29,7 @@ from streams.engine.records.base import flow_key
 from streams.engine.records.commands import Action, Command, Start
 from streams.engine.records.events import Reply, Wait
 from streams.engine.records.gates import FillPlace
+from streams.engine.records.mailboxes import EventVerdict, KeyVerdict, ReturnEvent
 from streams.engine.records.rows import UNSTARTED, Execution, Marker, PlaceState, Stage
 from streams.engine.records.states import State
 from streams.engine.records.unstarted import Parked
@@ -72,6 +74,7 @@ _HANDLERS: Mapping[type, Callable[[Step, Any], None]] = {
     commands.Resume: pauses.on_resume,
     commands.Restart: restarts.on_restart,
     commands.Replay: basic.on_replay,
+    commands.Migrate: migration.on_migrate,
     commands.ChangeTaskState: restarts.on_change_task_state,
     commands.ChangeState: basic.on_change_state,
     commands.Unqueue: basic.on_unqueue,
@@ -94,9 +97,18 @@ _HANDLERS: Mapping[type, Callable[[Step, Any], None]] = {
     commands.Copy: admission.on_copy,
     commands.Purge: purge.on_purge,
     commands.Delete: purge.on_delete,
+    EventVerdict: events.on_verdict,
+    KeyVerdict: admission.on_key_verdict,
 }
 # The rules of these reply when they are ready. Every other action is answered as soon as it is taken.
-_REPLY_THEMSELVES = (Start, commands.Describe, commands.Resume, commands.ForceRun, commands.Replay)
+_REPLY_THEMSELVES = (
+    Start,
+    commands.Describe,
+    commands.Resume,
+    commands.ForceRun,
+    commands.Replay,
+    commands.Migrate,
+)
 _WITHOUT_ROWS = (Stage.PURGING, Stage.REVIVING)
 _CLEAN_UP = (commands.Continue, commands.Purge)
 _MISSING = "its row is missing"
@@ -198,6 +210,7 @@ def _to_admitted(context: RuleContext, command: Command, head: Execution | Marke
         _check_meant(command, head)
         if not head.is_over and admission.is_skipped(step, context.offset):
             _drop_result(step, command)
+            step.effects += _returned(command)
             endings.give_up(step, State.CANCELLED, "It is on the skip list")
             is_met = isinstance(command, (*_READ_ONLY, commands.Kill))
             _reply(step, command, None if is_met else Refused("conflict", "It is on the skip list"))
@@ -244,6 +257,13 @@ def _drop_result(step: Step, command: Command) -> None:
         booking := jobs.open_booking(step, command.job)
     ):
         (jobs.revoke if booking.last_run else jobs.settle)(step, command.job, booking)
+
+
+def _returned(command: Command) -> list[Effect]:
+    """An event that its wait cannot take any more goes back, for the next wait."""
+    if isinstance(command, EventVerdict) and command.event:
+        return [ReturnEvent(flow=command.mailbox, event=command.event)]
+    return []
 
 
 def _step(context: RuleContext, head: Execution) -> Step:
@@ -329,4 +349,4 @@ def _refusal(command: Command, refusal: Refused, head: Execution | Marker | None
         return [
             Reply(request=command.request, verdict=refusal.verdict, message=str(refusal), sequence=sequence)
         ]
-    return []
+    return _returned(command)

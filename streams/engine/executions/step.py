@@ -18,6 +18,7 @@ from streams.engine.records.base import Row
 from streams.engine.records.commands import JobEnded, Wake
 from streams.engine.records.events import LEVELS, ExecutionView, Reply, StateChange
 from streams.engine.records.gates import ReleaseSlot
+from streams.engine.records.mailboxes import StopAwaiting
 from streams.engine.records.rows import UNSTARTED, Booking, Execution, Gate, PausedRun, PoolSlot, TaskRun
 from streams.engine.records.states import FINAL, State, record
 from streams.engine.views import execution_view, log_line_of
@@ -133,6 +134,7 @@ class Step:
         self.cancel_timer(run)
         self._cancel_deadline(run)
         self.release_slot(run)
+        self._stop_awaiting(run)
         self._count(run, -1)
         self.keep(self.runs.prefix + run.path, None)
 
@@ -148,6 +150,8 @@ class Step:
                 self._cancel_deadline(run)
             if run.slot and state in FINAL:
                 self.release_slot(run)
+            if run.awaits:
+                self._stop_awaiting(run)
         self.save(run)
 
     def release_slot(self, holder: TaskRun | Booking) -> None:
@@ -256,6 +260,11 @@ class Step:
         if run.deadline:
             self.effects.append(CancelTimer(run.deadline, self.deadline_name(run)))
             run.deadline = None
+
+    def _stop_awaiting(self, run: TaskRun) -> None:
+        if wait := run.awaits:
+            self.effects.append(StopAwaiting(flow=wait.mailbox, execution_id=self.head.id, claim=wait.claim))
+            run.awaits = None
 
     def _count(self, run: TaskRun, change: int) -> None:
         head, state = self.head, run.state

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 from streams.engine import rings
 from streams.engine.context import RuleContext
 from streams.engine.effects import Effect, Refused, SetTimer
-from streams.engine.flows import arrivals, deadlocks, pools, slots, windows
+from streams.engine.flows import arrivals, deadlocks, mailboxes, pools, remembering, slots, windows
 from streams.engine.flows.cursors import CursorKeeper, cursor_key
 from streams.engine.flows.schedules import Scheduler, cancel_timer, schedule_key
 from streams.engine.ids import derived_id
 from streams.engine.questions.asking import USER_ERRORS
 from streams.engine.records import flows, gates
+from streams.engine.records import mailboxes as events
 from streams.engine.records.base import Message
 from streams.engine.records.cursors import Advance, Cursor, ReadCursor
 from streams.engine.records.events import FlowStatus, Reply
@@ -27,11 +28,13 @@ from streams.pebble import NeedsWorker
 TRIGGERS_MAX = 10_000
 RELOAD_MS = 10_000
 
+_REQUESTS = (flows.FlowRequest, gates.PoolRequest, gates.DescribeGate, events.EventRequest)
+
 
 def apply(context: RuleContext, command: Message) -> list[Effect]:
-    if handle := _HANDLERS.get(type(command)):
-        return handle(context, command)
     try:
+        if handle := _HANDLERS.get(type(command)):
+            return handle(context, command)
         if isinstance(command, gates.PoolRequest):
             return pools.apply(context, command)
         if isinstance(command, flows.FlowRequest):
@@ -44,7 +47,7 @@ def apply(context: RuleContext, command: Message) -> list[Effect]:
 
 
 def refuse(command: Message, refusal: Refused) -> list[Effect]:
-    if isinstance(command, flows.FlowRequest | gates.PoolRequest | gates.DescribeGate) and command.request:
+    if isinstance(command, _REQUESTS) and command.request:
         return [Reply(request=command.request, verdict=refusal.verdict, message=str(refusal))]
     return []
 
@@ -246,7 +249,6 @@ def _reply(request: str | None, revision: int = 0, status: FlowStatus | None = N
     return [Reply(request=request, verdict="done", revision=revision, flow=status)] if request else []
 
 
-# No request among these can be refused.
 _HANDLERS: Mapping[type, Callable[[RuleContext, Any], list[Effect]]] = {
     gates.RequestSlot: _request_slot,
     gates.ReleaseSlot: slots.release,
@@ -262,4 +264,15 @@ _HANDLERS: Mapping[type, Callable[[RuleContext, Any], list[Effect]]] = {
     flows.Unlock: _to_trigger,
     flows.RequirementsMet: _to_trigger,
     flows.SetSkip: _set_skip,
+    flows.FindKey: remembering.find_key,
+    events.ClaimKey: remembering.on_claim_key,
+    events.ForgetRow: remembering.forget,
+    events.SendEvent: mailboxes.send,
+    events.AwaitEvent: mailboxes.wait,
+    events.StopAwaiting: mailboxes.stop_waiting,
+    events.ReturnEvent: mailboxes.take_back,
+    events.ExpireEvent: mailboxes.expire,
+    events.KeepExpired: mailboxes.keep_expired,
+    events.ListExpired: mailboxes.list_expired,
+    events.DescribeMailbox: mailboxes.describe,
 }

@@ -6,7 +6,7 @@ first counts, so a stale or doubled replica starts nothing.
 
 from streams.engine.context import RuleContext
 from streams.engine.effects import Count, Effect, Refused
-from streams.engine.flows.starts import triggered_start
+from streams.engine.flows.starts import serve_purpose, triggered_start
 from streams.engine.records.cursors import Advance, Cursor
 from streams.engine.records.flows import Revision, SteerTrigger, Unlock
 from streams.flow.model import Flow, Trigger
@@ -34,12 +34,13 @@ class CursorKeeper:
         row.version, row.at, row.error = row.version + 1, self._context.now, command.error
         if command.value is not None:
             row.value = command.value
-        if command.exclusive:
-            row.holders += (firing.execution_id for firing in command.firings)
         self._context.rows.put(self._key, row)
         effects: list[Effect] = [Count("triggers_fired", len(command.firings))]
         for firing in command.firings:
             start = triggered_start(revision, trigger, firing.execution_id, firing.variables)
+            if not serve_purpose(self._context, start, firing.purpose, effects):
+                continue
+            row.holders += [firing.execution_id] * command.exclusive
             start.gated = firing.gated
             start.locks = trigger.id if command.exclusive or trigger.stop_after else None
             effects.append(start)

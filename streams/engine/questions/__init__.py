@@ -5,12 +5,18 @@ same question and runs the same function. An answer is ready to travel: whatever
 from a secret is sealed, and whatever is too large is stored.
 """
 
-from streams.engine.questions import about_executions, about_subflows, about_tasks, about_triggers
+from streams.engine.questions import (
+    about_events,
+    about_executions,
+    about_subflows,
+    about_tasks,
+    about_triggers,
+)
 from streams.engine.questions.asking import Question
 
 QUESTIONS = {
     question.name: question
-    for module in (about_executions, about_subflows, about_tasks, about_triggers)
+    for module in (about_events, about_executions, about_subflows, about_tasks, about_triggers)
     for question in vars(module).values()
     if isinstance(question, Question)
 }

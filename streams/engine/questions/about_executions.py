@@ -5,9 +5,12 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
-from streams.engine.ids import derived_id
+from streams.engine.ids import digest_of_key
+from streams.engine.questions.about_events import purpose_of
+from streams.engine.questions.about_tasks import deep_merge
 from streams.engine.questions.about_triggers import all_hold, facts_of, reads_event
 from streams.engine.questions.asking import (
+    KEY_CHARACTERS_SHOWN,
     USER_ERRORS,
     Asked,
     check_labels,
@@ -16,15 +19,14 @@ from streams.engine.questions.asking import (
     question,
 )
 from streams.engine.questions.inputs import checked_inputs
+from streams.engine.records.base import flow_key
 from streams.flow.inputs.resolving import type_output
 from streams.flow.masking import MASK
-from streams.flow.model import PRIORITY_MAX, Check, Output
+from streams.flow.model import PRIORITY_MAX, Check, Input, Output
 from streams.flow.properties import PropertyError, convert
 from streams.flow.triggers.conditions import Facts, holds
 from streams.flow.vault import Damaged, quoted
 from streams.pebble import to_text
-
-KEY_CHARACTERS_SHOWN = 200
 
 Answer = dict[str, Any]
 
@@ -39,6 +41,7 @@ def _admission_templates(asked: Asked) -> list[Any]:
         start["labels"],
         checks,
         conditions,
+        [[each.event, each.deduplication_key] for each in flow.triggers if each.id == start.get("purposeOf")],
         "{{ trigger }}",
     ]
 
@@ -90,8 +93,12 @@ def _admitted(asked: Asked) -> Answer | None:
         )
         if not all(holds(condition, facts) for condition in conditions):
             return None
+    answer: Answer = {}
+    for trigger in (each for each in flow.triggers if each.id == start.get("purposeOf")):
+        if "event" in (answer := purpose_of(asked, trigger)):
+            return answer
     inputs = _inputs(asked)
-    answer = {"inputs": inputs, "labels": asked.labels(start["labels"]) if start["labels"] else {}}
+    answer |= {"inputs": inputs, "labels": asked.labels(start["labels"]) if start["labels"] else {}}
     if start["checks"]:
         broken = [each for each in flow.checks if not _passes(asked.seeing(inputs=inputs or {}), each)]
         if blocking := [each.message for each in broken if each.behavior == "BLOCK_EXECUTION"]:
@@ -118,16 +125,26 @@ def keys(asked: Asked) -> Answer:
     return {"digests": digests, "shown": shown, "priority": priority}
 
 
-def digest_of_key(text: str) -> str:
-    return derived_id(text.encode(errors="replace").decode())
-
-
 @contextmanager
 def _naming(subject: str) -> Iterator[None]:
     try:
         yield
     except USER_ERRORS as error:
         raise PropertyError(f"{subject} cannot be rendered: {error}") from None
+
+
+def _other_inputs(asked: Asked) -> tuple[Input, ...]:
+    flow = flow_key(asked.tenant, asked.flow.namespace, asked.flow.id)
+    revision = asked.catalog.revision(flow, asked.argument[0], asked.as_of)
+    return asked.catalog.compile(revision, asked.as_of).inputs if revision else ()
+
+
+@question(lambda asked: input_templates(_other_inputs(asked)))
+def migrated_inputs(asked: Asked) -> Any:
+    """The argument is another revision's number, and the inputs that are to gain its defaults."""
+    declared, given = _other_inputs(asked), asked.vault.unwrapped(asked.argument[1]) or {}
+    checked = asked.vault.unwrapped(checked_inputs(asked, declared, given))
+    return asked.vault.fit(deep_merge(checked, given))
 
 
 @question(lambda asked: [])

@@ -9,7 +9,7 @@ from streams.engine.records.events import LEVELS
 from streams.engine.times import iso_date, iso_duration, to_millis
 from streams.flow.model import Kind
 from streams.flow.properties import PropertyError, convert, loop_values, parse_duration
-from streams.flow.vault import VALUE_BYTES_MAX, size_of
+from streams.flow.vault import VALUE_BYTES_MAX, quoted, size_of
 from streams.pebble import to_text
 
 LINES_MAX = 1000
@@ -30,6 +30,18 @@ def worker_group(asked: Asked) -> str:
 @question(lambda asked: asked.task.timeout)
 def timeout(asked: Asked) -> int | None:
     return _timeout(asked)
+
+
+@question(lambda asked: asked.argument["when"])
+def should_retry(asked: Asked) -> bool:
+    outputs = asked.vault.open(asked.argument["outputs"]) or {}
+    error = {
+        "message": asked.vault.open(asked.argument["message"]),
+        "code": outputs.get("code", outputs.get("exitCode")),
+    }
+    return asked.seeing(error=quoted(error) | {"outputs": asked.argument["outputs"]}).test(
+        asked.argument["when"]
+    )
 
 
 @question()

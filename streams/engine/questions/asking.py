@@ -17,6 +17,7 @@ from streams.flow.vault import Opened, Vault, size_of
 
 LINE_CHARACTERS_MAX = 20_000
 LABEL_BYTES_MAX = 32_000
+KEY_CHARACTERS_SHOWN = 200
 
 # The executor spends at most this on one question, some 0.1 s. A longer one goes to a worker.
 RENDER_STEPS_MAX = 100_000
@@ -47,6 +48,16 @@ class Asked:
     def render(self, template: Any) -> Any:
         how = pebble.render if type(template) is str else pebble.render_value
         return how(template, Opened(self.variables, self.vault), self.host, self.printer)
+
+    def evaluate(self, template: Any) -> Any:
+        """Renders data, in which a lone expression keeps the type of its value."""
+        if isinstance(template, Mapping):
+            return {self.render(key): self.evaluate(each) for key, each in template.items()}
+        if isinstance(template, list):
+            return [self.evaluate(each) for each in template]
+        if isinstance(template, str):
+            return pebble.evaluate(template, Opened(self.variables, self.vault), self.host)
+        return template
 
     def with_nulls(self) -> "Asked":
         """Renders a value that is handed on as data, where a map must keep its null values."""

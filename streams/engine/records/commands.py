@@ -7,13 +7,15 @@ from msgspec import Meta, field
 from streams.engine.records.base import MAIN_TENANT, Message, Part
 from streams.engine.records.rows import Caller, Descent, Gate, Handover, Origin, TaskRun, Values
 from streams.engine.records.states import State, Transition
-from streams.flow.model import PRIORITY_MAX
+from streams.flow.model import DAYS_MAX, DEDUPLICATION_DAYS, PRIORITY_MAX
 
 # An id has none of the characters that separate the parts of a table's key.
 ExecutionId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}\Z")]
 TRACE_PATTERN = r"^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}\Z"  # A W3C traceparent.
 Trace = Annotated[str, Meta(pattern=TRACE_PATTERN)]
 Priority = Annotated[int, Meta(ge=-PRIORITY_MAX, le=PRIORITY_MAX)]
+Days = Annotated[int, Meta(ge=1, le=DAYS_MAX)]
+Key = Annotated[str, Meta(min_length=1, max_length=10_000)]
 
 
 class Command(Message, kw_only=True):
@@ -71,6 +73,8 @@ class Start(Action, kw_only=True):
     priority: Priority | None = None
     holding: list[str] = []  # The gates that its caller, or one of that one's, holds.
     has_place: bool = False  # Its sender has taken one for it among the flow's arrivals.
+    deduplication_key: Key | int | None = None
+    deduplication_days: Days = DEDUPLICATION_DAYS
 
     @property
     def key(self) -> str:
@@ -112,6 +116,13 @@ class Replay(Action, kw_only=True):
     from_failures: bool = False
     revision: int | None = None
     inputs: Any = None
+
+
+class Migrate(Action, kw_only=True):
+    """Moves it to a newer revision, by default the latest. One that has failed is restarted too."""
+
+    revision: int | None = None
+    dry_run: bool = False
 
 
 class ChangeTaskState(Action, kw_only=True):

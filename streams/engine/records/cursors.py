@@ -27,6 +27,7 @@ class Firing(Part, kw_only=True):
     execution_id: ExecutionId
     variables: Any = None
     gated: bool = False  # The trigger's conditions could not be evaluated, and the execution will say why.
+    purpose: dict[str, Any] = {}  # The trigger's `event` or `deduplication`, rendered.
 
 
 class ReadCursor(FlowRequest, kw_only=True):

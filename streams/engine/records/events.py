@@ -6,6 +6,7 @@ from streams.engine.records.base import Message, Part
 from streams.engine.records.commands import Start
 from streams.engine.records.cursors import Cursor
 from streams.engine.records.flows import Schedule
+from streams.engine.records.mailboxes import MailboxStatus
 from streams.engine.records.rows import Caller, Descent, Gate, Handover, Origin
 from streams.engine.records.states import State
 
@@ -168,7 +169,7 @@ class LogLine(Message, kw_only=True):
         return self.execution_id
 
 
-WaitKind = Literal["slot", "timer", "worker", "child", "person", "executor"]
+WaitKind = Literal["slot", "timer", "worker", "child", "person", "event", "executor"]
 
 
 class Wait(Part, kw_only=True):
@@ -178,7 +179,8 @@ class Wait(Part, kw_only=True):
     task_id: str | None = None
     task_run_id: str | None = None
     until: int | None = None
-    name: str | None = None  # The worker group, the gate or the child's id.
+    name: str | None = None  # The worker group, the gate, the child's id or the event's name.
+    key: str | None = None  # That event's.
     gate: str | None = None  # That gate's name.
     claimant: str = ""  # The `task` under which a task run waits there.
 
@@ -215,6 +217,8 @@ class Reply(Message, kw_only=True):
     flow: FlowStatus | None = None
     pools: dict[str, FlowStatus] = {}
     cursor: Cursor | None = None
+    mailbox: MailboxStatus | None = None
+    execution_id: str | None = None  # The execution that has the deduplication key, or got the event.
     forgotten_before: int = 0  # An execution that ended before then may have left no marker.
 
     @property

@@ -66,6 +66,12 @@ class DescribeFlow(FlowRequest, kw_only=True):
     execution_id: str | None = None
 
 
+class FindKey(FlowRequest, kw_only=True):
+    """Asks which execution has a deduplication key."""
+
+    deduplication_key: str
+
+
 class CloseRing(FlowCommand, kw_only=True):
     """The root has been killed, so nothing more may pass its RING gate."""
 

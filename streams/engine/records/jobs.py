@@ -9,6 +9,7 @@ from streams.engine.records.commands import ExecutionId
 from streams.pebble import Dialect
 
 DEFAULT_GROUP = "default"
+EMIT = "headrace.Emit"  # The executor does the jobs of this plugin itself.
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,149}\Z"
 
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]

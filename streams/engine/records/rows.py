@@ -23,6 +23,7 @@ from streams.engine.records.base import Part, Row, flow_key
 from streams.engine.records.states import FINAL, State, Transition
 
 CORRELATION_ID = "system.correlationId"  # The label that all which follows from one start shares.
+DEDUPLICATION_KEY = "system.deduplicationKey"
 
 
 class Stage(StrEnum):
@@ -133,6 +134,16 @@ class PoolSlot(Part, kw_only=True):
     is_granted: bool = False
 
 
+class Awaiting(Part, kw_only=True):
+    """A task run's wait for an event."""
+
+    mailbox: str
+    claim: str
+    name: str
+    key: str  # As it may be shown.
+    due: int | None = None
+
+
 class TaskRun(Row, kw_only=True):
     path: str
     number: int  # Task runs are numbered in order of creation, from 1.
@@ -151,8 +162,9 @@ class TaskRun(Row, kw_only=True):
     block: Block | None = None
     job: int | None = None
     slot: PoolSlot | None = None  # Its booking has this instead while its job is out.
+    awaits: Awaiting | None = None
     due: int | None = None  # When its timer is due.
-    timeout: int = 0  # The rendered `timeout` of a flowable or a Subflow.
+    timeout: int = 0  # The rendered `timeout` of a flowable, a Subflow or a WaitForEvent.
     deadline: int | None = None  # When that is up.
     worker: str | None = None  # The worker that has a WorkingDirectory's folder.
     worker_group: str | None = None
@@ -261,7 +273,7 @@ class Execution(Row, kw_only=True):
     successor: str | None = None
     successor_date: int | None = None
     restarted_as: str | None = None  # The execution that goes on from its failures, with another revision.
-    pending: Any = None  # A replay is admitted with this, once its task runs have been copied.
+    pending: Any = None  # Its admission goes on with this, once its task runs or its key's verdict have come.
 
     # What its ending must give back or report.
     caller: Caller | None = None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from streams.flow.grammar.shapes import (
+    CONDITION,
     DURATION,
     FLAG,
     POSITIVE,
@@ -33,6 +34,7 @@ def _policy(name: str, description: str, rising: list[tuple[str, ...]], **fields
         "maxDuration": Field(DURATION, "No retry starts later than this after the first attempt."),
         "warningOnRetry": Field(FLAG, "Ends a success after a retry as WARNING.", default=False),
         "behavior": Field(choice("RETRY_FAILED_TASK", "CREATE_NEW_EXECUTION"), default="RETRY_FAILED_TASK"),
+        "when": Field(CONDITION, "Retries only if this holds for `error.message`, `.code` and `.outputs`."),
     }
     return Shape(
         name,

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
+from streams.flow.grammar import events
 from streams.flow.grammar.inputs import INPUT_LIST, OUTPUT_LIST, dependencies_are_sound
 from streams.flow.grammar.shapes import (
     CONDITION,
@@ -37,7 +38,7 @@ from streams.flow.problems import Finding
 from streams.flow.properties import LABELS
 from streams.flow.spec import Refused, TaskSpec
 
-CORE = "io.kestra.plugin.core."
+CORE, OWN = "io.kestra.plugin.core.", "headrace."
 FOR_EACH_ITEM = f"{CORE}flow.ForEachItem"
 GENERATED_SUFFIXES = ("_split", "_items", "_merge")  # on the ids of a ForEachItem's children
 
@@ -82,6 +83,7 @@ _NO_CACHE_OF_OUTPUTS = {
 
 # The kinds that do their work in one go, as a worker's tasks do.
 RUNNABLE = {Kind.LOG, Kind.RETURN, Kind.OUTPUT_VALUES, Kind.FAIL, Kind.ASSERT, Kind.SLEEP, Kind.WORKER}
+RUNNABLE |= {Kind.SEND_EVENT, Kind.EMIT}
 KINDS: dict[str, Kind] = {}  # `_task` fills this in, under each current and old name.
 
 
@@ -140,9 +142,10 @@ def _task(
 ) -> Shape:
     """Declares a task type. Each name in `old` is whole, or relative to Kestra's former package."""
     old_names = tuple(each if each.startswith(CORE) else f"io.kestra.core.tasks.{each}" for each in old)
-    KINDS.update(dict.fromkeys((CORE + name, *old_names), kind))
+    name = name if name.startswith(OWN) else CORE + name
+    KINDS.update(dict.fromkeys((name, *old_names), kind))
     all_fields, all_ignored = MODIFIERS | dict(fields), IGNORED_MODIFIERS | _NO_CACHE | dict(ignored or {})
-    return Shape(CORE + name, all_fields, description, old_names, spelled or {}, all_ignored, rules)
+    return Shape(name, all_fields, description, old_names, spelled or {}, all_ignored, rules)
 
 
 HANDLERS = {
@@ -290,5 +293,10 @@ ENGINE_TASKS = by_name(
            "ignoreMissing": Field(Template(bool), default=False)}),
     _task("execution.Exit", Kind.EXIT, "Ends the execution now.",
           {"state": Field(Template(_ExitState), default="SUCCESS")}),
+    _task(f"{OWN}WaitForEvent", Kind.WAIT_FOR_EVENT, "Waits for an event, and outputs its `body`.",
+          events.ADDRESS),
+    _task(f"{OWN}SendEvent", Kind.SEND_EVENT, "Sends an event to the task that waits for it.", events.EVENT),
+    _task(f"{OWN}Emit", Kind.EMIT, "Writes a record to a topic of the engine's cluster, exactly once.",
+          events.RECORD, events.schemas_have_serializers),
 )
 # fmt: on

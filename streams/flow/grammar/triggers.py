@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Literal
 
+from streams.flow.grammar import events
 from streams.flow.grammar.conditions import WINDOWED, no_windows, short_name
 from streams.flow.grammar.inputs import check_pattern
 from streams.flow.grammar.shapes import (
@@ -48,6 +49,7 @@ _SHARED = {
     "labels": Field(Labels(are_templates=True), "The labels of the execution."),
     "stopAfter": Field(STATES, "Disables the trigger when an execution ends in one of these."),
     "allowConcurrent": Field(FLAG, "Fires even while its last execution is not over.", default=False),
+    **events.OF_TRIGGERS,
 }
 _IGNORED = {
     **IGNORED_MODIFIERS,
@@ -75,7 +77,7 @@ def outside_shape(spec: TaskSpec) -> Shape:
     ignored = {
         name: reason for name, reason in (_IGNORED_OUTSIDE | dict(spec.ignored)).items() if name not in fields
     }
-    rules = (no_windows("conditions"), *spec.rules)
+    rules = (no_windows("conditions"), events.purpose_is_sound, *spec.rules)
     return Shape(spec.type, fields, spec.description, spec.aliases, ignored=ignored, rules=rules)
 
 
@@ -170,7 +172,14 @@ def _trigger(
     TRIGGER_KINDS.update(dict.fromkeys(names, kind))
     all_ignored = {**_IGNORED, **(ignored or {})}
     all_fields = {key: field for key, field in {**_SHARED, **fields}.items() if key not in all_ignored}
-    return Shape(names[0], all_fields, description, names[1:], ignored=all_ignored, rules=rules)
+    return Shape(
+        names[0],
+        all_fields,
+        description,
+        names[1:],
+        ignored=all_ignored,
+        rules=(*rules, events.purpose_is_sound),
+    )
 
 
 TRIGGERS = by_name(

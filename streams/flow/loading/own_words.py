@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
+from streams.flow.grammar.events import OF_TRIGGERS
 from streams.flow.grammar.shapes import Node
+from streams.flow.grammar.tasks import OWN
 from streams.flow.spec import OWN_MODIFIERS
 
-OWN_TYPES = "headrace."
 _OF_FLOWS = ("rate", "debounce", "pool", "priority", "dialect")
 _OF_CONCURRENCY = ("key", "queueLimit")
 _BEHAVIORS = ("REPLACE", "LATEST")
@@ -18,7 +19,10 @@ def own_words(flow: Node, tasks: Iterable[Node]) -> tuple[str, ...]:
     words.update(
         f"concurrency.behavior: {each}" for each in _BEHAVIORS if concurrency.get("behavior") == each
     )
+    words.update(name for trigger in flow.get("triggers", ()) for name in OF_TRIGGERS if name in trigger)
+    words.update(["retry.when"] * ("when" in flow.get("retry", {})))
     for task in tasks:
+        words.update(["retry.when"] * ("when" in task.get("retry", {})))
         words.update(name for name in OWN_MODIFIERS if name in task)
-        words.update([task["type"]] * task["type"].startswith(OWN_TYPES))
+        words.update([task["type"]] * task["type"].startswith(OWN))
     return tuple(sorted(words))

@@ -44,6 +44,7 @@ def build_retry(node: Node | None) -> Retry | None:
         max_duration=optional_duration(node.get("maxDuration")),
         warning_on_retry=node.get("warningOnRetry", False),
         new_execution=node.get("behavior") == "CREATE_NEW_EXECUTION",
+        when=node.get("when"),
     )
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from streams.flow.grammar.conditions import short_name
+from streams.flow.grammar.events import OF_TRIGGERS
 from streams.flow.grammar.inputs import as_declared
 from streams.flow.grammar.shapes import Node
 from streams.flow.grammar.triggers import TRIGGER_KINDS
 from streams.flow.loading.task_builder import without
-from streams.flow.model import Condition, Preconditions, TimeWindow, Trigger
+from streams.flow.model import DEDUPLICATION_DAYS, Condition, Preconditions, TimeWindow, Trigger
 
 _DEFAULT_STATES = (
     "SUCCESS", "WARNING", "FAILED", "KILLED", "CANCELLED", "RETRIED", "SKIPPED", "RESUBMITTED", "PAUSED",
@@ -46,7 +47,10 @@ class TriggerBuilder:
             allow_concurrent=node.get("allowConcurrent", False),
             states=frozenset(node.get("states", _DEFAULT_STATES) if kind == "flow" else ()),
             preconditions=tuple(preconditions),
-            properties=without(node, *_OWN_FIELDS),
+            event=node.get("event"),
+            deduplication_key=node.get("deduplicationKey"),
+            deduplication_days=node.get("deduplicationDays", DEDUPLICATION_DAYS),
+            properties=without(node, *_OWN_FIELDS, *OF_TRIGGERS),
         )
 
     def conditions(self, nodes: Sequence[Node]) -> tuple[Condition, ...]:

@@ -126,6 +126,9 @@ class _ObservedExecutor(Executor):
         if command.execution_id:
             self._observe(super().handle_fault, command, record, transaction, reason)
 
+    def _check_outside(self, record: Record) -> None:
+        """What the topic said is in the log, and nothing is written to it now."""
+
     def _observe(
         self,
         handle: Callable[..., None],

@@ -20,6 +20,7 @@ from streams.engine.records.base import flow_key
 from streams.engine.records.commands import ChildEnded, Command, JobEnded, Restart, Start
 from streams.engine.records.gates import FillPlace, RequestSlot
 from streams.engine.records.jobs import Job, parse_job_id
+from streams.engine.records.mailboxes import EventVerdict, KeyVerdict
 from streams.engine.records.rows import ENTRIES, Execution, Gate, Link, Marker, Stage, link_key
 from streams.engine.records.states import State
 from streams.engine.times import iso_date, iso_duration
@@ -34,7 +35,15 @@ from streams.testing.trace import Trace, Wait
 
 _ACTIONS = {getattr(commands, command_of(verb)): verb for verb in get_args(Verb)}
 # These commands come from other executions and agents, so a test is given them unchanged.
-_VERBATIM = (commands.SlotVerdict, commands.Copy, commands.Adopt, commands.Replay, ChildEnded)
+_VERBATIM = (
+    commands.SlotVerdict,
+    commands.Copy,
+    commands.Adopt,
+    commands.Replay,
+    ChildEnded,
+    EventVerdict,
+    KeyVerdict,
+)
 _NOT_IN_REPORT = ("job", "position", "value")
 _NOT_IN_START = {
     "type",
@@ -249,6 +258,8 @@ def record(
     for command, time, as_of in _relevant(own):
         if isinstance(command, commands.SkipApplied):
             raise Unknown("the skip list ended it")
+        if isinstance(command, commands.Migrate) and not command.dry_run:
+            raise Unknown("it has been migrated, so no one revision has run it")
         if isinstance(command, Start) and (recording is None or _is_gone(recording)):
             recording = Recording(installation, command, time)
         if recording:
@@ -288,4 +299,8 @@ def _is_gone(recording: Recording) -> bool:
 
 def _fields_of(command: Command) -> dict[str, Any]:
     fields = exact_json.to_builtins(command)
-    return {name: each for name, each in fields.items() if name not in ("executionId", "tenant", "request")}
+    return {
+        name: each
+        for name, each in fields.items()
+        if name not in ("executionId", "tenant", "request", "claim")
+    }

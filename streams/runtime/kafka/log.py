@@ -22,11 +22,12 @@ from streams.runtime.errors import SetupError, TooLarge, Unavailable
 from streams.runtime.kafka.clock import BrokerClock, steady_time, wall_time
 from streams.runtime.kafka.cluster import REQUEST_SECONDS, Cluster, translated
 from streams.runtime.kafka.member import REJECTED, KafkaMember
+from streams.runtime.kafka.outside import OutsideTopics
 from streams.runtime.kafka.reader import KafkaReader
 from streams.runtime.kafka.retrying import StartUp
 from streams.runtime.kafka.validation import require_workable
 from streams.runtime.log import Owner, Record
-from streams.runtime.topics import changelog_of
+from streams.runtime.topics import changelog_of, shipped_topics
 
 T = TypeVar("T")
 
@@ -52,6 +53,7 @@ class KafkaLog:
         self._producer = Producer(cluster.producer_config(**timeout))
         self._background = ThreadPoolExecutor(RESTORES_AT_ONCE, "restore")
         self._start_up = StartUp()
+        self._outside = OutsideTopics({cluster.prefix + name for name in shipped_topics()})
 
     @property
     def admin(self) -> AdminClient:
@@ -147,6 +149,9 @@ class KafkaLog:
                     raise TooLarge(REJECTED)
                 raise KafkaException(error)
 
+    def check_outside(self, record: Record) -> None:
+        self._outside.check(self.admin, record)
+
     def reader(self, topic: str, positions: Mapping[int, int | None]) -> KafkaReader:
         defaults: dict[str, Any] = {"fetch.wait.max.ms": MAILBOX_WAIT_MS} if topic in MAILBOXES else {}
         if topic.endswith(changelog_of("")):
@@ -156,7 +161,7 @@ class KafkaLog:
         return reader
 
     def join(self, group: str, topic: str, owner: Owner) -> KafkaMember:
-        return KafkaMember(self.cluster, group, topic, owner, self._replica)
+        return KafkaMember(self.cluster, group, topic, owner, self._replica, self._outside)
 
     def settle(self, group: str, topic: str, partition: int) -> None:
         # An earlier owner can commit only if it sent its offsets before it was fenced, and the

@@ -9,10 +9,11 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
-from streams.runtime.errors import Aborted, InDoubt, Rejected
+from streams.runtime.errors import Aborted, InDoubt, Rejected, SetupError, Unavailable
 from streams.runtime.kafka.cluster import REQUEST_SECONDS, Cluster, is_refusal, translated
+from streams.runtime.kafka.outside import TRIAL_SECONDS, OutsideTopics, produce
 from streams.runtime.kafka.reader import KafkaReader
-from streams.runtime.log import Owner, Record
+from streams.runtime.log import OUTSIDE, Owner, Record
 
 # A crashed replica's open transaction blocks every reader for this long.
 TRANSACTION_TIMEOUT_MS = 4000
@@ -43,16 +44,20 @@ class _Caller:
 
 
 class KafkaMember(KafkaReader):
-    def __init__(self, cluster: Cluster, group: str, topic: str, owner: Owner, replica: str) -> None:
+    def __init__(
+        self, cluster: Cluster, group: str, topic: str, owner: Owner, replica: str, outside: OutsideTopics
+    ) -> None:
         defaults = {"fetch.wait.max.ms": ALONE_WAIT_MS} if cluster.is_alone else {}
         super().__init__(cluster, topic, group, **defaults)
         self._prefix = cluster.prefix
         self._owner = owner
+        self._outside = outside
         self._membership: Any = None
         self._producer: Producer | None = None
         self._caller: _Caller | None = None
         # A restart reuses the id, which aborts its predecessor's open transaction at once.
         self._producer_config = cluster.producer_config(**{"transaction.timeout.ms": TRANSACTION_TIMEOUT_MS})
+        self._producer_config |= {"partitioner": "murmur2_random", "allow.auto.create.topics": False}
         self._producer_config["transactional.id"] = f"{cluster.prefix}{group}-{replica}"
         self._producer_errors: list[KafkaError] = []
         self._producer_config["error_cb"] = self._producer_errors.append
@@ -79,6 +84,32 @@ class KafkaMember(KafkaReader):
     def commit(
         self, records: Sequence[Record], rows: Sequence[Record], offsets: Mapping[int, int]
     ) -> dict[int, int]:
+        if not (outside := [record for record in records if record.partition == OUTSIDE]):
+            return self._commit(records, [], rows, offsets)
+        was_suspect = self._outside.are_suspect
+        try:
+            ends = self._commit(
+                [each for each in records if each.partition != OUTSIDE], outside, rows, offsets
+            )
+        except (Rejected, SetupError) as error:
+            self._outside.suspect()
+            if was_suspect:  # A trial would have found an outside record at fault.
+                raise
+            self._producer = None
+            raise InDoubt(str(error)) if isinstance(error, SetupError) else Aborted(str(error)) from error
+        except Unavailable:
+            self._outside.suspect()
+            raise
+        self._outside.acquit()
+        return ends
+
+    def _commit(
+        self,
+        records: Sequence[Record],
+        outside: Sequence[Record],
+        rows: Sequence[Record],
+        offsets: Mapping[int, int],
+    ) -> dict[int, int]:
         producer, prefix = self._ready_producer(), self._prefix
         ends: dict[int, int] = {}
 
@@ -89,14 +120,15 @@ class KafkaMember(KafkaReader):
         last_rows = {row.partition: row for row in rows}
         try:
             producer.begin_transaction()
-            produce: Any = producer.produce
+            send: Any = producer.produce
             for record in records:
-                produce(
+                send(
                     prefix + record.topic, record.value, record.key, record.partition, headers=record.headers
                 )
             for row in rows:
                 report = note_end if row is last_rows[row.partition] else None
-                produce(prefix + row.topic, row.value, row.key, row.partition, report, headers=row.headers)
+                send(prefix + row.topic, row.value, row.key, row.partition, report, headers=row.headers)
+            self._send_outside(producer, outside)
             positions = [self._at(partition, offset) for partition, offset in offsets.items()]
             self._send_offsets(producer, positions)
             producer.commit_transaction(COMMIT_SECONDS)
@@ -109,6 +141,18 @@ class KafkaMember(KafkaReader):
         if self._caller:
             self._caller.stop()
         self._producer = self._caller = None
+
+    def _send_outside(self, producer: Producer, records: Sequence[Record]) -> None:
+        if not (records and self._outside.are_suspect):
+            for record in records:
+                produce(producer, record)
+            return
+        if producer.flush(TRIAL_SECONDS):  # The engine's own topics take nothing either.
+            self._producer = None
+            raise InDoubt("Kafka has not taken the step's records")
+        if not all(self._outside.passes_trial(producer, record) for record in records):
+            self._producer = None  # The next one has the broker abort this transaction.
+            raise Aborted("a user's topic has refused a record")
 
     def _send_offsets(self, producer: Producer, positions: list[TopicPartition]) -> None:
         """librdkafka overstays this call's timeout without end if the group's coordinator has gone.

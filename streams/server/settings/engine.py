@@ -48,6 +48,7 @@ class EngineSettings:
             plugin_defaults=self.config.plugin_defaults,
             dialects=self.config.dialects,
             **template_settings(self.config),
+            writable_topics=self.config.writable_topics,
             keep_jobs=self.keep_jobs,
             keep_executions=self.keep_executions,
             keep_markers=self.keep_markers,

@@ -123,6 +123,8 @@ def _waits_of(step: Step, run: TaskRun) -> list[Wait]:
         return [wait("person")]
     if run.slot and not run.slot.is_granted:
         return [replace(wait("slot", Gate.POOL), gate=run.slot.pool, claimant=run.slot.task)]
+    if awaited := run.awaits:
+        return [replace(wait("event", awaited.name), key=awaited.key, until=awaited.due)]
     if run.due is not None:
         return [wait("timer")]
     if run.job and (booking := jobs.open_booking(step, run.job)):

@@ -102,7 +102,7 @@ class CopyRuns(Work, tag="copy_runs"):
         revision = context.catalog.revision(step.head.flow_key, self.revision, context.as_of)
         places = places_of(context.compile(revision)) if revision else {}
         runs, is_last = step.scan_descendants(root)
-        kept = [run for run in runs if _fits(step, run, places) and not _comes_after(step, run, self.target)]
+        kept = [run for run in runs if fits(step, run, places) and not _comes_after(step, run, self.target)]
         for batch in _batches([_copy(step, run, self.target) for run in kept]):
             step.effects.append(Copy(execution_id=self.to, runs=step.charge(batch)))
         if is_last:
@@ -132,7 +132,7 @@ def _seed(step: Step, path: str | None) -> Seed:
     return seed
 
 
-def _fits(step: Step, run: TaskRun, places: Places) -> bool:
+def fits(step: Step, run: TaskRun, places: Places) -> bool:
     """Whether the other revision has the same task in the same place."""
     old, new = step.place(run), places.get(run.task_id)
     return new is not None and [(each.task.id, each.task.kind, each.phase) for each in (*old.above, old)] == [
@@ -179,7 +179,7 @@ def _follows(step: Step, run: TaskRun, sibling: TaskRun) -> bool:
 
 def _copy(step: Step, run: TaskRun, target: str | None) -> TaskRun:
     copy = deepcopy(run)
-    copy.job = copy.due = copy.worker = copy.aside_for = copy.slot = None
+    copy.job = copy.due = copy.worker = copy.aside_for = copy.slot = copy.awaits = None
     kind = step.task(run).kind
     if target is not None and f"{target}/".startswith(f"{run.path}/"):
         is_flowable = kind in FLOWABLES and kind is not Kind.WORKING_DIRECTORY

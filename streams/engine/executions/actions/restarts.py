@@ -42,7 +42,7 @@ def on_restart(step: Step, restart: Restart) -> None:
     if restart.caller and head.state in (State.SUCCESS, State.WARNING):
         raise Refused("conflict", "It has been mended since its caller heard of it")
     check_restartable(head)
-    _reopen_execution(step)
+    reopen_execution(step)
     head.inherited = restart.holding
     step.next(ReopenFailed())
 
@@ -54,7 +54,7 @@ def on_change_task_state(step: Step, change: ChangeTaskState) -> None:
     if change.state not in FINAL or change.state is State.KILLED:
         raise Refused("invalid", f"A task run cannot be made {change.state}")
     run = find_run(step, change.task_run_id)
-    _reopen_execution(step)
+    reopen_execution(step)
     task_runs.close(step, run, change.state, stop_job=True)
     task_runs.move_attempt(step, run, change.state)
     step.move(run, change.state)
@@ -118,7 +118,7 @@ def _reopen_ancestors(step: Step, run: TaskRun) -> None:
         reopen(step, ancestor, afresh=False)
 
 
-def _reopen_execution(step: Step) -> None:
+def reopen_execution(step: Step) -> None:
     """The last ending is announced in full first. The new epoch keeps it from touching what follows."""
     head = step.head
     if not head.is_over:

@@ -16,12 +16,23 @@ from streams.engine.executions.stages import enter
 from streams.engine.executions.step import Step
 from streams.engine.executions.tasks import blocks
 from streams.engine.executions.work import Work
+from streams.engine.ids import digest_of_key
 from streams.engine.questions import about_executions
-from streams.engine.questions.asking import Failure, label_objection
+from streams.engine.questions.asking import KEY_CHARACTERS_SHOWN, Failure, label_objection
 from streams.engine.records.base import flow_key
 from streams.engine.records.commands import ChildEnded, Copy, Overdue, SkipApplied, Start, Wake
+from streams.engine.records.events import Reply
 from streams.engine.records.flows import Unlock
-from streams.engine.records.rows import CORRELATION_ID, Execution, PlaceState, Stage, TaskRun
+from streams.engine.records.mailboxes import ClaimKey, KeyVerdict, claim_of, rendered_event
+from streams.engine.records.rows import (
+    CORRELATION_ID,
+    DEDUPLICATION_KEY,
+    Execution,
+    Origin,
+    PlaceState,
+    Stage,
+    TaskRun,
+)
 from streams.engine.records.states import State, Transition
 from streams.engine.times import to_millis
 from streams.engine.triggers import DEPTH_MAX
@@ -84,6 +95,10 @@ def on_start(step: Step, start: Start) -> None:
     if start.trigger and not (start.parent_id or step.is_first_level):
         outside = (each.id for each in step.flow.triggers if each.kind == "outside")
         admit.event_of = start.trigger.id if start.trigger.id in outside else UNSET
+    if start.trigger and not start.parent_id and _has_purpose(step, start.trigger, start.gated):
+        admit.purpose_of = start.trigger.id
+    if start.deduplication_key is not None:
+        admit.deduplication = _given_key(start)
     if seed := start.seed:  # A replay is admitted only once the task runs of its source have come.
         enter(head, Stage.COPYING)
         admit.reopens = seed.path is None
@@ -130,6 +145,8 @@ class Admit(Work, tag="admit"):
     checks: bool  # The flow's `checks` apply.
     reopens: bool | UnsetType = UNSET  # It is a replay that goes on from the failures of its source.
     event_of: str | UnsetType = UNSET  # The outside trigger whose event it runs for.
+    purpose_of: str | UnsetType = UNSET  # The trigger whose `event` or `deduplicationKey` is to be rendered.
+    deduplication: Any = UNSET  # The key that its start gave.
 
     def do(self, step: Step, root: TaskRun) -> None:
         head = step.head
@@ -139,33 +156,90 @@ class Admit(Work, tag="admit"):
             _turn_away(step, self.request, Refused("invalid", str(failure)))
             return
         if answer is None:
-            if head.locks:
-                step.effects.append(Unlock(flow=head.flow_key, trigger_id=head.locks, execution_id=head.id))
             _turn_away_quietly(
                 step, self.request, Refused("conflict", "The trigger's conditions do not hold")
             )
             return
-        head.inputs = answer["inputs"]
-        head.labels |= answer["labels"]
-        enter(head, Stage.SCHEDULED)
-        step.announce(None)
-        step.reply(self.request)
-        _set_deadlines(step)
-        if "isHandled" in answer:
-            _fail_event(step, answer["error"])
-        elif "error" in answer:
-            endings.explain(step, answer["error"])
-            endings.stop(step, State.FAILED)
-        elif self.reopens:
-            enter(head, Stage.REOPENING)
-            step.next(ReopenFailed())
-            if head.caller and head.parent_id:
-                step.effects.append(passed_on(head.caller, head.parent_id, head.id))
-        elif head.schedule_date is not None and head.schedule_date > step.now:
-            wake = Wake(execution_id=head.id, path="", due=head.schedule_date)
-            step.effects += SetTimer(head.schedule_date, head.id, wake), *claims.leave_place(head)
+        if event := answer.get("event"):
+            step.effects.append(sent := rendered_event(head.tenant, event))
+            sent.event_id = sent.event_id or (head.id if head.repeatable else None)
+            _turn_away_quietly(step, self.request, Refused("done", "It has sent its event"))
+            return
+        head.inputs = answer.pop("inputs")
+        head.labels |= answer.pop("labels")
+        if key := answer.pop("deduplication", self.deduplication):
+            head.labels[DEDUPLICATION_KEY] = key["key"]
+            head.pending = {"request": self.request, "answer": answer}
+            step.effects.append(claim_of(head.flow_key, head.id, key))
         else:
-            gates.seek_slot(step)
+            _accept(step, self.request, answer, reopens=bool(self.reopens))
+
+
+def on_key_verdict(step: Step, verdict: KeyVerdict) -> None:
+    head, pending = step.head, step.head.pending
+    if head.stage is not Stage.ADMITTING or not pending:
+        raise Refused("conflict", "It has been ended meanwhile")
+    head.pending = None
+    if verdict.holder == head.id:
+        _accept(step, pending["request"], pending["answer"])
+        return
+    if request := pending["request"]:
+        message = f"The execution {verdict.holder} has this deduplication key"
+        step.effects.append(
+            Reply(request=request, verdict="conflict", message=message, execution_id=verdict.holder)
+        )
+    _turn_away_quietly(step, None, Refused("conflict", ""))
+
+
+def early_claim(start: Start) -> ClaimKey | None:
+    """Starts that are sent together scatter over the partitions. This keeps the key for the first."""
+    if start.deduplication_key is None or start.request:
+        return None
+    claim = claim_of(flow_key(start.tenant, start.namespace, start.flow_id), start.key, _given_key(start))
+    claim.is_awaited = False
+    return claim
+
+
+def _has_purpose(step: Step, origin: Origin, is_gated: bool) -> bool:
+    """The `trigger` role has seen to an outside trigger's, unless it could not render them."""
+    return any(
+        (each.id, each.type) == (origin.id, origin.type)
+        and (each.event or each.deduplication_key is not None)
+        and (is_gated or each.kind != "outside")
+        for each in step.flow.triggers
+    )
+
+
+def _given_key(start: Start) -> dict[str, Any]:
+    text = str(start.deduplication_key)
+    return {
+        "key": text[:KEY_CHARACTERS_SHOWN],
+        "digest": digest_of_key(text),
+        "days": start.deduplication_days,
+    }
+
+
+def _accept(step: Step, request: str | None, answer: dict[str, Any], *, reopens: bool = False) -> None:
+    head = step.head
+    enter(head, Stage.SCHEDULED)
+    step.announce(None)
+    step.reply(request)
+    _set_deadlines(step)
+    if "isHandled" in answer:
+        _fail_event(step, answer["error"])
+    elif "error" in answer:
+        endings.explain(step, answer["error"])
+        endings.stop(step, State.FAILED)
+    elif reopens:
+        enter(head, Stage.REOPENING)
+        step.next(ReopenFailed())
+        if head.caller and head.parent_id:
+            step.effects.append(passed_on(head.caller, head.parent_id, head.id))
+    elif head.schedule_date is not None and head.schedule_date > step.now:
+        wake = Wake(execution_id=head.id, path="", due=head.schedule_date)
+        step.effects += SetTimer(head.schedule_date, head.id, wake), *claims.leave_place(head)
+    else:
+        gates.seek_slot(step)
 
 
 def on_overdue(step: Step, overdue: Overdue) -> None:
@@ -238,6 +312,8 @@ def _turn_away_quietly(step: Step, request: str | None, refusal: Refused) -> Non
     step.reply(request, refusal)
     step.is_news = False
     step.effects += claims.leave_place(step.head)
+    if locks := step.head.locks:
+        step.effects.append(Unlock(flow=step.head.flow_key, trigger_id=locks, execution_id=step.head.id))
     if source := step.head.parent_id:  # The source must not point to an execution that never was.
         step.effects.append(ChildEnded(execution_id=source, link="", child=step.head.id, state=None))
     enter(step.head, Stage.PURGING)

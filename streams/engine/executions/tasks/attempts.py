@@ -3,12 +3,16 @@
 from hashlib import blake2b
 from typing import Any
 
+from streams.engine.executions.jobs import ask
 from streams.engine.executions.lifecycle import endings
 from streams.engine.executions.places import FLOWABLES
 from streams.engine.executions.step import Step
 from streams.engine.executions.tasks import task_runs
 from streams.engine.executions.upcalls import Begin
+from streams.engine.executions.work import Work
 from streams.engine.ids import successor_id
+from streams.engine.questions import about_tasks
+from streams.engine.questions.asking import Failure
 from streams.engine.records.rows import Phase, Stage, TaskRun, link_key, link_name
 from streams.engine.records.states import State
 from streams.engine.times import to_millis
@@ -45,10 +49,30 @@ def end_attempt(
         head.attempt_states = sorted({*head.attempt_states, *states})
     if state is State.KILLED:
         endings.stop_at(step, run, state)
+    elif state is State.FAILED and (policy := step.place(run).retry) and policy.when is not None:
+        step.next(JudgeError(policy.when, outputs), run)
     elif state is not State.FAILED or not _retry(step, run):
         if state is State.SUCCESS and run.attempt_count > 1 and task.retry and task.retry.warning_on_retry:
             state = State.WARNING
         task_runs.end(step, run, task_runs.allowed(task, state))
+
+
+class JudgeError(Work, tag="judge_error"):
+    """Retries a failed attempt only if its policy's `when` holds."""
+
+    when: str
+    outputs: Any  # The attempt's own. Its task run may still have an earlier one's.
+
+    def do(self, step: Step, run: TaskRun) -> None:
+        argument = {"when": self.when, "message": run.error, "outputs": self.outputs}
+        try:
+            is_wanted = ask(step, run, about_tasks.should_retry, argument)
+        except Failure as failure:
+            step.log("ERROR", "It is not retried, since the retry's `when` cannot be rendered:", run)
+            step.log("ERROR", str(failure), run)
+            is_wanted = False
+        if not (is_wanted and _retry(step, run)):
+            task_runs.end(step, run, task_runs.allowed(step.task(run), State.FAILED))
 
 
 def begin_retry(step: Step, run: TaskRun) -> None:

@@ -33,7 +33,7 @@ def run_main(step: Step, run: TaskRun, worst: State = State.SUCCESS) -> None:
     block.phase, block.next, block.open, block.worst = Phase.MAIN, 0, 0, worst
     block.handling, block.filling = False, True
     if task.kind not in LOOPS:
-        block.size = len(_main_tasks(task, block))
+        block.size = len(main_tasks(task, block))
     if task.kind is Kind.DAG:
         block.waiting = {child.id: len(child.depends_on) for child in task.tasks}
     if worst is State.FAILED:
@@ -144,7 +144,7 @@ def _start_main(step: Step, run: TaskRun, block: Block) -> bool:
             value = step.runs.value(run.path, block, iteration)
             _start(step, run, task.tasks[index], digest_of(value), value, iteration)
         else:
-            _start(step, run, _main_tasks(task, block)[block.next])
+            _start(step, run, main_tasks(task, block)[block.next])
         block.next += 1
         block.open += 1
     return True
@@ -195,5 +195,5 @@ def _end(step: Step, run: TaskRun, block: Block) -> None:
     task_runs.end_flowable(step, run, task_runs.allowed(task, state), has_open_children=block.open > 0)
 
 
-def _main_tasks(task: Task, block: Block) -> Sequence[Task]:
+def main_tasks(task: Task, block: Block) -> Sequence[Task]:
     return task.tasks if block.case is None else task.cases.get(block.case, ())

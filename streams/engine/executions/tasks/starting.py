@@ -7,6 +7,7 @@ from streams.engine.executions.places import FLOWABLES
 from streams.engine.executions.step import Step
 from streams.engine.executions.tasks import blocks, pools, task_runs
 from streams.engine.executions.tasks.attempts import EXECUTION_EDITORS
+from streams.engine.executions.tasks.events import Await, Encode, Send
 from streams.engine.executions.tasks.flowables import OpenFlowable
 from streams.engine.executions.tasks.runnables import Dispatch, Perform, Route
 from streams.engine.executions.tasks.subflows import Call, CallBatches
@@ -21,6 +22,7 @@ from streams.flow.model import Kind
 
 # The executor itself bounds these by their `timeout`.
 _FIRST_WORK = dict.fromkeys(FLOWABLES, OpenFlowable) | {Kind.SUBFLOW: Call, Kind.BATCH_SUBFLOWS: CallBatches}
+_EVENT_WORK = {Kind.WAIT_FOR_EVENT: Await, Kind.SEND_EVENT: Send, Kind.EMIT: Encode}
 
 
 def begin(step: Step, run: TaskRun) -> None:
@@ -49,7 +51,7 @@ def launch(step: Step, run: TaskRun) -> None:
         step.move(run, State.SUBMITTED)
         task_runs.set_running(step, run)
         step.pass_slot(run.slot)
-        step.next(Perform(), run)
+        step.next(_EVENT_WORK.get(task.kind, Perform)(), run)
 
 
 def revisit(step: Step, run: TaskRun) -> None:
