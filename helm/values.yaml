@@ -143,7 +143,7 @@ ingress:
   className: ""
   host: ""
   tlsSecret: ""
-  annotations: {}
+  annotations: {}  # An MCP call waits for its flow, so it may need a longer read timeout here.
 
 networkPolicy:  # who may connect to the pods, as lists of a NetworkPolicy's peers
   enabled: true

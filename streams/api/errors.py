@@ -70,7 +70,7 @@ class ApiError(Exception):
 
 
 def error_response(request: Request, exception: BaseException) -> Response:
-    error = _as_api_error(exception)
+    error = as_api_error(exception)
     reason = _REASONS.get(error.status, "")
     body = Error(
         message=f"{reason}: {error}" if reason and reason != str(error) else str(error),
@@ -82,7 +82,7 @@ def error_response(request: Request, exception: BaseException) -> Response:
     return Response(msgspec.json.encode(body), error.status, headers, "application/json")
 
 
-def _as_api_error(error: BaseException) -> ApiError:
+def as_api_error(error: BaseException) -> ApiError:
     if isinstance(error, ApiError):
         return error
     if isinstance(error, CancelledError):

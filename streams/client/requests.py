@@ -16,7 +16,6 @@ from streams.engine.records.flows import DeleteFlow, Deploy, FlowRequest, SetSki
 from streams.engine.records.gates import DescribeGate, PoolRequest
 from streams.engine.records.mailboxes import EventRequest
 from streams.flow.model import Input
-from streams.flow.vault import quoted
 from streams.installation import Installation
 from streams.installation.mirror import stamp
 from streams.pebble import to_text
@@ -123,12 +122,13 @@ class Client:
         execution: tuple[str, str, str],
         declared: Sequence[Input],
         given: Mapping[str, Any],
+        secrets_used: set[str] | None = None,
     ) -> Any:
         """Makes inputs fit for a topic, by encrypting secrets and putting large values in storage.
 
         `execution` is its namespace, flow id and id. Raises TemplateError if there is no key or no storage.
         """
-        vault = self.installation.vault(tenant, execution)
+        vault = self.installation.vault(tenant, execution, secrets_used)
         secret_ids = {each.id for each in declared if each.type == "SECRET"}
 
         def protect(name: str, value: Any) -> Any:
@@ -136,7 +136,7 @@ class Client:
                 return None if value is None else vault.encrypt_input(to_text(value))
             if isinstance(value, Mapping) and any(each.startswith(f"{name}.") for each in secret_ids):
                 return {key: protect(f"{name}.{key}", each) for key, each in value.items()}
-            return quoted(value)
+            return vault.seal(value)
 
         return vault.fit({name: protect(name, value) for name, value in given.items()})
 

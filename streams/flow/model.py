@@ -12,7 +12,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Literal
 
-from streams.pebble import Dialect
+from streams.pebble import Dialect, RenderedTwice
 
 State = Literal[
     "CREATED", "SUBMITTED", "RUNNING", "PAUSED", "RESTARTED", "KILLING", "SUCCESS", "WARNING", "FAILED",
@@ -24,6 +24,10 @@ Comparison = Literal["EQUALS", "PREFIX", "SUFFIX"]
 
 PRIORITY_MAX = 100
 EVENT_DAYS, DEDUPLICATION_DAYS, DAYS_MAX = 7, 30, 366
+TEMPLATED_TASK = (
+    "io.kestra.plugin.core.templating.TemplatedTask",
+    "io.kestra.core.tasks.templating.TemplatedTask",
+)
 
 
 class Kind(Enum):
@@ -125,6 +129,12 @@ class Task:
     worker_group: str | None = None  # a template; the flow's, unless the task has its own
     description: str | None = None
 
+    @property
+    def templates(self) -> list[Any]:
+        """All that the task's job may render."""
+        spec = self.properties.get("spec") if self.type in TEMPLATED_TASK else None
+        return [self.properties, self.timeout, spec and RenderedTwice(spec)]
+
     def children(self) -> Iterator["Task"]:
         """The tasks whose runs have this task's run as their parent."""
         yield from self.tasks
@@ -161,7 +171,7 @@ class Preconditions:
 class Trigger:
     id: str
     type: str  # as written
-    kind: Literal["flow", "schedule", "webhook", "outside"]  # "outside" is a plugin's trigger.
+    kind: Literal["flow", "schedule", "webhook", "tool", "outside"]  # "outside" is a plugin's trigger.
     disabled: bool = False
     conditions: tuple[Condition, ...] = ()
     inputs: Mapping[str, Any] = field(default_factory=dict)  # templates

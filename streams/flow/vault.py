@@ -193,6 +193,11 @@ def _is_wrapped(text: str) -> bool:
     return text.startswith((SEALED, STORED))
 
 
+def unopened(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The map as it was before it was opened."""
+    return values._values if isinstance(values, Opened) else values
+
+
 class Opened(Mapping[str, Any]):
     """A map whose packed values are opened as they are read."""
 

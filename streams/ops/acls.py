@@ -37,7 +37,7 @@ _NEEDS: Mapping[str, _Needs] = {
         "dead-letter catalog",
     ),
     "coordinator": _Needs(writes="execution-command catalog worker-inbox reply dead-letter"),
-    "worker": _Needs(  # `reply` and `flow-command` are for the tasks that deploy flows and purge executions.
+    "worker": _Needs(  # `reply` and `flow-command` are for the tasks that act on flows and executions.
         reads="worker-inbox reply", writes="execution-command flow-command worker-job task-log dead-letter"
     ),
     "trigger": _Needs(  # It shares the flows out by subscribing to `flow-command`.

@@ -12,9 +12,9 @@ from streams.pebble.java.strings import trim
 from streams.pebble.limits import Budget
 from streams.pebble.patterns import full_match, java_pattern
 from streams.pebble.printing import json_text, plain, printed, printed_with_nulls
-from streams.pebble.references import references
+from streams.pebble.references import RenderedTwice, references
 from streams.pebble.renderer import Printer
-from streams.pebble.templates import check, evaluate, is_template, render, render_value
+from streams.pebble.templates import check, evaluate, is_template, render, render_or_null, render_value
 
 __all__ = [
     "DIALECTS",
@@ -23,6 +23,7 @@ __all__ = [
     "Host",
     "NeedsWorker",
     "Printer",
+    "RenderedTwice",
     "SteadyHost",
     "TemplateError",
     "Watch",
@@ -39,6 +40,7 @@ __all__ = [
     "printed_with_nulls",
     "references",
     "render",
+    "render_or_null",
     "render_value",
     "to_ion",
     "to_json",

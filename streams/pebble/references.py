@@ -7,6 +7,7 @@ randomness, the outside world and the names that the template binds. A path stop
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -42,11 +43,23 @@ _MAX_PROBE_DEPTH = 12
 _MAX_RENDER_LEVELS = 12
 
 
+@dataclass(frozen=True)
+class RenderedTwice:
+    """Marks a value whose rendered text may hold templates, which are then rendered in their turn."""
+
+    value: Any
+
+
 def references(value: Any, variables: Mapping[str, Any], host: Host) -> set[Path]:
     """The paths that `render_value` could read on any branch. The empty path means everything."""
     search = _Search(variables, host)
     for source in _templates_in(value):
         search.add(source, frozenset(), 0)
+    for each in value if isinstance(value, list) else ():
+        if isinstance(each, RenderedTwice) and any(
+            map(search.may_write_templates, _templates_in(each.value))
+        ):
+            return {EVERYTHING}
     return search.paths
 
 
@@ -174,6 +187,14 @@ class _Search:
                     self.add_rendered(text, bound, levels + 1, recursive=recursive)
             except _UNKNOWABLE:
                 self.paths.add(EVERYTHING)
+
+    def may_write_templates(self, source: str) -> bool:
+        try:
+            return is_template(
+                self.evaluate(lambda renderer: render_pass(renderer, source), source, frozenset())
+            )
+        except _UNKNOWABLE:
+            return True
 
     def follow(self, chain: list[str | Evaluate], source: str, bound: frozenset[str]) -> Path:
         path: list[str] = []

@@ -156,6 +156,11 @@ class Files:
         """Returns the relative paths of a folder's files, unsorted. It is much quicker than `walk`."""
         return self._checked([path for path, _, _ in self._backend.walk(_key(tenant, uri))])
 
+    def folders(self, tenant: str, uri: str) -> Sequence[str]:
+        """Returns the names of a folder's subfolders."""
+        self._check_if_due()
+        return self._backend.children(_key(tenant, uri))[0]
+
     def address(self, tenant: str, uri: str) -> str:
         """Returns where a person finds the file or folder: its path, or its s3:// URL."""
         return self._backend.address(_key(tenant, uri))

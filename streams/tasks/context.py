@@ -14,6 +14,7 @@ from streams.tasks.errors import TaskError
 if TYPE_CHECKING:
     from logging import Logger
 
+    from streams.tasks.controls import Controls
     from streams.tasks.deployments import Deployments
     from streams.tasks.history import History
     from streams.tasks.host import WorkerHost
@@ -27,6 +28,8 @@ class Engine(Protocol):
     def history(self) -> "History | None": ...
     @property
     def deployments(self) -> "Deployments | None": ...
+    @property
+    def controls(self) -> "Controls | None": ...
     @property
     def note(self) -> dict[str, Any] | None: ...
     def leave_note(self, note: dict[str, Any], lasts: bool) -> None: ...
@@ -71,6 +74,12 @@ class Context(BaseContext):
     @property
     def deployments(self) -> "Deployments | None":
         return self._engine.deployments if self._engine else None
+
+    @property
+    def controls(self) -> "Controls":
+        if self._engine is None or (controls := self._engine.controls) is None:
+            raise TaskError("this task acts on the engine, so it needs one")
+        return controls
 
     @property
     def note(self) -> dict[str, Any] | None:

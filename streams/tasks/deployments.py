@@ -1,6 +1,7 @@
 """What a task may do to the flows of its tenant. The worker supplies it."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple, Protocol
 
 
@@ -14,6 +15,9 @@ class FlowSource(NamedTuple):
 class Deployments(Protocol):
     def current(self) -> list[FlowSource]:
         """The latest revision of each flow."""
+
+    def revisions(self, namespace: str, flow_id: str) -> dict[int, datetime]:
+        """When each revision of a flow was deployed, by its number."""
 
     def check(self, source: str) -> FlowSource:
         """Reads a flow's source. Raises FlowError if a deploy would refuse it."""

@@ -56,6 +56,16 @@ class History(Protocol):
     ) -> list[dict[str, Any]]:
         """Lists executions newest first, without task runs. A namespace includes those under it."""
 
+    def count(
+        self,
+        namespace: str,
+        flow_id: str | None,
+        states: Sequence[str],
+        since: datetime,
+        until: datetime | None,
+    ) -> int:
+        """Counts the executions that started between the dates. A namespace leaves out those under it."""
+
     def logs(
         self, execution_id: str, *, level: Level = "TRACE", task_id: str | None = None
     ) -> Iterator[dict[str, Any]]:
@@ -64,5 +74,5 @@ class History(Protocol):
     def purge_executions(self, scope: Scope, states: Sequence[str], parts: Parts) -> Purged:
         """Purges the executions in the scope that are over."""
 
-    def purge_logs(self, scope: Scope, levels: Sequence[Level]) -> int:
+    def purge_logs(self, scope: Scope, levels: Sequence[Level], execution_id: str | None) -> int:
         """Purges log lines, but no metrics, and returns how many."""

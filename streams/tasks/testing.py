@@ -8,6 +8,7 @@ from typing import Any
 from streams.storage import Files, Keyring, KeyValues, Secrets
 from streams.tasks.base_context import Identity, Services
 from streams.tasks.context import Context
+from streams.tasks.controls import Controls
 from streams.tasks.deployments import Deployments
 from streams.tasks.history import History
 from streams.tasks.metrics import Metric
@@ -27,6 +28,7 @@ class PluginRunner:
         self.directory: str | None = None  # the name of a working directory that the runs share
         self.history: History | None = None
         self.deployments: Deployments | None = None
+        self.controls: Controls | None = None
         self.note: dict[str, Any] | None = None  # A run keeps it only if it is let go.
         self.logs: list[tuple[str, str]] = []
         self.metrics: list[Metric] = []

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from datetime import datetime
 
 from streams.client.requests import Client
+from streams.engine.records.base import flow_key
 from streams.engine.records.flows import DeleteFlow, Deploy
+from streams.engine.times import to_datetime
 from streams.flow.loading.loader import load_flow
 from streams.installation import Installation
 from streams.runtime.errors import Unavailable
@@ -25,6 +28,10 @@ class TaskDeployments:
             for (tenant, namespace, flow_id), each in named
             if tenant == self._identity.tenant
         ]
+
+    def revisions(self, namespace: str, flow_id: str) -> dict[int, datetime]:
+        revisions = self._installation.catalog.revisions(flow_key(self._identity.tenant, namespace, flow_id))
+        return {each.revision: to_datetime(each.at) for each in revisions if not each.deleted}
 
     def check(self, source: str) -> FlowSource:
         flow = load_flow(source, specs=specs(), defaults=self._installation.plugin_defaults)

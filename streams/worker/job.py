@@ -31,6 +31,7 @@ from streams.tasks import Cancelled, Context, Identity, run_task
 from streams.worker.chain import Chain
 
 if TYPE_CHECKING:
+    from streams.tasks.controls import Controls
     from streams.tasks.deployments import Deployments
     from streams.tasks.history import History
     from streams.tasks.metrics import Metrics
@@ -99,6 +100,12 @@ class RunningJob:
         from streams.worker.deployments import TaskDeployments
 
         return TaskDeployments(self._installation, self._context.identity)
+
+    @property
+    def controls(self) -> "Controls":
+        from streams.worker.controls import TaskControls
+
+        return TaskControls(self._installation, self._context, self._vault)
 
     @property
     def note(self) -> dict[str, Any] | None:

@@ -80,6 +80,24 @@ class TaskHistory:
             page = history.search(self._tenant, filters, size=limit, with_runs=False)
         return [self._view(stored) for stored in page.results]
 
+    def count(
+        self,
+        namespace: str,
+        flow_id: str | None,
+        states: Sequence[str],
+        since: datetime,
+        until: datetime | None,
+    ) -> int:
+        narrower = _given(
+            Filter("flowId", "EQUALS", flow_id),
+            Filter("state", "IN", list(states)),
+            Filter("startDate", "GREATER_THAN_OR_EQUAL_TO", since),
+            Filter("startDate", "LESS_THAN_OR_EQUAL_TO", until),
+        )
+        with self._caught_up() as history:
+            filters = [Filter("namespace", "EQUALS", namespace), *narrower]
+            return history.search(self._tenant, filters, size=0, with_runs=False).total
+
     def logs(
         self, execution_id: str, *, level: Level = "TRACE", task_id: str | None = None
     ) -> Iterator[dict[str, Any]]:
@@ -108,8 +126,8 @@ class TaskHistory:
                 totals = totals._replace(files=totals.files + deleted)
         return totals
 
-    def purge_logs(self, scope: Scope, levels: Sequence[Level]) -> int:
-        filters, total = _given(*_within(scope)), 0
+    def purge_logs(self, scope: Scope, levels: Sequence[Level], execution_id: str | None) -> int:
+        filters, total = _given(*_within(scope), Filter("executionId", "EQUALS", execution_id)), 0
         with self._caught_up() as history:
             while count := purging.remove_some_lines(history, self._tenant, filters, levels):
                 self._context.check_cancelled()

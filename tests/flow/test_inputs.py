@@ -166,3 +166,12 @@ def test_outputs_take_their_types():
         type_output(Output(id="o", type="INT", value=""), "many")
     with pytest.raises(InputError, match="no value"):
         type_output(Output(id="o", type="JSON", value=""), None)
+
+
+def test_an_input_is_not_asked_for_while_one_that_it_depends_on_has_no_value():
+    after = {"type": "STRING", "dependsOn": {"inputs": ["a"]}}
+    declared = [{"id": "a", "type": "INT", "required": False}, {"id": "b", **after}]
+    assert resolve([*declared, {"id": "c", "defaults": "d", **after}], {}) == {"a": None, "c": "d"}
+    assert resolve(declared, {"b": "given"}) == {"a": None, "b": "given"}
+    with pytest.raises(InputError, match="`b`: missing"):
+        resolve(declared, {"a": 0})

@@ -188,3 +188,13 @@ def test_plugin_defaults_count_towards_the_size_limit():
     tasks = [log(f"t{n}") for n in range(100)]
     sample = flow(*tasks, pluginDefaults=[_default("log", message=list(range(10_000)))])
     assert [problem.kind for problem in load(json.dumps(sample)).problems] == ["limit"]
+
+
+def test_the_old_name_of_plugin_defaults_counts_unless_the_flow_has_both():
+    returning = "io.kestra.plugin.core.debug.Return"
+    old = {
+        "tasks": [{"id": "a", "type": returning}],
+        "taskDefaults": [{"type": returning, "values": {"format": "x"}}],
+    }
+    assert built(**old).task("a").properties == {"format": "x"}
+    assert built(**old, pluginDefaults=[]).task("a").properties == {}

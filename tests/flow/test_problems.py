@@ -124,7 +124,7 @@ WARNINGS = {
     "template cannot be parsed": flow(log(message=["fine", "{{ a + }}"])),
     "`taskCache` has no effect": flow(log(taskCache={"enabled": True})),
     "`fallback` has no effect": flow(workerGroup={"key": "a", "fallback": "WAIT"}),
-    "`taskDefaults` has no effect": flow(taskDefaults=[]),
+    "`taskDefaults` has no effect": flow(taskDefaults=[], pluginDefaults=[]),
     "`backfill` has no effect": _triggered("Schedule", cron="@daily", backfill={}),
     "never fires": _triggered("Schedule", cron="0 0 31 2 *"),
     "never holds here": _triggered("Schedule", cron="@daily", conditions=[_MULTIPLE]),

@@ -32,7 +32,7 @@ EXECUTION = {
     {{ render('{{ missing }}') ?? 'fallback' }}
         => !Unable to find `missing` used in the expression `{{ missing }}`
     currentEachOutput(outputs.each).value => 1
-    currentEachOutput({}) => !no outputs for the current values
+    currentEachOutput({}) is null => true
     tasksWithState('failed')
         => [{"state":"FAILED","taskId":"one"},{"state":"FAILED","value":"a","taskId":"each"}]
     errorLogs()[0].message => broken

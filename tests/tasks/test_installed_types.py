@@ -124,3 +124,27 @@ def test_the_page_on_plugins_works_as_written(tmp_path, monkeypatch):
     assert "output words: 3" in run.out and re.search(r"minWords +integer, default 1", show.out)
     only_ours = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "streams.testing.plugin_fixture"}
     assert b"1 passed" in subprocess.check_output([sys.executable, "-m", "pytest"], env=only_ours)
+
+
+@pytest.mark.parametrize(
+    ("type_", "properties", "error"),
+    [
+        (
+            "scripts.shell.Script",
+            "taskRunner: {type: io.kestra.plugin.core.runner.Proces}",
+            "mean `.*Process`",
+        ),
+        ("scripts.shell.Script", "taskRunner: {type: docker}", "mean `.*docker.Docker`"),
+        ("scripts.shell.Script", "taskRunner: {type: io.kestra.plugin.ee.aws.runner.Batch}", "use one of"),
+        ("scripts.shell.Script", """taskRunner: '{"type": "acme.Batch"}'""", "acme.Batch is not available"),
+        ("scripts.shell.Script", "docker: {pullPolicy: NEVR}", "mean `NEVER`"),
+        ("serdes.csv.CsvToIon", "charset: UTF-9", "mean `UTF-8`"),
+        ("serdes.json.IonToJson", "timeZoneId: Europe/Pariss", "unknown time zone"),
+        ("core.storage.Reverse", "charset: zlib", "not a known charset"),
+    ],
+)
+def test_what_a_worker_lacks_is_refused_before_a_run(type_, properties, error):
+    needed = "script" if type_.startswith("scripts") else "from"
+    task = f"{{id: a, type: io.kestra.plugin.{type_}, {needed}: x, {properties}}}"
+    [problem] = load(f"{{id: f, namespace: n, tasks: [{task}]}}", specs=specs()).errors
+    assert re.search(error, problem.text)

@@ -31,6 +31,7 @@ from streams.flow.vault import MARK
 from streams.installation import Installation
 from streams.ops.status.collector import StatusCollector
 from streams.storage import Files
+from streams.storage.purged_revisions import last_purged
 
 IDEMPOTENCY_HEADER = "Idempotency-Key"
 
@@ -111,6 +112,16 @@ class Call:
             at = "" if number is None else f" at revision {number}"
             raise ApiError(404, f"There is no flow {namespace}.{flow_id}{at}")
         return self.visible(found)
+
+    async def chosen_revision(self, namespace: str, flow_id: str, number: int | None) -> Revision:
+        """Returns a revision that the caller has named. Only executions may still use a purged one."""
+        found = await self.revision(namespace, flow_id, number)
+        if number is not None and number <= await self.last_purged(namespace, flow_id):
+            raise ApiError(404, f"Revision {number} of {namespace}.{flow_id} has been purged")
+        return found
+
+    async def last_purged(self, namespace: str, flow_id: str) -> int:
+        return await run_in_threadpool(last_purged, self.files, self.tenant, namespace, flow_id)
 
     async def revisions(self) -> list[Revision]:
         """Returns the latest revision of each of the tenant's flows, sorted by namespace and id."""

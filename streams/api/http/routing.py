@@ -43,6 +43,7 @@ PATH_PARTS = {
     "trigger_id": _NAME,
     "pool": _NAME.replace("*", "{0,149}"),
     "key": "[^/]+",
+    "server": _ID,
     "letter": "[0-9]{1,18}",
 }
 for _part, _pattern in PATH_PARTS.items():

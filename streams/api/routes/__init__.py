@@ -11,6 +11,7 @@ from streams.api.routes import (
     flows,
     kv,
     logs,
+    mcp,
     namespace_files,
     pools,
     slots,
@@ -41,6 +42,7 @@ _FAMILIES = (
     namespace_files,
     triggers,
     pools,
+    mcp,
 )
 
 OPERATIONS = [operation for family in _FAMILIES for operation in family.routes]

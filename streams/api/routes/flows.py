@@ -72,7 +72,9 @@ async def get_flow(
     call: Call, namespace: str, flow_id: str, source: bool = False, revision: Number | None = None
 ) -> FlowJson:
     """Get a flow."""
-    return await run_in_threadpool(flow_json, await call.revision(namespace, flow_id, revision), source)
+    return await run_in_threadpool(
+        flow_json, await call.chosen_revision(namespace, flow_id, revision), source
+    )
 
 
 @routes.on("GET /flows/{namespace}/{flow_id}/revisions")
@@ -82,9 +84,9 @@ async def list_revisions(call: Call, namespace: str, flow_id: str) -> list[FlowJ
     revisions = call.installation.catalog.revisions(flow_key(call.tenant, namespace, flow_id))
     if not revisions:
         raise ApiError(404, f"There is no flow {namespace}.{flow_id}")
-    return await run_in_threadpool(
-        lambda: [flow_json(call.visible(each), True) for each in revisions if not each.deleted]
-    )
+    purged = await call.last_purged(namespace, flow_id)
+    kept = [each for each in revisions if each.revision > purged and not each.deleted]
+    return await run_in_threadpool(lambda: [flow_json(call.visible(each), True) for each in kept])
 
 
 def flow_json(revision: Revision, with_source: bool = False) -> FlowJson:

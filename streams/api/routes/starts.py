@@ -41,7 +41,7 @@ async def start_execution(
     """Start an execution, with a part for each input. With `wait`, answer once it is over."""
     given_labels = {"system.from": "api"} | _labels(labels)
     due = None if schedule_date is None else to_millis(parse_instant(schedule_date))
-    chosen = await call.revision(namespace, flow_id, revision)
+    chosen = await call.chosen_revision(namespace, flow_id, revision)
 
     async def start(execution_id: str) -> Reply:
         async with form_inputs(call, (namespace, flow_id, execution_id), call.flow(chosen).inputs) as inputs:

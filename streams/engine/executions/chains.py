@@ -139,7 +139,7 @@ class _Forecast:
         vault = Vault(settings.cipher, head.tenant)
         variables = Variables(head, self._step.flow, settings, vault, self._runs, self.run)
         host = core_host(0, "", self._step.flow.dialect)
-        paths = references([task.properties, task.timeout], Opened(variables, vault), host)
+        paths = references(task.templates, Opened(variables, vault), host)
         if task.kind is Kind.WORKER:
             paths.update(parts_with_uris(head.trigger and head.trigger.variables))
         elif any(path and path[0] in SERVERS for path in paths):  # The worker's may not be the executor's.

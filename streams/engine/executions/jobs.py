@@ -61,7 +61,7 @@ def task_job(step: Step, run: TaskRun, plugin: str, directory: TaskRun | None) -
     set_task(job, task, plugin)
     job.dialect = step.flow.dialect
     outside = parts_with_uris(step.head.trigger and step.head.trigger.variables)
-    job.variables = _variables_for(_asked(step, run, None), [job.properties, job.timeout], *outside)
+    job.variables = _variables_for(_asked(step, run, None), task.templates, *outside)
     job.named_files = named_files(step.flow, step.head.inputs)
     if directory:
         job.worker, job.directory = directory.worker, task_run_id(step.head.id, directory.number)

@@ -134,7 +134,7 @@ FLOW = Shape(
         "extend": Field(Value(Any), "A blueprint's own description; not read."),
     },
     ignored={
-        "taskDefaults": "as in Kestra 1.3, only `pluginDefaults` is merged",
+        "taskDefaults": "the flow has `pluginDefaults`, which replaces it",
         **dict.fromkeys(("revision", "updated", "deleted", "tenantId", "source"), "the server sets it"),
     },
     rules=(

@@ -36,7 +36,7 @@ from streams.flow.problems import Finding
 from streams.flow.properties import PropertyError
 from streams.flow.spec import Refused, TaskSpec
 
-TriggerKind = Literal["flow", "schedule", "webhook", "outside"]
+TriggerKind = Literal["flow", "schedule", "webhook", "tool", "outside"]
 TRIGGER_KINDS: dict[str, TriggerKind] = {}  # `_trigger` fills this in, under each current and old name.
 
 _SHARED = {
@@ -154,6 +154,19 @@ _WHERE = Shape(
 _PRECONDITIONS = Shape(
     "preconditions", WINDOWED | {"flows": Field(ListOf(_UPSTREAM_FLOW)), "where": Field(ListOf(_WHERE))}
 )
+DEFAULT_MCP_SERVER = "default"
+_TOOL_NAME = Value(
+    str,
+    r"[a-zA-Z0-9]([a-zA-Z0-9_.-]*[a-zA-Z0-9])?",
+    "letters and digits, with `.`, `_` and `-` between them",
+    max_length=64,
+)
+_MCP_SERVER = Value(str, ID.pattern, ID.explanation, max_length=100)
+_TOOL_HINTS = Shape(
+    "annotations",
+    dict.fromkeys(("readOnly", "openWorld", "destructive", "idempotent"), Field(FLAG)),
+    ignored={"returnDirect": "MCP has no such hint"},
+)
 _CALENDAR = {
     "timezone": Field(Value(str, parse=_check_zone), default="UTC"),
     "recoverMissedSchedules": Field(choice("ALL", "LAST", "NONE"), "Which missed dates run.", default="ALL"),
@@ -228,6 +241,19 @@ TRIGGERS = by_name(
             "responseCode": Field(Template(int)),
         },
         _webhook_keeps_no_window,
+        ignored=_NEVER_STOPS,
+    ),
+    _trigger(
+        "McpToolTrigger",
+        "tool",
+        "Fires when an AI agent calls the flow as a tool.",
+        {
+            "toolName": required(_TOOL_NAME),
+            "title": required(TEXT),
+            "toolDescription": required(TEXT, "Tells an agent when to call it."),
+            "annotations": Field(_TOOL_HINTS, "Hints on what a call may do."),
+            "mcpServer": Field(_MCP_SERVER, "The last part of the URL.", default=DEFAULT_MCP_SERVER),
+        },
         ignored=_NEVER_STOPS,
     ),
 )

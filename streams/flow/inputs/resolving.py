@@ -51,7 +51,7 @@ def resolve_inputs(
         try:
             if not typed and value is not None:
                 _put(resolved, name, value)
-            elif left_out.intersection(needs[name]) or not _is_enabled(each, render, resolved):
+            elif left_out.intersection(needs[name]) or not _is_enabled(each, value, render, resolved):
                 left_out.add(name)
             elif typed or each.defaults is not None:
                 value = _resolve(each, value, lambda template: render(template, resolved), host)
@@ -98,8 +98,12 @@ def _put(inputs: dict[str, Any], name: str, value: Any) -> None:
     inputs[last] = value
 
 
-def _is_enabled(declared: Input, render: Render, so_far: Mapping[str, Any]) -> bool:
-    condition = declared.properties.get("dependsOn", {}).get("condition")
+def _is_enabled(declared: Input, value: Any, render: Render, so_far: Mapping[str, Any]) -> bool:
+    """An input is not asked for while one that it depends on has no value."""
+    depends_on = declared.properties.get("dependsOn", {})
+    if value is None and any(_look_up(so_far, name) is None for name in depends_on.get("inputs", ())):
+        return declared.defaults is not None
+    condition = depends_on.get("condition")
     return condition is None or to_text(render(condition, so_far)).strip() == "true"
 
 

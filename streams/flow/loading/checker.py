@@ -94,7 +94,7 @@ class Checker:
                 message = f"the template cannot be parsed: {error}"
                 way_out = "correct it, or put literal text between {% raw %} and {% endraw %}"
                 self.note([Finding(where, message, way_out, "template", "warning")])
-        self.note(_literal_faults(value, template.annotation, path))
+        self.note(literal_faults(value, template.annotation, path))
         return value
 
     def _item(self, value: Any, type_: shapes.Type, path: Path) -> Any:
@@ -214,7 +214,7 @@ def _templates(value: Any, path: Path) -> list[tuple[Path, str]]:
     return [(where, text) for where, text in texts(value, path) if pebble.is_template(text)]
 
 
-def _literal_faults(value: Any, annotation: Any, path: Path) -> Iterator[Finding]:
+def literal_faults(value: Any, annotation: Any, path: Path) -> Iterator[Finding]:
     """Type errors in a value without templates, or in those fields of a Struct that have none."""
     if not _templates(value, path):
         try:
@@ -230,7 +230,7 @@ def _literal_faults(value: Any, annotation: Any, path: Path) -> Iterator[Finding
         if each is None or pebble.is_template(key):
             continue
         if key in fields:
-            yield from _literal_faults(each, fields[key].type, (*path, key))
+            yield from literal_faults(each, fields[key].type, (*path, key))
         elif struct.__struct_config__.forbid_unknown_fields:
             yield Finding(
                 (*path, key), f"there is no `{key}` here", did_you_mean(key, fields), "unknown-property"

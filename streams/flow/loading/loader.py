@@ -133,12 +133,13 @@ class _Loader:
         return checker.findings
 
     def _with_defaults(self, written: Node, checker: Checker) -> Node:
-        own = checker.check(written.get("pluginDefaults") or [], PLUGIN_DEFAULTS, ("pluginDefaults",)) or []
-        checker.note(_default_faults(own, self._grammar))
+        word = "taskDefaults" if written.get("pluginDefaults") is None else "pluginDefaults"
+        own = checker.check(written.get(word) or [], PLUGIN_DEFAULTS, (word,)) or []
+        checker.note(_default_faults(own, self._grammar), (word,))
         entries = [PluginDefault(**each) for each in own if "type" in each and "values" in each]
         entries += self._server_defaults
         defaults = PluginDefaults([*entries, *_under_current_names(entries)], self._budget)
-        return {key: defaults.apply(value) for key, value in written.items() if key != "pluginDefaults"}
+        return {key: defaults.apply(value) for key, value in written.items() if key != word}
 
 
 def _under_current_names(entries: Sequence[PluginDefault]) -> Iterator[PluginDefault]:
@@ -150,7 +151,7 @@ def _under_current_names(entries: Sequence[PluginDefault]) -> Iterator[PluginDef
 def _default_faults(entries: Sequence[Node], grammar: Grammar) -> Iterator[Finding]:
     """Checks the defaults that name a whole type. One for a prefix may have keys that some types lack."""
     for index, entry in enumerate(entries):
-        path = ("pluginDefaults", index)
+        path = (index,)
         shape = grammar.plugin(entry.get("type", ""))
         for key in entry.get("values", ()):
             if shape and key not in {*shape.fields, *shape.old_spellings, *shape.ignored}:

@@ -116,9 +116,7 @@ def loop_values(renderer: Renderer) -> list[Any]:
 @FUNCTIONS.add("currentEachOutput", outputs=mapping)
 def _current_each_output(renderer: Renderer, outputs: Any) -> Any:
     for value in loop_values(renderer):
-        if not isinstance(outputs, Mapping):
-            raise ValueError("the task has no outputs for the current values of the loops")
-        outputs = outputs.get(value) if isinstance(value, str) else None
+        outputs = outputs.get(value) if isinstance(outputs, Mapping) and isinstance(value, str) else None
     return outputs
 
 

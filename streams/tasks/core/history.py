@@ -1,30 +1,50 @@
-"""`log.Fetch`, `log.PurgeLogs` and `execution.PurgeExecutions`."""
+"""`log.Fetch`, `log.PurgeLogs`, `execution.Count` and `execution.PurgeExecutions`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
 
+import msgspec
+
 from streams.flow.model import State
-from streams.tasks import Context, Inline, TaskError, task
-from streams.tasks.history import Level, Parts, Scope
+from streams.tasks import Context, Inline, TaskError, Unrendered, task
+from streams.tasks.core.scopes import Range
+from streams.tasks.history import Level, Parts
 from streams.tasks.plugin import Narrowing
 
 _CORE = "io.kestra.plugin.core."
 _BATCHES = {"batchSize": "the size of a batch is fixed"}
 
 
-@dataclass
-class Range:
-    end_date: datetime
-    start_date: Annotated[datetime | None, Narrowing] = None
-    namespace: Annotated[str | None, Narrowing] = None
-    flow_id: Annotated[str | None, Narrowing] = None
+class CountedFlow(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    namespace: str
+    flow_id: str
 
-    def scope(self) -> Scope:
-        if self.flow_id and not self.namespace:
-            raise TaskError("`flowId` needs a `namespace`")
-        return Scope(self.end_date, self.start_date, self.namespace, self.flow_id)
+
+@task(_CORE + "execution.Count", aliases=["io.kestra.core.tasks.executions.Counts"])
+def count_executions(
+    context: Context,
+    *,
+    expression: Annotated[str, Unrendered],
+    start_date: datetime,
+    end_date: datetime | None = None,
+    flows: Sequence[CountedFlow] = (),
+    namespaces: Sequence[str] = (),
+    states: Sequence[State] = (),
+) -> dict[str, Any]:
+    """Counts the executions of each flow and namespace, and outputs the counts that pass `expression`."""
+    subjects = [*((each.namespace, each.flow_id) for each in flows), *((each, None) for each in namespaces)]
+    if not subjects:
+        raise TaskError("give `flows` or `namespaces`")
+    results, total = [], 0
+    for namespace, flow_id in dict.fromkeys(subjects):
+        count = context.history.count(namespace, flow_id, states, start_date, end_date)
+        if context.render(expression, {"count": count}).strip() == "true":
+            results.append(
+                {"namespace": namespace, **({"flowId": flow_id} if flow_id else {}), "count": count}
+            )
+            total += count
+    return {"results": results, "total": total}
 
 
 @task(_CORE + "log.Fetch", aliases=["io.kestra.core.tasks.log.Fetch"])
@@ -61,9 +81,16 @@ def purge_logs(
     *,
     within: Annotated[Range, Inline],
     log_levels: Annotated[Sequence[Level], Narrowing] = (),
+    execution_id: Annotated[str | None, Narrowing] = None,
+    purge_execution_logs: bool = True,
+    purge_non_execution_logs: bool = True,
 ) -> dict[str, int]:
-    """Removes the log lines written by `endDate`."""
-    return {"count": context.history.purge_logs(within.scope(), log_levels)}
+    """Removes the log lines written by `endDate`. History has none but those of executions."""
+    count = (
+        context.history.purge_logs(within.scope(), log_levels, execution_id) if purge_execution_logs else 0
+    )
+    parts = {"executionLogsCount": count, "nonExecutionLogsCount": 0}
+    return {"count": count} | (parts if context.identity.dialect == "2.0" else {})
 
 
 @task(

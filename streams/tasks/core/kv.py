@@ -1,6 +1,5 @@
 """`io.kestra.plugin.core.kv.*`: tasks on the key-value store."""
 
-from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from fnmatch import fnmatchcase
@@ -14,19 +13,18 @@ from streams.flow.properties import PropertyError, convert, parse_duration, pars
 from streams.flow.unquoted import TextOrAny
 from streams.pebble import TemplateError, evaluate, to_text
 from streams.storage import KvEntry, ValueType
-from streams.tasks import Context, TaskError, Unrendered, task
+from streams.tasks import Context, Inline, TaskError, Unrendered, task
 from streams.tasks.core.merge import deep_merge
+from streams.tasks.core.scopes import Namespaces, Versions
 from streams.tasks.errors import without_value
 from streams.tasks.plugin import Narrowing
 
 _KV = "io.kestra.plugin.core.kv."
 
 
-class PurgeBehavior(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+class PurgeBehavior(Versions):
     type: Literal["key", "version"]
     expired_only: bool = True
-    before: datetime | None = None
-    keep_amount: int | None = None
 
 
 @task(_KV + "Set")
@@ -117,33 +115,23 @@ def purge(
     context: Context,
     *,
     key_pattern: Annotated[str, Narrowing] = "",
-    namespaces: Annotated[Sequence[str], Narrowing] = (),
-    namespace_pattern: Annotated[str, Narrowing] = "",
-    include_child_namespaces: bool = True,
+    within: Annotated[Namespaces, Inline],
     behavior: PurgeBehavior | None = None,
     expired_only: bool | None = None,
 ) -> dict[str, Any]:
     """Deletes keys in many namespaces: by default those that have expired, everywhere."""
-    if namespaces and namespace_pattern:
-        raise TaskError("set `namespaces` or `namespacePattern`, not both")
     if expired_only is None:
-        if behavior and behavior.type == "version":
+        if behavior and behavior.type == "version" and behavior.keeps_latest():
             context.log("INFO", "there are no old versions to purge: only the latest value of a key is kept")
             return {"size": 0}
-        expired_only = behavior.expired_only if behavior else True
-
-    def is_chosen(namespace: str) -> bool:
-        if not namespaces:
-            return fnmatchcase(namespace, namespace_pattern or "*")
-        is_child = namespace.startswith(tuple(f"{parent}." for parent in namespaces))
-        return namespace in namespaces or (include_child_namespaces and is_child)
+        expired_only = behavior is None or (behavior.type == "key" and behavior.expired_only)
 
     def is_wanted(key: str) -> bool:
         context.check_cancelled()
         return fnmatchcase(key, key_pattern or "*")
 
     store, tenant = context.key_values, context.identity.tenant
-    chosen = filter(is_chosen, store.namespaces(tenant))
+    chosen = within.choose(store.namespaces(tenant))
     size = sum(store.purge(tenant, namespace, is_wanted, expired_only=expired_only) for namespace in chosen)
     context.log("INFO", f"purged {size} keys")
     return {"size": size}

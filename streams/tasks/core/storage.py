@@ -14,6 +14,7 @@ from streams.tasks import Context, Inline, TaskError, Unrendered, task
 from streams.tasks.core import batches
 from streams.tasks.files.lines import encode_line, extension_of, read_lines
 from streams.tasks.files.local import InputFiles, find_outputs, store_output_files, write_input_files
+from streams.tasks.files.text import known_charset_and_zone
 
 _NEW = "io.kestra.plugin.core.storage."
 _OLD = "io.kestra.core.tasks.storages."
@@ -82,7 +83,7 @@ def split(context: Context, *, from_: str, batch: Annotated[batches.Batch, Inlin
     return {"uris": [f"{prefix}{number}{suffix}" for number in range(count)]}
 
 
-@task(_NEW + "Reverse", aliases=[_OLD + "Reverse"])
+@task(_NEW + "Reverse", aliases=[_OLD + "Reverse"], rules=[known_charset_and_zone])
 def reverse(context: Context, *, from_: str, separator: str = "\n", charset: str = "UTF-8") -> dict[str, Any]:
     """Writes a file's lines from last to first."""
     try:

@@ -4,11 +4,27 @@ import codecs
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TextIO
+from typing import Any, TextIO
 
+from streams.flow.problems import Finding, did_you_mean
+from streams.pebble import is_template
 from streams.tasks.context import Context
 from streams.tasks.errors import TaskError
 from streams.tasks.files.lines import MAX_LINE_LENGTH
+
+_USUAL_CHARSETS = ("UTF-8", "UTF-16", "ISO-8859-1", "US-ASCII", "windows-1252")
+
+
+def known_charset_and_zone(properties: dict[str, Any]) -> Iterator[Finding]:
+    """Finds a `charset` or a `timeZoneId` that does not exist, for `validate`."""
+    from streams.pebble.dates.moments import zone_named
+
+    for name, look_up, usual in (("charset", _codec, _USUAL_CHARSETS), ("timeZoneId", zone_named, ())):
+        if (written := str(properties.get(name, ""))) and not is_template(written):
+            try:
+                look_up(written)
+            except (TaskError, ValueError) as error:
+                yield Finding((name,), str(error), did_you_mean(written, usual))
 
 
 @contextmanager

@@ -51,13 +51,22 @@ class Options(_Part):
     connect_timeout: timedelta | None = None
     read_timeout: timedelta | None = None
     read_idle_timeout: timedelta | None = None
+    proxy_type: Literal["HTTP", "DIRECT"] = "HTTP"
+    proxy_address: str = ""
+    proxy_port: int | None = None
+    proxy_username: str = ""
+    proxy_password: str = ""
     # These change no result, in Kestra either.
     logs: Any = None
     log_level: Any = None
     max_content_length: Any = None
     connection_pool_idle_timeout: Any = None
+    enabled_tcp_extended_keep_alive: Any = None
 
     def __post_init__(self) -> None:
+        if self.proxy is None and (self.proxy_address or self.proxy_type == "DIRECT"):
+            login = self.proxy_username, self.proxy_password
+            self.proxy = Proxy(self.proxy_type, self.proxy_address, self.proxy_port, *login)
         if not is_charset(self.default_charset):
             raise ValueError(f"there is no charset {self.default_charset}")
 

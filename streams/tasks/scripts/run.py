@@ -5,15 +5,18 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cache, partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, NamedTuple
 
 from streams.flow.grammar.tasks import IGNORED_MODIFIERS, MODIFIERS
+from streams.flow.loading.checker import literal_faults
 from streams.flow.problems import Finding, did_you_mean
-from streams.flow.properties import struct_fields
+from streams.flow.properties import PropertyError, convert, struct_fields
 from streams.pebble import is_template
 from streams.tasks import Context, Inline, Refused, TaskError, specs, task
 from streams.tasks.files import local
@@ -170,7 +173,7 @@ def _output_files(context: Context, options: Options) -> dict[str, Path]:
 
 def _runner_faults(script: Mapping[str, Any]) -> Iterator[Finding]:
     """Finds faults in the runner for `validate`. What a template decides is checked when the task runs."""
-    parts = {name: script[name] for name in ("docker", "taskRunner") if isinstance(script.get(name), dict)}
+    parts = {name: map_ for name in ("docker", "taskRunner") if (map_ := _known_map(script.get(name)))}
     runner = _runner_type(str(script.get("runner", "")), parts.get("taskRunner"))
     if row := RUNNERS.get(runner):
         known = struct_fields(resolve_name(row.options))
@@ -178,8 +181,18 @@ def _runner_faults(script: Mapping[str, Any]) -> Iterator[Finding]:
             for name in (name for name in written if name not in known and not _is_script_property(name)):
                 message = f"the {row.name} runner has no property `{name}`"
                 yield Finding((part, name), message, did_you_mean(name, known), "unknown-property")
+            for name in (name for name in written if name in known and written[name] is not None):
+                yield from literal_faults(written[name], known[name].type, (part, name))
     elif runner != PROCESS and not is_template(runner):
         yield Finding(("taskRunner", "type"), _no_such_runner(runner), kind="unknown-type", type=runner)
+
+
+def _known_map(written: Any) -> dict[str, Any] | None:
+    """A map may also be written as JSON text."""
+    with suppress(PropertyError):
+        known: dict[str, Any] = convert(written, dict)
+        return known
+    return None
 
 
 def _runner_type(old_name: str | None, task_runner: Mapping[str, Any] | None) -> str:
@@ -194,7 +207,11 @@ def _parts_for(runner: str, parts: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _no_such_runner(runner: str) -> str:
-    return f"the task runner {runner} is not available; use {', '.join(RUNNERS)} or {PROCESS}"
+    """Runners share long prefixes, so the nearest is found by the last word."""
+    known = {each.rpartition(".")[2]: each for each in (PROCESS, *RUNNERS)}
+    nearest = get_close_matches(runner.rpartition(".")[2].title(), known, n=1)
+    way_out = f"did you mean `{known[nearest[0]]}`?" if nearest else f"use one of {', '.join(known.values())}"
+    return f"the task runner {runner} is not available; {way_out}"
 
 
 def _is_script_property(name: str) -> bool:

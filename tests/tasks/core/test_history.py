@@ -154,7 +154,11 @@ def test_a_purge_of_executions_keeps_the_lines_that_it_is_told_to(engine, histor
 def test_logs_are_purged_by_level_and_metrics_stay(engine, history):
     failed, limit = engine.run(FAILING)["id"], {"endDate": "2031-01-01T00:00:00Z"}
     assert outputs(engine, "log.PurgeLogs", endDate="2020-01-01T00:00:00Z") == {"count": 0}
-    assert outputs(engine, "log.PurgeLogs", **limit, logLevels=["INFO", "TRACE"]) == {"count": 1}
+    assert outputs(engine, "log.PurgeLogs", **limit, executionId="another") == {"count": 0}
+    assert outputs(engine, "log.PurgeLogs", **limit, purgeExecutionLogs=False)["executionLogsCount"] == 0
+    assert outputs(engine, "log.PurgeLogs", **limit, executionId=failed, logLevels=["INFO", "TRACE"]) == {
+        "count": 1
+    }
     assert [each.line.level for each in history().logs("main", failed)] == ["ERROR"]
     assert history().search_metrics("main").total == 1
 

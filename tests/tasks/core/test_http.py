@@ -299,6 +299,8 @@ def test_a_certificate_is_checked_unless_the_flow_says_not_to(worker, serve, tmp
 def test_a_proxy_is_used(worker, url, serve):
     target, proxy = serve(Mirror), {"address": "127.0.0.1", "port": urlsplit(url).port}
     assert seen(worker, uri=f"{target}/a", options={"proxy": proxy})["path"] == f"{target}/a"
+    flat = {"proxyType": "HTTP", "proxyAddress": proxy["address"], "proxyPort": proxy["port"]}
+    assert seen(worker, uri=f"{target}/a", options=flat)["path"] == f"{target}/a"
 
 
 @pytest.mark.parametrize(

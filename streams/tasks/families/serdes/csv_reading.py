@@ -12,7 +12,7 @@ import msgspec
 from streams.tasks import Context, TaskError, task
 from streams.tasks.files.lines import MAX_LINE_LENGTH
 from streams.tasks.files.rows import json_of, write_rows
-from streams.tasks.files.text import bounded_lines, open_text
+from streams.tasks.files.text import bounded_lines, known_charset_and_zone, open_text
 
 BAD_LINES_LOGGED = 100
 
@@ -41,6 +41,7 @@ class _Record(NamedTuple):
 @task(
     PREFIX + "CsvToIon",
     aliases=[PREFIX + "CsvReader"],
+    rules=[known_charset_and_zone],
     ignored={"maxBufferSize": _ONE_LIMIT, "maxFieldSize": _ONE_LIMIT},
 )
 def csv_to_ion(

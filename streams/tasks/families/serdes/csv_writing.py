@@ -8,12 +8,13 @@ from typing import Any, Literal
 from streams.tasks import Context, Refused, TaskError, task
 from streams.tasks.families.serdes.csv_reading import PREFIX, Character, check_dialect
 from streams.tasks.files.rows import json_of, read_rows
-from streams.tasks.files.text import create_text
+from streams.tasks.files.text import create_text, known_charset_and_zone
 
 
 @task(
     PREFIX + "IonToCsv",
     aliases=[PREFIX + "CsvWriter"],
+    rules=[known_charset_and_zone],
     ignored={"timeFormat": Refused("a time of day is text in Ion")},
 )
 def ion_to_csv(

@@ -12,14 +12,14 @@ from streams import exact_json
 from streams.tasks import Context, Refused, TaskError, task
 from streams.tasks.files.lines import MAX_LINE_LENGTH
 from streams.tasks.files.rows import json_of, read_rows, write_rows
-from streams.tasks.files.text import bounded_lines, create_text, open_text
+from streams.tasks.files.text import bounded_lines, create_text, known_charset_and_zone, open_text
 
 _PREFIX = "io.kestra.plugin.serdes.json."
 _READ_AHEAD = 2**16
 _END_OF_VALUE = re.compile(r"[\s,\]]")
 
 
-@task(_PREFIX + "JsonToIon", aliases=[_PREFIX + "JsonReader"])
+@task(_PREFIX + "JsonToIon", aliases=[_PREFIX + "JsonReader"], rules=[known_charset_and_zone])
 def json_to_ion(
     context: Context, *, from_: str, new_line: bool = True, charset: str = "UTF-8"
 ) -> dict[str, Any]:
@@ -31,6 +31,7 @@ def json_to_ion(
 @task(
     _PREFIX + "IonToJson",
     aliases=[_PREFIX + "JsonWriter"],
+    rules=[known_charset_and_zone],
     ignored={"shouldKeepAnnotations": Refused("annotations are dropped")},
 )
 def ion_to_json(

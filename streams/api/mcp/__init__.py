@@ -1,0 +1,1 @@
+"""Flows as tools for AI agents, over the Model Context Protocol."""
