@@ -54,6 +54,7 @@ class Identity(NamedTuple):
     attempt: int
     idempotency_key: str  # the same on every delivery of an attempt
     dialect: Dialect = "1.3"  # the flow's
+    trace: str | None = None  # the execution's W3C `traceparent`
 
 
 class BaseContext:

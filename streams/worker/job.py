@@ -82,7 +82,7 @@ class RunningJob:
         self.idempotency_key = key = job.idempotency_key or f"{job.task_run_id}-{job.attempt}"
         execution = job.namespace, job.flow_id, job.execution_id
         identity = Identity(
-            job.tenant, *execution, job.task_id, job.task_run_id, job.attempt, key, job.dialect
+            job.tenant, *execution, job.task_id, job.task_run_id, job.attempt, key, job.dialect, job.trace
         )
         self._context = Context(installation.services, identity, {}, self._log, job.directory, self)
         self._vault = installation.vault(job.tenant, execution, self._context.secrets_used)

@@ -47,6 +47,7 @@ SLOW = {
     "runtime/test_replication.py": 10,
     "runtime/test_security.py": 15,
     "server/test_on_kafka.py::test_dev_starts_its_own_kafka": 15,
+    "tasks/families/test_kafka_once.py::test_the_rights": 15,
     # Long waits
     "api/test_history.py::test_a_history_that_is_behind": 20,
     "ops/test_status_on_kafka.py::test_a_restore_is_shown": 20,
@@ -60,6 +61,7 @@ SLOW = {
     "system/conformance/test_cases.py::test_on_kafka": 40,
     "system/conformance/test_over_http.py": 90,
     "system/kafka/test_containers.py": 30,
+    "system/kafka/test_produce.py": 30,
     "system/kafka/test_obstacles.py::test_servers_outlast_newer_records": 35,
     "system/manual/test_tutorial.py": 60,
     "tasks/core/test_history.py::test_a_lone_worker_waits": 10,

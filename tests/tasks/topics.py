@@ -3,8 +3,8 @@
 from contextlib import closing, suppress
 from uuid import uuid4
 
-from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from confluent_kafka import Consumer, IsolationLevel, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 from tests.support.waiting import until
 
@@ -33,6 +33,33 @@ class Topic:
             )
         producer.flush(60)
         assert errors == [None] * len(values)
+
+    def committed(self):
+        """Every record that a `read_committed` reader gets, once no transaction is open."""
+        settings = self.settings | {
+            "group.id": "unused",
+            "enable.partition.eof": True,
+            "enable.auto.commit": False,
+        }
+        places = [
+            TopicPartition(self.name, n, 0)
+            for n in self.admin.list_topics(self.name, 60).topics[self.name].partitions
+        ]
+        asked = self.admin.list_offsets(
+            {each: OffsetSpec.latest() for each in places}, isolation_level=IsolationLevel.READ_UNCOMMITTED
+        )
+        ends = {place.partition: end for place, answer in asked.items() if (end := answer.result().offset)}
+        records = []
+        with closing(Consumer(settings)) as consumer:
+            consumer.assign(places)
+            while ends:
+                message = consumer.poll(60)
+                assert message is not None, "a transaction has been left open"
+                if not message.error():
+                    records.append(message)
+                elif message.offset() >= ends.get(message.partition(), 0):
+                    ends.pop(message.partition(), None)
+        return records
 
     def remove_before(self, offset):
         """As retention does."""

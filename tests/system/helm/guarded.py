@@ -59,7 +59,9 @@ class GuardedBroker(LocalBroker):
 
     def admit(self, prefix):
         """Makes the users, and returns their passwords."""
-        users = called("topics", "acls", "--prefix", prefix, "--format", "json").json
+        return self.grant(called("topics", "acls", "--prefix", prefix, "--format", "json").json)
+
+    def grant(self, users):
         passwords = {user: f"it's {user}'s \"$word\"" for user in users}
         scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
         logins = [

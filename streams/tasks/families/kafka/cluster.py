@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from streams.tasks import Context, TaskError
@@ -10,8 +10,24 @@ from streams.tasks import Context, TaskError
 POLL_SECONDS = 0.2
 
 _CALL_SECONDS = 2.0
+_ABORT_SECONDS = 5
 
 _T = TypeVar("_T")
+
+
+class Fenced(TaskError):
+    """Another producer has taken the transactional id, or the transaction has timed out."""
+
+
+def call_client(call: Callable[..., _T], *arguments: Any) -> _T:
+    """On a fatal error, a producer's callbacks may raise a bare KafkaError, which is not a BaseException."""
+    from confluent_kafka import KafkaError, KafkaException
+
+    try:
+        return call(*arguments)
+    except KafkaError as error:  # type: ignore[misc]
+        fault = KafkaException(error)
+    raise fault
 
 
 class Cluster:
@@ -32,15 +48,35 @@ class Cluster:
 
         try:
             self._client = kind(settings | {"error_cb": self._on_error})
-            with closing(self._client):
-                try:
-                    self.retrying(lambda seconds: self._client.list_topics(timeout=seconds))
-                    yield self._client
-                finally:
-                    if hasattr(self._client, "purge"):  # Otherwise closing would wait for what is unsent.
-                        self._client.purge()
+            try:
+                self.retrying(lambda seconds: self._client.list_topics(timeout=seconds))
+                yield self._client
+            finally:
+                if hasattr(self._client, "purge"):  # Otherwise closing would wait for what is unsent.
+                    self._client.purge()
+                if self._client is not None:
+                    call_client(self._client.close)
         except KafkaException as error:
             raise TaskError(f"Kafka: {error.args[0].str()}") from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """The producer commits when the block ends, and aborts if it raises."""
+        from confluent_kafka import KafkaError, KafkaException
+
+        self._client.begin_transaction()
+        try:
+            yield
+            self.retrying(self._client.commit_transaction)
+        except BaseException as error:
+            try:
+                call_client(self._client.abort_transaction, _ABORT_SECONDS)
+            except KafkaException as refusal:
+                self._client = None  # It is dropped, since closing it would try to abort again.
+                # Fencing shows as any of several errors, but always as this one to the abort.
+                if refusal.args[0].code() == KafkaError._FENCED and isinstance(error, Exception):
+                    raise Fenced(f"Kafka: {refusal.args[0].str()}") from None
+            raise
 
     def retrying(self, call: Callable[[float], _T]) -> _T:
         """Repeats a call that takes a timeout, with short ones so that a cancel is seen."""
@@ -51,11 +87,11 @@ class Cluster:
         while True:
             self._context.check_cancelled()
             try:
-                return call(min(_CALL_SECONDS, self.timeout))
+                return call_client(call, min(_CALL_SECONDS, self.timeout))
             except KafkaException as exception:
                 if not (exception.args[0].retriable() or exception.args[0].code() in transient):
                     raise
-            self._client.poll(POLL_SECONDS)  # Polling reports errors to `_on_error`.
+            call_client(self._client.poll, POLL_SECONDS)  # Polling reports errors to `_on_error`.
             if time.monotonic() > deadline:
                 raise self.timeout_error()
 

@@ -1,16 +1,17 @@
 """`io.kestra.plugin.kafka.Produce`, to whichever cluster its `properties` name."""
 
 from base64 import b64encode
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 from streams.flow.properties import parse_instant
 from streams.flow.unquoted import TextOrAny, TrueOrFalse
 from streams.storage.uris import SCHEME
 from streams.tasks import Context, Inline, TaskError, task
-from streams.tasks.families.kafka.cluster import POLL_SECONDS, Cluster
+from streams.tasks.families.kafka.cluster import POLL_SECONDS, Cluster, call_client
 from streams.tasks.families.kafka.connection import producer_settings
+from streams.tasks.families.kafka.once import Once, Sent
+from streams.tasks.families.kafka.receipts import Receipt
 from streams.tasks.families.kafka.records import Encoding
 from streams.tasks.families.kafka.registry import settings_suit_avro
 from streams.tasks.families.kafka.serdes import serialize
@@ -19,7 +20,7 @@ from streams.tasks.files.rows import read_rows
 if TYPE_CHECKING:
     from confluent_kafka import Producer
 
-_ABORT_SECONDS = 5
+_TRACE = "traceparent"
 
 
 class Written(TypedDict, total=False):
@@ -40,30 +41,27 @@ def produce(
     encoding: Annotated[Encoding, Inline],
     transactional: bool = True,
 ) -> dict[str, int]:
-    """Sends a map with `key` and `value`, a list of them, or an Ion file of them: all, or none."""
+    """Sends a map with `key` and `value`, a list of them, or an Ion file of them: all, once, or none."""
     from confluent_kafka import Producer
 
-    # A later delivery of this task run takes the id over, which aborts what a dead worker left open.
-    settings = producer_settings(
-        properties, f"headrace-{context.identity.task_run_id}" if transactional else None
-    )
     if isinstance(from_, str) and not from_.startswith(SCHEME):
         raise TaskError(
             f"`from` must be a {SCHEME} URI, a map with `key` and `value`, or a list of such maps"
         )
-    rows = (
-        read_rows(context, from_) if isinstance(from_, str) else [from_] if isinstance(from_, dict) else from_
-    )
-    records = (
-        _record(context, number, row, topic, encoding, is_rendered=not isinstance(from_, str))
-        for number, row in enumerate(rows, 1)
-    )
-    cluster = Cluster(context, properties)
-    with cluster.client(Producer, settings) as producer:
-        if not transactional:
-            return {"messagesCount": _send(context, producer, records)}
-        with _transaction(cluster, producer):
-            return {"messagesCount": _send(context, producer, records)}
+
+    def send(producer: "Producer") -> Sent:
+        given = read_rows(context, from_) if isinstance(from_, str) else from_
+        rows = [given] if isinstance(given, dict) else given
+        records = (
+            _record(context, number, row, topic, encoding, is_rendered=not isinstance(from_, str))
+            for number, row in enumerate(rows, 1)
+        )
+        return _send(context, producer, records)
+
+    if transactional:
+        return {"messagesCount": Once(context, properties, send).run()}
+    with Cluster(context, properties).client(Producer, producer_settings(properties, None)) as producer:
+        return {"messagesCount": send(producer).records}
 
 
 @task("headrace.internal.EncodeRecord")
@@ -104,21 +102,28 @@ def _record(
             )
             if record["timestamp"] <= 0:  # The client would send the present time instead.
                 raise ValueError("its timestamp must be after the start of 1970")
-        headers = row.get("headers") or []
-        pairs = (
-            pair for each in (headers if isinstance(headers, list) else [headers]) for pair in each.items()
-        )
-        return record | {"headers": [(name, serialize(text, "STRING")) for name, text in pairs]}
+        return record | {"headers": _headers(row.get("headers") or [], context.identity.trace)}
     except (ValueError, TypeError, AttributeError) as error:
         raise TaskError(f"record {number} cannot be sent: {error}") from None
 
 
-def _send(context: Context, producer: "Producer", records: Iterable[dict[str, Any]]) -> int:
+def _headers(given: Any, trace: str | None) -> list[tuple[str, bytes | None]]:
+    pairs = [pair for each in (given if isinstance(given, list) else [given]) for pair in each.items()]
+    if trace and all(name.lower() != _TRACE for name, _ in pairs):
+        pairs.append((_TRACE, trace))
+    return [(name, serialize(text, "STRING")) for name, text in pairs]
+
+
+def _send(context: Context, producer: "Producer", records: Iterable[dict[str, Any]]) -> Sent:
     failures: list[str] = []
+    last: Any = None  # Of all the records, compaction and retention are likely to keep this one longest.
 
     def delivered(error: Any, message: Any) -> None:
+        nonlocal last
         if error:
             failures[:] = [f"Kafka did not take a record for {message.topic()}: {error.str()}"]
+        elif message.offset() is not None and message.offset() >= 0:
+            last = message
 
     def check() -> None:
         context.check_cancelled()
@@ -133,25 +138,12 @@ def _send(context: Context, producer: "Producer", records: Iterable[dict[str, An
                 producer.produce(**record, on_delivery=delivered)
                 break
             except BufferError:
-                producer.poll(POLL_SECONDS)
-        producer.poll(0)
+                call_client(producer.poll, POLL_SECONDS)
+        call_client(producer.poll, 0)
         count += 1
-    while producer.flush(POLL_SECONDS):
+    while call_client(producer.flush, POLL_SECONDS):
         check()
     check()
-    return count
-
-
-@contextmanager
-def _transaction(cluster: Cluster, producer: "Producer") -> Iterator[None]:
-    from confluent_kafka import KafkaException
-
-    cluster.retrying(producer.init_transactions)
-    producer.begin_transaction()
-    try:
-        yield
-        cluster.retrying(producer.commit_transaction)
-    except BaseException:
-        with suppress(KafkaException):
-            producer.abort_transaction(_ABORT_SECONDS)
-        raise
+    if last is None:
+        return Sent(count, None)
+    return Sent(count, Receipt(last.topic(), last.partition(), last.offset(), last.timestamp()[1]))
