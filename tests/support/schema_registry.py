@@ -1,11 +1,29 @@
-"""As much of a Confluent-compatible schema registry as a writer and a reader use."""
+"""Schema registries with Confluent's API: a real one, and a stand-in that starts at once and can refuse."""
 
 import json
+import shutil
 from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
+from jgo.maven import MavenContext
+
+from streams.runtime.kafka.broker import free_port
+from tests.support.waiting import until
+
 FIRST_ID = 300  # so that it takes more than one byte
+
+
+def start_apicurio(processes, folder):
+    """Returns its URL. It comes from Maven Central, as Kafka does."""
+    release = MavenContext().project("io.apicurio", "apicurio-registry-app").at_version("2.3.1.Final")
+    archive = release.artifact(classifier="all", packaging="tar.gz").resolve()
+    shutil.unpack_archive(archive, folder, filter="data")
+    [jar], port = folder.glob("*-runner.jar"), free_port()
+    options = "-XX:TieredStopAtLevel=1", "-Dquarkus.http.host=127.0.0.1", f"-Dquarkus.http.port={port}"
+    server = processes.start("java", *options, "-jar", jar)
+    until(lambda: "Listening on" in processes.output(server))
+    return f"http://127.0.0.1:{port}/apis/ccompat/v6"
 
 
 class Registry(ThreadingHTTPServer):

@@ -2,10 +2,12 @@
 
 import base64
 import json
+import socket
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from uuid import UUID
 
+import httpx
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
@@ -15,7 +17,7 @@ from streams.flow.loading.loader import load
 from streams.flow.unquoted import unquoted
 from streams.tasks import specs
 from streams.tasks.files.rows import read_rows
-from tests.support.schema_registry import Registry
+from tests.support.schema_registry import Registry, start_apicurio
 from tests.support.watching import WatchingEngine, flow_with
 from tests.tasks.topics import Topic
 
@@ -52,6 +54,7 @@ AN_ORDER = {
     "seal": b"\xff\0",
     "items": [{"sku": "Zoë"}],
 }
+AS_JSON = AN_ORDER | {"at": "2030-01-31T09:00:00.123000Z", "seal": "/wA="}
 
 
 @pytest.fixture
@@ -159,6 +162,11 @@ def test_the_settings_choose_the_subject_the_schema_and_the_login(encode, regist
     assert encode({"item": {"sku": "a"}}, None, {"use.latest.version": "true"}) == {"item": {"sku": "a"}}
 
     bare = {"schema.registry.url": f"http://127.0.0.1:{registry.server_port}"}
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        down = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        assert "did not answer" in encode(order, schema, {"schema.registry.url": down})
+        assert encode(order, schema, {"schema.registry.url": f"{down}, {registry.url}"}) == order
     assert "answered 401" in encode(order, schema, bare)
     assert encode(order, schema, bare | {"basic.auth.user.info": "reader:p@ss"}) == order
     vendor = {"type": "io.kestra.plugin.kafka.registry.ConfluentSchemaRegistry"}
@@ -222,7 +230,36 @@ def test_a_trigger_waits_out_a_registry_that_is_down(topic, registry, tmp_path, 
         registry.refusal = None
         bad, good = sorted(engine.fired(2), key=lambda each: each["offset"])
     assert "it is not AVRO" in bad["error"] and "error" not in good
-    assert good["value"] == AN_ORDER | {"at": "2030-01-31T09:00:00.123000Z", "seal": "/wA="}
+    assert good["value"] == AS_JSON
+
+
+def test_on_a_real_registry(topic, worker, processes, tmp_path):
+    url = start_apicurio(processes, tmp_path)
+    topic.given["serdeProperties"] = {"schema.registry.url": url}
+
+    def produce(value, schema, **settings):
+        settings = {name.replace("_", "."): text for name, text in settings.items()}
+        given = topic.given | {"serdeProperties": {"schema.registry.url": url} | settings}
+        given |= {"valueSerializer": "AVRO", "valueAvroSchema": schema, "transactional": False}
+        return worker.run(PRODUCE, given, from_={"value": value}).error
+
+    def register(subject, schema, *references):
+        body = {"schema": json.dumps(schema), "references": references}
+        return api.post(f"/subjects/{subject}/versions", json=body).raise_for_status().json()["id"]
+
+    assert "answered 404" in produce(AS_JSON, json.dumps(ORDER), auto_register_schemas="false")
+    assert produce(AS_JSON, json.dumps(ORDER)) is None
+    assert produce(AS_JSON, json.dumps(ORDER, indent=2), auto_register_schemas="false") is None
+    assert produce(AS_JSON, None, use_latest_version="true") is None
+    with httpx.Client(base_url=url, trust_env=False, timeout=60) as api:
+        api.put(f"/config/{topic.name}-value", json={"compatibility": "BACKWARD"}).raise_for_status()
+        assert "answered 409" in produce({"a": 1}, json.dumps(record(a="int")))
+        register("item", record("Item", sku="string"))
+        number = register("basket", record(item="Item"), {"name": "Item", "subject": "item", "version": 1})
+    topic.send(*(b"\0" + each.to_bytes(4, "big") + b"\2a" for each in (number, 999)))
+    *rows, unknown = topic.consume(onSerdeError={"type": "STORE"})
+    assert [row["value"] for row in rows] == [AN_ORDER] * 3 + [{"item": {"sku": "a"}}]
+    assert unknown["error"] == "the schema registry has no schema 999"
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,9 @@ class Avro:
             return latest.id, self._parse(context, latest)
         if not (given and text):
             raise TaskError(f"`{part}Serializer: AVRO` needs `{part}AvroSchema`")
-        return registry.id_of(context, registry.subject(topic, part, name), text), given
+        # Some registries take the same schema with other spacing for a new one.
+        compact = msgspec.json.format(text, indent=-1)
+        return registry.id_of(context, registry.subject(topic, part, name), compact), given
 
     def _reader(self, context: Context, number: int) -> Schema:
         if number not in self._readers:
