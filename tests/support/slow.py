@@ -18,6 +18,7 @@ SLOW = {
     "system/helm/test_rolling_restart.py": 240,
     "system/helm/": 30,
     "tasks/kubernetes/": 35,
+    "tasks/scripts/test_ansible.py": 5,
     "system/test_packaging.py": 60,
     "ops/test_monitoring.py": 60,
     # Browsers

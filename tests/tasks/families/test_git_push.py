@@ -99,6 +99,13 @@ def test_no_file_is_written_outside_the_repositorys_own(worker, origin, tmp_path
     assert "not a place for a file" in error and not (tmp_path / "a").exists()
 
 
+def test_a_file_in_a_submodule_is_refused(worker, origin):
+    commit = origin.commit({"README": ""})
+    git(origin.folder, "update-index", "--add", "--cacheinfo", f"160000,{commit},_outputs/lib")
+    git(origin.folder, "commit", "--quiet", "--message=Submodule")
+    assert "in a submodule" in worker.error(STORED, url=origin.url, filesMap={"lib/a": worker.store("")})
+
+
 def test_a_token_is_on_no_command_line_and_in_no_output(worker, origin, monkeypatch):
     commands = []
     monkeypatch.setattr(

@@ -62,7 +62,7 @@ class Execution(Alert, Sender):
 
     def message(self, context: Context) -> Message:
         """The keys of a `payload` replace the generated ones. One that is plain text joins the report."""
-        report, payload = self.report(context), (self.payload or "").strip()
+        report, payload = self.report(context), (self.payload or "").removeprefix("\ufeff").strip()
         if payload.startswith("{"):
             return self.describe(report) | json_object(payload, "payload")
         return self.describe(report._replace(message=f"{report.message}\n{payload}".strip()))

@@ -65,10 +65,14 @@ def is_inside(root: Path, real: Path) -> bool:
 
 
 def place_in(root: Path, top: Path, name: str) -> Path:
-    """Where to write a file. Links are followed, but not out of the folder's repository or into git's own."""
+    """Where to write a file in a new clone. Links are followed, but not out of it or into `.git`."""
     leads_away = "\0" in name or ".." in Path(name).parts or Path(name).is_absolute()
     if leads_away or not is_inside(root, real := Path(os.path.realpath(top / name))):
         raise TaskError(f"{name!r} is not a place for a file in the repository")
+    # Git would pass over such a file in silence. In a new clone, only a submodule is an empty folder.
+    for folder in (each for each in real.parents if root in each.parents and each.is_dir()):
+        if (folder / ".git").exists() or not any(folder.iterdir()):
+            raise TaskError(f"{name!r} is in a submodule; push to that repository instead")
     return real
 
 

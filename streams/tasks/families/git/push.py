@@ -109,6 +109,8 @@ class Push:
 
     def _write(self, context: Context, root: Path, content: Content) -> None:
         top = place_in(root, root, content.directory.strip("/"))
+        is_ignored = ignore_test(root)
+        places = {name: place_in(root, top, name) for name in content.files}
         if self.delete and top.is_dir():
             for name, path in synced_files(root, top, with_folders=True).items():
                 # What a linked folder holds belongs to another part of the repository.
@@ -118,9 +120,7 @@ class Push:
                     and path.parent.resolve() == path.parent
                 ):
                     path.unlink()
-        is_ignored = ignore_test(root)
-        for name, open_source in content.files.items():
-            path = place_in(root, top, name)
+        for name, path in places.items():
             if is_ignored(top / name):
                 continue
             try:
@@ -128,7 +128,7 @@ class Push:
                 target = path.open("wb")
             except OSError as error:
                 raise TaskError(f"{name} cannot be written in the repository: {error.strerror}") from None
-            with target, open_source() as source:
+            with target, content.files[name]() as source:
                 context.copy(source, target)
         self.repository.git(context, "add", "--all", folder=root)
 
