@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_type_hints
 
 import msgspec
 from msgspec import Meta
-from starlette.convertors import StringConvertor, register_url_convertor
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.datastructures import QueryParams
 from starlette.responses import Response
 
@@ -44,10 +44,12 @@ PATH_PARTS = {
     "pool": _NAME.replace("*", "{0,149}"),
     "key": "[^/]+",
     "server": _ID,
+    "name": "[^/]+",
+    "business_key": ".+",  # It may hold a slash.
     "letter": "[0-9]{1,18}",
 }
 for _part, _pattern in PATH_PARTS.items():
-    register_url_convertor(_part, type("Convertor", (StringConvertor,), {"regex": _pattern})())
+    register_url_convertor(_part, type("Convertor", (PathConvertor,), {"regex": _pattern})())
 
 Number = Annotated[int, Meta(ge=1, lt=2**31)]
 PageSize = Annotated[int, Meta(ge=1, le=PAGE_SIZE_MAX)]

@@ -17,7 +17,7 @@ from streams.flow.vault import quoted
 
 routes = Routes()
 
-_MAILBOX = "/events/{namespace}/{name}/{key:path}"
+_MAILBOX = "/events/{namespace}/{name}/{business_key}"
 _ID = header(IDEMPOTENCY_HEADER, "It stands for `eventId`.")
 
 
@@ -51,7 +51,12 @@ class ExpiredEvents(Part, kw_only=True):
 
 @routes.on(f"POST {_MAILBOX}", status=202, takes=JSON, extras=(_ID,))
 async def send_event(
-    call: Call, namespace: str, name: str, key: str, event_id: Key | None = None, keep_days: Days = EVENT_DAYS
+    call: Call,
+    namespace: str,
+    name: str,
+    business_key: str,
+    event_id: Key | None = None,
+    keep_days: Days = EVENT_DAYS,
 ) -> Receipt:
     """Send an event with any JSON as its body. It is kept if nothing waits for it yet."""
     text = bodies.text(await bodies.read(call.request), call.request.headers.get("content-type"))
@@ -60,7 +65,7 @@ async def send_event(
     command = mailboxes.SendEvent(
         namespace=namespace,
         name=name,
-        event_key=key,
+        event_key=business_key,
         body=quoted(body),
         event_id=event_id or call.request.headers.get(IDEMPOTENCY_HEADER),
         keep_days=keep_days,
@@ -70,9 +75,11 @@ async def send_event(
 
 
 @routes.on(f"GET {_MAILBOX}")
-async def get_mailbox(call: Call, namespace: str, name: str, key: str) -> Mailbox:
+async def get_mailbox(call: Call, namespace: str, name: str, business_key: str) -> Mailbox:
     """Get the events that are kept for a name and a key, or the executions that wait for one."""
-    status = await _status(call, mailboxes.DescribeMailbox(namespace=namespace, name=name, event_key=key))
+    status = await _status(
+        call, mailboxes.DescribeMailbox(namespace=namespace, name=name, event_key=business_key)
+    )
     return Mailbox(
         kept=status.kept, events=_shown(status.events), waiting=status.waiting, execution_ids=status.waiters
     )
@@ -85,10 +92,12 @@ async def list_expired_events(call: Call, namespace: str, after: str = "") -> Ex
     return ExpiredEvents(results=_shown(status.events), next=status.after)
 
 
-@routes.on("GET /executions/by-key/{namespace}/{flow_id}/{key:path}")
-async def get_by_key(call: Call, namespace: str, flow_id: str, key: str) -> Execution:
+@routes.on("GET /executions/by-key/{namespace}/{flow_id}/{business_key}")
+async def get_by_key(call: Call, namespace: str, flow_id: str, business_key: str) -> Execution:
     """Get the execution that has a deduplication key."""
-    reply = call.accept(await call.ask(FindKey(namespace=namespace, flow_id=flow_id, deduplication_key=key)))
+    reply = call.accept(
+        await call.ask(FindKey(namespace=namespace, flow_id=flow_id, deduplication_key=business_key))
+    )
     return (await find(call, reply.execution_id or "")).execution
 
 
