@@ -4,22 +4,24 @@ from collections.abc import Iterator, Mapping
 
 from streams.flow.grammar.flow import Grammar
 from streams.flow.grammar.shapes import Family, Node
-from streams.flow.grammar.tasks import MODIFIERS, RUNNABLE, kind_of
+from streams.flow.grammar.tasks import MODIFIERS, kind_of
 from streams.flow.limits import Budget, LimitExceeded
 from streams.flow.loading.checker import Checker
 from streams.flow.loading.document import read_documents
 from streams.flow.loading.task_builder import TaskBuilder
-from streams.flow.model import TEMPLATED_TASK, Task
+from streams.flow.model import TEMPLATED_TASK, Kind, Task
 from streams.flow.problems import Finding, FlowError
 from streams.flow.properties import PropertyError
 from streams.flow.spec import TaskSpec
 from streams.pebble import Dialect
 
 _ALLOWED_MODIFIERS = ("id", "type", "description")
+# The other kinds act inside the executor's step, which a worker cannot do.
+_KINDS = (Kind.WORKER, Kind.LOG, Kind.RETURN, Kind.OUTPUT_VALUES, Kind.FAIL, Kind.ASSERT, Kind.SLEEP)
 
 
 def load_task(source: str, specs: Mapping[str, TaskSpec], dialect: Dialect = "1.3") -> Task:
-    """Raises `PropertyError` unless the source is one valid task that runs in one go."""
+    """Raises `PropertyError` unless the source is one valid task that a worker can run."""
     try:
         documents = list(read_documents(source, Budget()))
         if len(documents) != 1 or not isinstance(documents[0].written, dict):
@@ -37,7 +39,7 @@ def load_task(source: str, specs: Mapping[str, TaskSpec], dialect: Dialect = "1.
 
 
 def _faults(node: Node) -> Iterator[Finding]:
-    if kind_of(node) not in RUNNABLE or node.get("type") in TEMPLATED_TASK:
+    if kind_of(node) not in _KINDS or node.get("type") in TEMPLATED_TASK:
         yield Finding(("type",), f"a TemplatedTask cannot run {node['type']}", "make it a task of the flow")
     for name in MODIFIERS:
         if name in node and name not in _ALLOWED_MODIFIERS:

@@ -80,6 +80,7 @@ def test_a_failure_is_the_tasks_own(engine):
         ("type: CORElog.Log\nmessage: x\nrunIf: 'false'", "set it on the TemplatedTask"),
         ("type: COREflow.Pause", "cannot run io.kestra.plugin.core.flow.Pause"),
         ("type: COREtemplating.TemplatedTask\nspec: '{type: COREexecution.Fail}'", "cannot run"),
+        ("type: headrace.Emit\ntopic: t\nvalue: v", "cannot run headrace.Emit"),
         ("message: x", "needs a `type`"),
         ("- type: CORElog.Log", "must be one task"),
         ("type: [", "not valid YAML"),

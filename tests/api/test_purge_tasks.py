@@ -5,22 +5,10 @@ import os
 import pytest
 
 from streams.storage import execution_uri, namespace_file_uri
-from tests.support.api import Caller, MemoryServer
+from tests.support.api import Caller
 
 CORE = "io.kestra.plugin.core."
 LATER = "2100-01-01T00:00:00Z"
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with MemoryServer(tmp_path_factory.mktemp("server")) as server:
-        yield server
-
-
-@pytest.fixture
-def api(server):
-    with Caller(server.url) as caller:
-        yield caller
 
 
 @pytest.fixture
