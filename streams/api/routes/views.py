@@ -21,7 +21,7 @@ class Period(Part, kw_only=True):
 @routes.on("GET /flows/{namespace}/{flow_id}/outline")
 async def get_outline(call: Call, namespace: str, flow_id: str, revision: Number | None = None) -> Outline:
     """Get a flow's inputs, and its tasks as a graph."""
-    found = await call.revision(namespace, flow_id, revision)
+    found = await call.chosen_revision(namespace, flow_id, revision)
     return await run_in_threadpool(lambda: outline(call.flow(found), found.revision))
 
 
