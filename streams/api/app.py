@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 from functools import cache, partial
+from importlib.metadata import version
 from threading import Event
 
 import msgspec
@@ -21,19 +22,21 @@ from streams.api.backend.history_client import HistoryClient
 from streams.api.backend.log_poller import LogPoller
 from streams.api.backend.subscriptions import POLL_SECONDS, SharedReader, endings, mentions
 from streams.api.errors import ApiError, error_response
-from streams.api.http import openapi
+from streams.api.http import openapi, unserved
 from streams.api.http.route_call import Backend, Call
 from streams.api.http.routing import JSON, Operation
 from streams.api.http.web_page import is_page, page_response
 from streams.api.routes import OPERATIONS, starts
 from streams.engine.records.base import MAIN_TENANT, flow_key
 from streams.history import History
+from streams.history.filters import SYSTEM_NAMESPACE
 from streams.installation import Installation
 from streams.ops.status.collector import StatusCollector
 
 logger = logging.getLogger(__name__)
 
 BROKER_THREADS = 32  # Three threads always poll. Each of the rest may wait seconds for a broker that is down.
+KESTRA_VERSION = "1.3.19"  # A client that is told 1.x needs nothing that only 2.0's server does.
 
 _ROOT = "/api/v1/"
 _FAMILIES = {each.path.split("/")[1] for each in OPERATIONS}
@@ -55,7 +58,8 @@ class Api:
             Route(each.pattern, partial(self._answer, each), methods=[each.method]) for each in OPERATIONS
         ]
         session = Route("/session", partial(answer_session, access), methods=["GET", "POST", "DELETE"])
-        self._router = Router([*routes, session, Route("/openapi.json", _openapi)], redirect_slashes=False)
+        others = [session, Route(f"{_ROOT}configs", self._configs), Route("/openapi.json", _openapi)]
+        self._router = Router([*routes, *others], redirect_slashes=False)
         # A router tries its routes in turn, so a request goes first to the few that have its shape.
         self._routers: dict[tuple[str, int], Router] = {}
         for operation, route in zip(OPERATIONS, routes, strict=True):
@@ -77,6 +81,8 @@ class Api:
                 await (await page_response(scope))(scope, receive, send)
             elif refusal := self._access.cross_site_refusal(request.headers):
                 raise ApiError(403, refusal)
+            elif reason := _unserved(request):
+                raise ApiError(501, reason)
             else:
                 router = self._routers.get(_shape(request.method, scope["path"]), self._router)
                 await router(scope, receive, send_answer)
@@ -138,6 +144,18 @@ class Api:
             operation, request.scope["path_params"] = _START, flow
         return await operation.answer(Call(self._backend, request, tenant, grant))
 
+    def _configs(self, request: Request) -> Response:
+        """Kestra's clients ask this first, with any tenant's token, to learn which routes to call."""
+        grant_of(self._access, request)
+        configs = {
+            "version": KESTRA_VERSION,
+            "edition": "OSS",
+            "headraceVersion": version("headrace"),
+            "systemNamespace": SYSTEM_NAMESPACE,
+            "isBasicAuthInitialized": not self._access.is_open,
+        }
+        return Response(msgspec.json.encode(configs), media_type=JSON)
+
     async def _flow_at(self, request: Request) -> dict[str, str] | None:
         """Returns the flow that the path names, if any: `/executions/team/restart` may be a start."""
         if not (found := _START_PATH.fullmatch(request.scope["path"])):
@@ -148,6 +166,13 @@ class Api:
 
 def _shape(method: str, path: str) -> tuple[str, int]:
     return method, path.count("/")
+
+
+def _unserved(request: Request) -> str | None:
+    path: str = request.scope["path"]
+    return (
+        unserved.reason(request.method, path[len(_ROOT) - 1 :], _FAMILIES) if path.startswith(_ROOT) else None
+    )
 
 
 def _with_tenant(path: str) -> str:

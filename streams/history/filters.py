@@ -135,6 +135,11 @@ class Search:
         least = LEVELS[one_of(text_of(value), LEVELS)]
         return self._c.level.in_([name for name, rank in LEVELS.items() if rank >= least])
 
+    def attempt(self, _operation: str, value: Any) -> Condition:
+        if not 0 <= (number := int(text_of(value))) < 2**31:
+            raise ValueError(f"there is no attempt {number}")
+        return self._c.attempt == number
+
     def date(self, operation: str, value: Any) -> Condition:
         """As in Kestra, `startDate` and `endDate` are the two ends of a range of starts."""
         date = value if isinstance(value, datetime) else datetime.fromisoformat(text_of(value))
@@ -260,6 +265,7 @@ _LOG_FIELDS = _SHARED_FIELDS | {
     "executionId": (_column("execution_id"), _TEXT),
     "taskId": (_column("task_id"), _TEXT),
     "taskRunId": (_column("task_run_id"), _TEXT),
+    "attemptNumber": (Search.attempt, _EQUALITY),
     "triggerId": (lambda *_: false(), _TEXT),  # Every line is an execution's, and none a trigger's.
 }
 _TALLIED_FIELDS = frozenset({"namespace", "flowId", "scope", "state", "kind", "childFilter", "q"})

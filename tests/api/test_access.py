@@ -77,7 +77,12 @@ def test_a_read_token_changes_nothing(guarded):
         route_of(each) for each in OPERATIONS if each.method != "GET" and "/webhook/" not in each.path
     }
     export = "GET /executions/1/test"  # a test file holds the execution's values, secret or not
-    assert refused == changing - {"POST /flows/validate"} | {export}
+    posted = ["validate", "validate/task", "validate/trigger", "graph", "export/by-ids"]
+    reads = {f"POST /flows/{each}" for each in posted} | {
+        "POST /executions/latest",
+        "POST /namespaces/autocomplete",
+    }
+    assert refused == changing - reads | {export}
 
 
 def test_the_caller_is_recorded_and_a_trigger_acts_as_the_deployer(guarded):
@@ -131,11 +136,11 @@ def test_no_tenant_sees_anothers(server, api):
     api.search(total=1)
     with Caller(server.url, api.tenant[:-1]) as other:
         for each in OPERATIONS:
-            if each.path.startswith("/executions/{execution_id}"):
+            if each.path.startswith(("/executions/{execution_id}", "/outputs/")):
                 body = {"taskRunId": "x", "state": "FAILED"} if each.path.endswith("/state") else None
                 required = {"status": "FAILED", "path": ended["inputs"]["data"]}
                 query = {field.name: required[field.name] for field in each.query if field.required}
-                route = f"{each.method} {each.path.format(execution_id=ended['id'])}"
+                route = f"{each.method} {each.path.format(execution_id=ended['id'], task_run_id='1')}"
                 other.refused(route, 404, params=query, json=[] if each.path.endswith("/labels") else body)
         for path in (
             "flows/test/flow",

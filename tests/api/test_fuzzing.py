@@ -2,6 +2,7 @@
 
 import os
 import re
+from inspect import unwrap
 
 import pytest
 import requests
@@ -20,6 +21,8 @@ HOOKED = f"""
 inputs: [{{id: a, type: JSON, required: false}}, {{id: b, type: FILE, required: false}}]
 triggers: [{{id: hook, type: Webhook, key: key}}]
 {FAILS}"""
+# Kestra 2.0 has second paths for some handlers. One is enough.
+ROUTES = {(each.method, unwrap(each.handler)): f"{each.method} {each.path}" for each in reversed(OPERATIONS)}
 SCHEDULED = named("scheduled", f"triggers: [{{id: hook, type: Schedule, cron: '0 0 1 1 *'}}]\n{PAUSES}")
 
 
@@ -34,6 +37,7 @@ def known_names(api):
     ended = api.run(SCHEDULED, HOOKED)
     names = {"namespace": "test", "flowId": "flow", "triggerId": "hook", "key": "key", "letter": "0"}
     names |= {"name": "paid", "businessKey": "a/b", "server": "default"}
+    names |= {"taskId": ended["taskRunList"][0]["taskId"], "taskRunId": ended["taskRunList"][0]["id"]}
     return names | {"tenant": api.tenant, "executionId": ended["id"], "pool": "pool"}
 
 
@@ -51,7 +55,7 @@ def test_the_document_is_valid_and_has_every_route(schema):
     assert len({each.definition.raw["operationId"] for each in operations}) == len(OPERATIONS)
 
 
-@pytest.mark.parametrize("route", [f"{each.method} {each.path}" for each in OPERATIONS])
+@pytest.mark.parametrize("route", sorted(ROUTES.values()))
 def test_no_request_gets_a_server_error(schema, api, route):
     method, path = re.sub(r"_([a-z])", lambda letter: letter[1].upper(), route).split()
     operation = schema["/api/v1/{tenant}" + path][method]

@@ -1,19 +1,21 @@
 """Reads a request's body, within the limits."""
 
 import shutil
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+import zlib
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import IO, Any
 from urllib.parse import parse_qsl, unquote_to_bytes
+from zipfile import BadZipFile, ZipFile, ZipInfo
 
 import msgspec
-from starlette.datastructures import FormData
+from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from streams import exact_json
 from streams.api.errors import ApiError
-from streams.api.limits import BODY_BYTES_MAX, JSON_DEPTH_MAX, PARTS_MAX, UPLOAD_BYTES_MAX
+from streams.api.limits import BODY_BYTES_MAX, BULK_MAX, JSON_DEPTH_MAX, PARTS_MAX, UPLOAD_BYTES_MAX
 from streams.storage import Files
 from streams.tasks.http.content import BadContent, charset_of, decompressed, text_of
 
@@ -101,6 +103,26 @@ def check_query_is_text(request: Request) -> None:
 def store(files: Files, tenant: str, uri: str, content: IO[bytes]) -> None:
     with files.create(tenant, uri) as file:
         shutil.copyfileobj(content, file)
+
+
+def is_zip(upload: UploadFile) -> bool:
+    return (upload.filename or "").lower().endswith(".zip")
+
+
+@contextmanager
+def zip_files(content: IO[bytes]) -> Iterator[tuple[ZipFile, list[ZipInfo]]]:
+    """Yields a ZIP and its files. It refuses one that is too large, or that the block cannot read."""
+    try:
+        with ZipFile(content) as archive:
+            members = [each for each in archive.infolist() if not each.filename.endswith("/")]
+            # A member is never read past the size that it declares.
+            if len(members) > BULK_MAX or sum(each.file_size for each in members) > UPLOAD_BYTES_MAX:
+                raise ApiError(
+                    413, f"A ZIP may hold {BULK_MAX:,} files, of {UPLOAD_BYTES_MAX:,} bytes in all"
+                )
+            yield archive, members
+    except (BadZipFile, zlib.error, EOFError, UnicodeDecodeError, RuntimeError) as error:
+        raise ApiError(422, f"The ZIP cannot be read: {error}") from None
 
 
 class _Parts(MultiPartParser):

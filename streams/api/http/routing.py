@@ -27,6 +27,7 @@ from streams.api.limits import PAGE_SIZE_MAX
 JSON = "application/json"
 YAML = "application/x-yaml"
 TEXT = "text/plain"
+CSV = "text/csv"
 BYTES = "application/octet-stream"
 MULTIPART = "multipart/form-data"
 EVENTS = "text/event-stream"
@@ -41,6 +42,8 @@ PATH_PARTS = {
     "namespace": _NAME.replace("*", "{0,149}"),
     "flow_id": _NAME.replace("*", "{0,99}"),
     "trigger_id": _NAME,
+    "task_id": _NAME,
+    "task_run_id": "[A-Za-z0-9][A-Za-z0-9._-]{0,149}",
     "pool": _NAME.replace("*", "{0,149}"),
     "key": "[^/]+",
     "server": _ID,
@@ -94,6 +97,7 @@ class Operation:
         bodies.check_query_is_text(request)
         if self.needs != "read":
             self._check_query(request.query_params)
+        self._check_unsupported(request.query_params)
         for guard in _GUARDS if self.needs == "write" else ():
             if guard in request.headers and all(each["name"] != guard for each in self.extras):
                 raise ApiError(422, f"This route does not honour the header `{guard}`, so nothing was done")
@@ -113,6 +117,12 @@ class Operation:
             return Response(status_code=self.status)
         return Response(await call.encode(result), self.status, media_type=JSON)
 
+    def _check_unsupported(self, given: QueryParams) -> None:
+        for extra in self.extras:
+            for value in given.getlist(extra["name"]) if extra.get("deprecated") else ():
+                if value not in extra["schema"]["enum"]:
+                    raise ApiError(422, f"Headrace does not support `{extra['name']}={value}`")
+
     def _check_query(self, given: QueryParams) -> None:
         fields = {each.encode_name: each for each in self.query}
         extras = [each for each in self.extras if each["in"] == "query"]
@@ -123,14 +133,11 @@ class Operation:
                 if fields[name].default is None and not value.strip():  # A variable was likely unset.
                     raise ApiError(422, f"The query parameter `{name}` is empty. Fill it in or leave it out")
                 continue
-            extra = next((each for each in extras if re.fullmatch(each.get(NAMES, each["name"]), name)), None)
-            if extra is None:
+            if not any(re.fullmatch(each.get(NAMES, each["name"]), name) for each in extras):
                 known = ", ".join([*fields, *(each["name"] for each in extras if not each.get("deprecated"))])
                 raise ApiError(
                     422, f"There is no query parameter `{name}`. This route takes {known or 'none'}"
                 )
-            if value not in extra["schema"].get("enum", [value]):
-                raise ApiError(422, f"Headrace does not support `{name}={value}`")
 
 
 class Routes(list[Operation]):

@@ -57,7 +57,7 @@ def filters_to_act_on(call: Call, *, means_all: bool) -> list[Filter]:
     empty = [each.field for each in _as_given(call) if _is_empty(each) and each.field != "q"]
     if not means_all and (empty or not filters):
         cause = f"The filter {empty[0]} is empty" if empty else "There is no filter"
-        raise ApiError(422, f"{cause}. To act on all executions that any other filters leave, send all=true")
+        raise ApiError(422, f"{cause}. To act on all that any other filters leave, send all=true")
     return filters
 
 
@@ -85,6 +85,10 @@ def matching(
     for each in filters_of(call):
         read, holds = _field(fields, each.field), _test(each)
         found = [item for item in found if holds(read(item))]
+    return in_order(found, fields, sort)
+
+
+def in_order(found: list[T], fields: Mapping[str, Callable[[T], Any]], sort: Sequence[str]) -> list[T]:
     for order in reversed(sort):
         name, _, direction = order.partition(":")
         if direction.lower() not in ("asc", "desc") or name == "labels":

@@ -1,7 +1,11 @@
 """What can be done to one execution. With `ifAttempt`, it is done only to the attempt that the caller saw."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Awaitable, Callable, Mapping
+from functools import wraps
 from secrets import token_hex
+from types import NoneType
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,7 +15,7 @@ from streams.api.executions.creation import BREAKPOINTS, IDEMPOTENCY_KEY, form_i
 from streams.api.executions.lookup import Execution, complete, find, find_head
 from streams.api.http import bodies
 from streams.api.http.route_call import Call
-from streams.api.http.routing import MULTIPART, Instant, Number, Routes
+from streams.api.http.routing import MULTIPART, Instant, Number, Operation, Routes
 from streams.engine.records import commands
 from streams.engine.records.base import Part
 from streams.engine.records.events import Label, Reply
@@ -147,7 +151,8 @@ async def unqueue(
     call: Call, execution_id: str, state: State = State.RUNNING, if_attempt: Number | None = None
 ) -> Execution:
     """Start a queued execution whatever the limit, or cancel or fail it."""
-    return await _act(call, commands.Unqueue(execution_id=execution_id, state=state, if_attempt=if_attempt))
+    await control.act(call, commands.Unqueue(execution_id=execution_id, state=state, if_attempt=if_attempt))
+    return (await find(call, execution_id)).execution  # The reply to a cancel still shows it queued.
 
 
 @routes.on("POST /executions/{execution_id}/force-run")
@@ -161,15 +166,19 @@ async def set_labels(
     call: Call, execution_id: str, body: list[Label], if_labels: str | None = None
 ) -> Execution:
     """Replace the user labels of an ended execution. `ifLabels` is the old ones, as a JSON object."""
-    labels = {each.key: each.value for each in body}
-    if not all(key and value for key, value in labels.items()):
-        raise ApiError(422, "A label needs both a key and a value")
+    labels = labels_of(body)
     seen = None if if_labels is None else bodies.json_or_none(if_labels)
     is_label_map = isinstance(seen, dict) and all(type(it) is str for it in seen.values())
     if if_labels is not None and not is_label_map:
         raise ApiError(422, 'The query parameter `ifLabels` must be a JSON object such as {"team": "data"}')
     command = commands.SetLabels(execution_id=execution_id, labels=labels, if_labels=seen)
     return await _act(call, command, {"conflict": 400} if seen is None else {})
+
+
+def labels_of(given: list[Label]) -> dict[str, str]:
+    if not all(each.key and each.value for each in given):
+        raise ApiError(422, "A label needs both a key and a value")
+    return {each.key: each.value for each in given}
 
 
 async def _act(call: Call, action: commands.Action, statuses: Mapping[str, int] = {}) -> Execution:
@@ -190,3 +199,25 @@ async def _replay(call: Call, command: commands.Replay, key: str | None = None) 
     return await replay_once(
         call, command.execution_id, lambda new_id: control.act(call, replace(command, new_id=new_id)), key
     )
+
+
+def _as_in_kestra_2(operation: Operation) -> Operation:
+    """Kestra 2.0 has each action under `actions`, and answers every one with the execution."""
+    path = operation.path.replace("}/", "}/actions/")
+    handler = (
+        _giving_execution(operation.handler) if operation.types["return"] is NoneType else operation.handler
+    )
+    return dataclasses.replace(operation, path=path, handler=handler, status=200)
+
+
+def _giving_execution(act: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[Execution]]:
+    @wraps(act)
+    async def answer(call: Call, execution_id: str, **options: Any) -> Execution:
+        await act(call, execution_id, **options)
+        return (await find(call, execution_id)).execution
+
+    answer.__annotations__ = act.__annotations__ | {"return": Execution}
+    return answer
+
+
+routes.extend([_as_in_kestra_2(each) for each in routes])

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
@@ -17,11 +18,14 @@ from streams.api.http.routing import Number, Routes, unsupported
 from streams.api.limits import BULK_MAX
 from streams.api.routes import actions
 from streams.engine.records.base import Part
-from streams.engine.records.commands import ExecutionId, Resume
+from streams.engine.records.commands import ExecutionId, Resume, SetLabels
+from streams.engine.records.events import Label
 from streams.engine.records.states import FINAL, State
+from streams.flow.vault import unquoted
 from streams.history import Filter
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 routes = Routes()
 
@@ -37,6 +41,11 @@ class Chosen(Part, kw_only=True, forbid_unknown_fields=True):
 
 
 Ids = Annotated[list[ExecutionId | Chosen], msgspec.Meta(max_length=BULK_MAX)]
+
+
+class Labelling(Part, kw_only=True, forbid_unknown_fields=True):
+    executions_id: Ids
+    execution_labels: list[Label]
 
 
 class Count(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -75,6 +84,42 @@ async def restart_by_ids(call: Call, body: Ids, latest_revision: bool = False) -
 async def restart_by_query(call: Call, all_: bool = False, latest_revision: bool = False) -> Count:
     """Restart the executions that match, where it applies. With no filter, it needs `all`."""
     return await _by_query(call, _restarting(latest_revision), all_)
+
+
+@routes.on("POST /executions/unqueue/by-ids")
+async def unqueue_by_ids(call: Call, body: Ids, state: State = State.RUNNING) -> Count:
+    """Start, cancel or fail all of these executions, or none if one is not queued."""
+    return await _by_ids(call, _unqueuing(state), body)
+
+
+@routes.on("POST /executions/unqueue/by-query", extras=(searches.FILTERS,))
+async def unqueue_by_query(call: Call, all_: bool = False, new_state: State = State.RUNNING) -> Count:
+    """Start, cancel or fail the queued executions that match. With no filter, it needs `all`."""
+    return await _by_query(call, _unqueuing(new_state), all_)
+
+
+@routes.on("POST /executions/change-status/by-ids")
+async def change_state_by_ids(call: Call, body: Ids, new_status: State) -> Count:
+    """Give all of these executions another final state, or none if one has not ended."""
+    return await _by_ids(call, _changing_state(new_status), body)
+
+
+@routes.on("POST /executions/change-status/by-query", extras=(searches.FILTERS,))
+async def change_state_by_query(call: Call, new_status: State, all_: bool = False) -> Count:
+    """Give the ended executions that match another final state. With no filter, it needs `all`."""
+    return await _by_query(call, _changing_state(new_status), all_)
+
+
+@routes.on("POST /executions/labels/by-ids")
+async def label_by_ids(call: Call, body: Labelling) -> Count:
+    """Add labels to all of these executions, or to none if one has not ended."""
+    return await _by_ids(call, _labelling(body.execution_labels), body.executions_id)
+
+
+@routes.on("POST /executions/labels/by-query", extras=(searches.FILTERS,))
+async def label_by_query(call: Call, body: list[Label], all_: bool = False) -> Count:
+    """Add labels to the ended executions that match. With no filter, it needs `all`."""
+    return await _by_query(call, _labelling(body), all_)
 
 
 @routes.on("DELETE /executions/by-ids", extras=(unsupported("includeNonTerminated", "false", "true"),))
@@ -124,6 +169,31 @@ async def _newer_revision(call: Call, execution_id: str) -> int | None:
     source = (await find_head(call, execution_id)).execution
     latest = (await call.revision(source.namespace, source.flow_id)).revision
     return None if latest == source.flow_revision else latest
+
+
+def _unqueuing(state: State) -> Bulk:
+    return Bulk(
+        "unqueue", {State.QUEUED}, lambda call, name, attempt: actions.unqueue(call, name, state, attempt)
+    )
+
+
+def _changing_state(state: State) -> Bulk:
+    states = FINAL - {State.KILLED}
+    return Bulk(
+        "change", states, lambda call, name, attempt: actions.change_state(call, name, state, attempt)
+    )
+
+
+def _labelling(given: list[Label]) -> Bulk:
+    added = actions.labels_of(given)
+
+    async def label(call: Call, execution_id: str, _if_attempt: int | None) -> None:
+        labels = (await find_head(call, execution_id)).execution.labels
+        own = {each.key: unquoted(each.value) for each in labels if not each.key.startswith("system.")}
+        seen = own if call.may_add_guards else None
+        await control.act(call, SetLabels(execution_id=execution_id, labels=own | added, if_labels=seen))
+
+    return Bulk("label", FINAL, label)
 
 
 def _deleting(log: bool, metrics: bool, files: bool) -> Bulk:
@@ -216,21 +286,31 @@ def _as_found(call: Call, execution_id: str, attempt: int) -> Chosen:
 
 
 async def _apply(call: Call, bulk: Bulk, all_chosen: Sequence[Chosen]) -> Count:
-    async def attempt(chosen: Chosen) -> Invalid | None:
+    return await act_on_each(
+        all_chosen, lambda each: bulk.do(call, each.id, each.if_attempt), attrgetter("id")
+    )
+
+
+async def act_on_each(
+    items: Sequence[T], act: Callable[[T], Awaitable[object]], name_of: Callable[[T], str]
+) -> Count:
+    """Acts on executions, flows or triggers. A refusal skips that one only."""
+
+    async def attempt(item: T) -> Invalid | None:
         try:
-            await bulk.do(call, chosen.id, chosen.if_attempt)
+            await act(item)
         except ApiError as error:
-            return Invalid(str(error), chosen.id)
+            return Invalid(str(error), name_of(item))
         return None
 
-    skipped = [each for each in await _for_each(all_chosen, attempt) if each]
-    return Count(len(all_chosen) - len(skipped), skipped)
+    skipped = [each for each in await _for_each(items, attempt) if each]
+    return Count(len(items) - len(skipped), skipped)
 
 
-async def _for_each(all_chosen: Sequence[Chosen], work: Callable[[Chosen], Awaitable[T]]) -> list[T]:
-    results: list[T] = []
-    for start in range(0, len(all_chosen), AT_ONCE):
-        results += await asyncio.gather(*map(work, all_chosen[start : start + AT_ONCE]))
+async def _for_each(items: Sequence[T], work: Callable[[T], Awaitable[R]]) -> list[R]:
+    results: list[R] = []
+    for start in range(0, len(items), AT_ONCE):
+        results += await asyncio.gather(*map(work, items[start : start + AT_ONCE]))
     return results
 
 

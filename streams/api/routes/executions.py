@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import Annotated
 
+from msgspec import Meta
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
@@ -11,12 +13,15 @@ from streams.api.errors import ApiError
 from streams.api.executions import control
 from streams.api.executions.lookup import Execution, find, find_head, view_of
 from streams.api.http import searches
-from streams.api.http.downloads import download
+from streams.api.http.downloads import download, download_csv
 from streams.api.http.route_call import Call
-from streams.api.http.routing import BYTES, EVENTS, Number, PageSize, Routes
+from streams.api.http.routing import BYTES, CSV, EVENTS, Instant, Number, PageSize, Routes
 from streams.api.http.sse import Events, event_stream
-from streams.api.limits import PAGE_SIZE_MAX
+from streams.api.limits import BULK_MAX, PAGE_SIZE_MAX
+from streams.api.routes.flows import FlowId, FlowJson, get_flow
+from streams.engine.records.base import Part
 from streams.engine.records.rows import CORRELATION_ID
+from streams.engine.records.states import State
 from streams.flow.vault import unquoted
 from streams.history import Filter, History, Page
 from streams.storage.uris import path_of
@@ -24,6 +29,20 @@ from streams.storage.uris import path_of
 routes = Routes()
 
 FOLLOW_PAUSE_SECONDS = 0.1  # the least time between two requests to the executor
+
+_COLUMNS = (
+    *("id", "namespace", "flowId", "flowRevision"),
+    *("state.current", "state.startDate", "state.endDate", "state.duration"),
+    *("trigger.id", "actor", "labels"),
+)
+
+
+class Latest(Part, kw_only=True):
+    id: str
+    namespace: str
+    flow_id: str
+    start_date: Instant
+    status: State
 
 
 @routes.on("GET /executions/search", extras=(searches.FILTERS,))
@@ -41,6 +60,41 @@ async def list_executions(
     """List the executions of a flow, newest first."""
     filters = [Filter("namespace", "EQUALS", namespace), Filter("flowId", "EQUALS", flow_id)]
     return await _search(call, filters, (), page, size)
+
+
+@routes.on("GET /executions/export/by-query/csv", gives=CSV, extras=(searches.FILTERS,))
+async def export_table(call: Call) -> Response:
+    """Download a table of the executions that match, newest first."""
+    found = await _search(call, searches.filters_of(call), (), 1, BULK_MAX, with_runs=False)
+    return await download_csv(call, found, _COLUMNS)
+
+
+@routes.on("POST /executions/latest", needs="read")
+async def list_latest(
+    call: Call, body: Annotated[list[FlowId], Meta(max_length=PAGE_SIZE_MAX)]
+) -> list[Latest]:
+    """Get the newest execution of each of these flows that has one."""
+    newest: list[Execution] = []
+    for namespace, flow_id in dict.fromkeys((each.namespace, each.id) for each in body):
+        filters = [Filter("namespace", "EQUALS", namespace), Filter("flowId", "EQUALS", flow_id)]
+        newest += (await _search(call, filters, (), 1, 1, with_runs=False)).results
+    return [
+        Latest(
+            id=each.id,
+            namespace=each.namespace,
+            flow_id=each.flow_id,
+            start_date=each.state.start_date,
+            status=each.state.current,
+        )
+        for each in newest
+    ]
+
+
+@routes.on("GET /executions/{execution_id}/flow")
+async def get_execution_flow(call: Call, execution_id: str) -> FlowJson:
+    """Get the revision of the flow that an execution runs."""
+    execution = (await find_head(call, execution_id)).execution
+    return await get_flow(call, execution.namespace, execution.flow_id, revision=execution.flow_revision)
 
 
 @routes.on("GET /executions/{execution_id}")

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
+from msgspec import Meta
 from starlette.concurrency import run_in_threadpool
 
 from streams.api.errors import ApiError
 from streams.api.http import bodies, searches
 from streams.api.http.route_call import Call
 from streams.api.http.routing import TEXT, Number, PageSize, Routes, header
+from streams.api.limits import BULK_MAX
 from streams.engine.records.base import Part
 from streams.flow.properties import PropertyError, convert, parse_duration
 from streams.flow.vault import quoted
@@ -52,10 +54,15 @@ class Key(Part, kw_only=True):
     namespace: str
     key: str
     version: int
+    revision: int  # Kestra 2.0's name for the version
     description: str | None = None
     creation_date: datetime
     update_date: datetime
     expiration_date: datetime | None = None
+
+
+class Keys(Part, kw_only=True, forbid_unknown_fields=True):
+    keys: Annotated[list[str], Meta(max_length=BULK_MAX)]
 
 
 @dataclass
@@ -76,6 +83,7 @@ class _Listed:
             namespace=entry.namespace,
             key=entry.key,
             version=entry.revision,
+            revision=entry.revision,
             description=entry.description,
             creation_date=entry.created,
             update_date=entry.updated,
@@ -120,6 +128,22 @@ async def list_keys(call: Call, namespace: str) -> list[Key]:
     return await run_in_threadpool(
         lambda: [each.described for each in _listed(call, namespace) if each.described]
     )
+
+
+@routes.on("GET /namespaces/{namespace}/kv/inheritance")
+async def list_inherited_keys(call: Call, namespace: str) -> list[Key]:
+    """List the keys of a namespace's parents, each from the nearest that has it."""
+    keys: dict[str, Key] = {}
+    while namespace := namespace.rpartition(".")[0]:
+        keys = {each.key: each for each in await list_keys(call, namespace)} | keys
+    return [keys[name] for name in sorted(keys)]
+
+
+@routes.on("DELETE /namespaces/{namespace}/kv")
+async def delete_values(call: Call, namespace: str, body: Keys) -> Keys:
+    """Delete keys, and say which of them existed."""
+    stored = {each.key for each in await run_in_threadpool(_listed, call, namespace)}
+    return Keys(keys=[key for key in body.keys if key in stored and await delete_value(call, namespace, key)])
 
 
 @routes.on("GET /namespaces/{namespace}/kv/{key}")

@@ -1,7 +1,7 @@
 """The logs and metrics of executions, from history."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Annotated, Literal
@@ -12,10 +12,13 @@ from starlette.responses import Response, StreamingResponse
 from streams.api.executions.lookup import find_head, has_read
 from streams.api.http import searches
 from streams.api.http.route_call import Call
-from streams.api.http.routing import EVENTS, JSON, TEXT, Number, PageSize, Routes
+from streams.api.http.routing import EVENTS, JSON, TEXT, Number, PageSize, Routes, unsupported
 from streams.api.http.sse import Events, event_stream
+from streams.engine.records.base import Part
 from streams.history import Filter, History, HistoryUnavailable, Logged, Page
 from streams.history.entries import LogEntry, MetricEntry, log_entry, metric_entries
+from streams.history.purging import remove_some_lines
+from streams.indexer.writer import ends_of_input
 from streams.runtime.errors import Unavailable
 
 routes = Routes()
@@ -30,16 +33,22 @@ Level = Literal["TRACE", "DEBUG", "INFO", "WARN", "ERROR"]
 Attempt = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
+class LogPage(Part, kw_only=True):
+    results: list[LogEntry]
+    total: int
+    type: Literal["OFFSET"]  # Kestra 2.0 may page by a cursor instead.
+
+
 @routes.on("GET /logs/search", extras=(searches.FILTERS,))
 async def search_logs(
     call: Call, page: Number = 1, size: PageSize = 10, sort: tuple[str, ...] = ()
-) -> Page[LogEntry]:
+) -> LogPage:
     """Search the logs of all executions."""
     filters = searches.filters_of(call)
     found = await call.history.query(
         lambda history: history.search_logs(call.tenant, filters, sort, page, size)
     )
-    return Page([log_entry(line) for line in found.results], found.total)
+    return LogPage(results=[log_entry(line) for line in found.results], total=found.total, type="OFFSET")
 
 
 @routes.on("GET /logs/{execution_id}")
@@ -113,7 +122,31 @@ async def follow_logs(call: Call, execution_id: str, min_level: Level | None = N
     return event_stream(call, events())
 
 
-@routes.on("GET /metrics/{execution_id}")
+@routes.on("DELETE /logs/{execution_id}")
+async def delete_logs(
+    call: Call,
+    execution_id: str,
+    min_level: Level | None = None,
+    task_id: str | None = None,
+    task_run_id: str | None = None,
+    attempt: Attempt | None = None,
+) -> None:
+    """Delete the lines that the same GET gives."""
+    await _let_history_catch_up(call, execution_id)
+    given = {"level": min_level, "taskId": task_id, "taskRunId": task_run_id, "attemptNumber": attempt}
+    await _delete_lines(call, {"executionId": execution_id, **given})
+
+
+@routes.on("DELETE /logs/{namespace}/{flow_id}")
+async def delete_flow_logs(call: Call, namespace: str, flow_id: str, trigger_id: str | None = None) -> None:
+    """Delete the logs of a flow's executions. No line has a `triggerId`, so with one it deletes none."""
+    ends = await asyncio.to_thread(ends_of_input, call.installation.log)
+    if not await call.history.until(lambda history: history.has_read(ends)):
+        raise HistoryUnavailable("History is too far behind to have all the lines, so none was deleted")
+    await _delete_lines(call, {"namespace": namespace, "flowId": flow_id, "triggerId": trigger_id})
+
+
+@routes.on("GET /metrics/{execution_id}", extras=(unsupported("sort"),))
 async def get_metrics(
     call: Call,
     execution_id: str,
@@ -125,9 +158,20 @@ async def get_metrics(
     """Get the metrics that an execution's tasks have recorded."""
     await _let_history_catch_up(call, execution_id)
     given = {"executionId": execution_id, "taskId": task_id, "taskRunId": task_run_id}
-    filters = [Filter(field, "EQUALS", value) for field, value in given.items() if value is not None]
+    filters = _equal_to(given)
     found = await call.history.query(lambda history: history.search_metrics(call.tenant, filters, page, size))
     return Page(metric_entries(found.results), found.total)
+
+
+def _equal_to(given: Mapping[str, object]) -> list[Filter]:
+    return [Filter(field, "EQUALS", str(value)) for field, value in given.items() if value is not None]
+
+
+async def _delete_lines(call: Call, given: Mapping[str, object]) -> None:
+    while await call.history.query(
+        lambda history: remove_some_lines(history, call.tenant, _equal_to(given), ())
+    ):
+        pass
 
 
 async def _pages(

@@ -1,8 +1,13 @@
 """Who holds a flow's gates, and who waits at them."""
 
+import asyncio
+from contextlib import suppress
+
+from starlette.concurrency import run_in_threadpool
+
 from streams.api.errors import ApiError
 from streams.api.flows.gates import Slots, Word, slots_of, status_of
-from streams.api.http.route_call import Call
+from streams.api.http.route_call import Call, names_of
 from streams.api.http.routing import Routes
 from streams.api.limits import PAGE_SIZE_MAX
 from streams.engine.executions.lifecycle.controls import WORDS
@@ -10,12 +15,14 @@ from streams.engine.ids import digest_of_key
 from streams.engine.records.base import Part
 from streams.engine.records.commands import Describe, ExecutionId
 from streams.engine.records.events import FlowStatus
+from streams.engine.records.flows import Revision
 from streams.engine.records.gates import gate_name
 from streams.engine.records.rows import Execution
 from streams.engine.records.states import FINAL, State
 from streams.engine.times import to_millis
 from streams.flow.masking import MASK
-from streams.history import Filter
+from streams.flow.problems import FlowError
+from streams.history import Filter, Page
 
 routes = Routes()
 
@@ -33,6 +40,32 @@ class BusyKeys(Part, kw_only=True):
 
     results: list[BusyKey]
     complete: bool
+
+
+class Limited(Part, kw_only=True):
+    tenant_id: str
+    namespace: str
+    flow_id: str
+    running: int
+
+
+@routes.on("GET /concurrency-limit/search")
+async def list_limited_flows(call: Call) -> Page[Limited]:
+    """List the flows that have a concurrency limit without a key, with how many slots are taken."""
+
+    def is_limited(revision: Revision) -> bool:
+        with suppress(FlowError):
+            limit = call.flow(revision).concurrency if "concurrency" in revision.source else None
+            return limit is not None and limit.key is None
+        return False
+
+    limited = await run_in_threadpool(list, filter(is_limited, await call.revisions()))
+    statuses = await asyncio.gather(*(status_of(call, each.flow) for each in limited))
+    results = [
+        Limited(tenant_id=call.tenant, namespace=namespace, flow_id=flow_id, running=status.taken)
+        for (namespace, flow_id), status in zip(map(names_of, limited), statuses, strict=True)
+    ]
+    return Page(results, len(results))
 
 
 @routes.on("GET /flows/{namespace}/{flow_id}/slots")

@@ -73,11 +73,12 @@ class Rings:
         if name not in self._starts:
             self._starts[name] = starts = dict[Name, str]()
             if (flow := self._find(name)) and not flow.disabled:
-                starts |= dict.fromkeys(self._triggered(*name), "triggers")
+                starts |= dict.fromkeys(self.triggered(*name), "triggers")
                 starts |= {called: "calls" for _, called in calls(flow)}
         return self._starts[name]
 
-    def _triggered(self, namespace: str, flow_id: str) -> Iterator[Name]:
+    def triggered(self, namespace: str, flow_id: str) -> Iterator[Name]:
+        """The flows whose Flow triggers an execution of this one can fire."""
         prefixes = (("prefix", namespace[:length]) for length in range(len(namespace) + 1))
         execution = ExecutionFacts(namespace=namespace, flow_id=flow_id, state="")
         facts = Facts(_constant, Host(_ANY_TIME, ""), _ANY_TIME, execution)
