@@ -44,7 +44,9 @@ def zipped(files):
 
 def test_eval_sees_no_secret(server, api, ended):
     assert evaluated(api, ended, "{{ inputs.password | upper }}") == {"result": "******"}
-    assert evaluated(api, ended, "{{ outputs.hidden }}") == {"result": "******"}
+    assert evaluated(api, ended, "{{ outputs.hidden.value | base64encode | base64decode }}") == {
+        "result": "******"
+    }
     assert "secret" in evaluated(api, ended, "{{ secret('KEY') }}")["error"]
     everything = evaluated(api, ended, "{{ [inputs, outputs, execution] | toJson }}")["result"]
     assert all(each not in everything for each in ("swordfish", "hunter2", SEALED))
