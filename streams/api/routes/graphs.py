@@ -8,10 +8,10 @@ from typing import Any
 from starlette.concurrency import run_in_threadpool
 
 from streams.api.executions.lookup import find
+from streams.api.flows.loading import load_one
 from streams.api.flows.outline import outline
 from streams.api.http.route_call import Call, names_of
 from streams.api.http.routing import YAML, Number, Routes, unsupported
-from streams.api.routes.deploys import load_one
 from streams.api.routes.flows import is_within
 from streams.engine.records.events import TaskRunView
 from streams.engine.records.flows import Revision

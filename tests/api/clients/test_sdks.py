@@ -140,8 +140,8 @@ def sample(parameter):
     kind = str(parameter.annotation)
     if parameter.name == "filters":
         return where("NAMESPACE", "zz")
-    if parameter.name in ("file", "file_content", "logo"):
-        return b"zz"
+    if parameter.name == "file_path":
+        return __file__
     samples = {"List[": [Word("zz")], "Dict[": {}, "bool": True, "int": 1, "datetime": datetime.now(UTC)}
     return next(
         (value for word, value in samples.items() if re.search(rf"\b{re.escape(word)}", kind)), Word("zz")
