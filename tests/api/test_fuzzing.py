@@ -60,6 +60,8 @@ def test_no_request_gets_a_server_error(schema, api, route):
     method, path = re.sub(r"_([a-z])", lambda letter: letter[1].upper(), route).split()
     operation = schema["/api/v1/{tenant}" + path][method]
     names, statuses = known_names(api), []
+    # MCP refuses a request in the form of JSON-RPC.
+    checks = [not_a_server_error] + [response_schema_conformance] * ("/mcp/" not in path)
     is_endless = operation.path.endswith("/logs/{executionId}/follow")
 
     @settings(
@@ -78,7 +80,7 @@ def test_no_request_gets_a_server_error(schema, api, route):
             aim(case, names)
         response = case.call(session=session)
         statuses.append(response.status_code)
-        case.validate_response(response, checks=[not_a_server_error, response_schema_conformance])
+        case.validate_response(response, checks=checks)
 
     with requests.Session() as session:
         session.trust_env = False

@@ -36,7 +36,7 @@ _REASONS: Mapping[str, str] = {
         "Metrics are kept for each execution, at /metrics/{id}, and are not summed up for a flow"
     ),
     "GET /flows/deprecated": "Deprecated words are among the `warnings` of /flows/validate",
-    f"DELETE /flows/{_PART}/{_PART}/revisions": "A revision cannot be deleted, since executions use it",
+    f"DELETE /flows/{_PART}/{_PART}/revisions": "Old revisions are removed by the task PurgeFlows",
     f"POST /flows/(expressions|source/replace/{_PART})": _EDITOR,
     f"PUT /concurrency-limit/{_PART}/{_PART}": (
         "The count of a flow's running executions is exact, so it cannot be set. Kill or unqueue one instead"

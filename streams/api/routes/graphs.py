@@ -32,6 +32,7 @@ _RELATIONS_BY_KIND = {
     Kind.SWITCH: "CHOICE",
     Kind.PARALLEL: "PARALLEL",
     Kind.DAG: "PARALLEL",
+    Kind.LOOP: "DYNAMIC",
     Kind.FOR_EACH: "DYNAMIC",
     Kind.EACH_PARALLEL: "DYNAMIC",
 }
@@ -40,7 +41,7 @@ _RELATIONS_BY_KIND = {
 @routes.on("GET /flows/{namespace}/{flow_id}/graph", extras=_SUBFLOWS)
 async def get_graph(call: Call, namespace: str, flow_id: str, revision: Number | None = None) -> Graph:
     """Get a flow's triggers and tasks as a graph."""
-    found = await call.revision(namespace, flow_id, revision)
+    found = await call.chosen_revision(namespace, flow_id, revision)
     return await run_in_threadpool(lambda: _task_graph(call.flow(found)))
 
 
