@@ -67,6 +67,7 @@ _REASONS: Mapping[str, str] = {
     f"{_ANY} /({_ENTERPRISE_FAMILIES}){_BELOW}": _OTHER_EDITION,
 }
 _ROUTES = re.compile("|".join(f"(?P<row{number}>{each})" for number, each in enumerate(_REASONS)))
+_SEEMS_TO_HAVE_A_TENANT = re.compile("/plugins/triggers|/instance/metrics/[A-Z_]+")
 _SENTENCES = {f"row{number}": each for number, each in enumerate(_REASONS.values())}
 
 
@@ -76,8 +77,8 @@ def reason(method: str, path: str, families: Collection[str]) -> str | None:
     Some have no tenant, but a tenant may have any name: `families` are the words that follow one.
     """
     _, *words = path.split("/", 3)
-    readings = [words[1:]] if len(words) > 1 and words[1] in families else [words[1:], words]
-    for each in readings:
+    has_tenant = len(words) > 1 and words[1] in families and not _SEEMS_TO_HAVE_A_TENANT.fullmatch(path)
+    for each in [words[1:]] if has_tenant else [words[1:], words]:
         if found := _ROUTES.fullmatch(f"{method} /{'/'.join(each)}"):
             return _SENTENCES[str(found.lastgroup)]
     return None

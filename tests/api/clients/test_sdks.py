@@ -138,10 +138,9 @@ class Word(str):
 
 def sample(parameter):
     kind = str(parameter.annotation)
-    if parameter.name == "filters":
-        return where("NAMESPACE", "zz")
-    if parameter.name == "file_path":
-        return __file__
+    by_name = {"filters": where("NAMESPACE", "zz"), "file_path": __file__, "service_type": "WORKER"}
+    if parameter.name in by_name:
+        return by_name[parameter.name]
     samples = {"List[": [Word("zz")], "Dict[": {}, "bool": True, "int": 1, "datetime": datetime.now(UTC)}
     return next(
         (value for word, value in samples.items() if re.search(rf"\b{re.escape(word)}", kind)), Word("zz")
