@@ -41,7 +41,8 @@ class Kind(Enum):
     SWITCH = auto()  # value
     FOR_EACH = auto()  # values, concurrencyLimit
     EACH_PARALLEL = auto()  # values, concurrencyLimit
-    LOOP = auto()  # values, concurrencyLimit, transmitFailed, fetchType, breakWhen
+    LOOP = auto()  # values, concurrencyLimit, transmitFailed, fetchType. Its one child is a PASS.
+    PASS = auto()  # breakWhen. It has the Loop's `tasks`, `errors`, `finally` and `outputs`.
     LOOP_UNTIL = auto()  # condition, failOnMaxReached, interval, maxIterations, maxDuration
     PAUSE = auto()  # pauseDuration, behavior
     WORKING_DIRECTORY = auto()  # The properties go to the worker that opens and closes the directory.
@@ -115,7 +116,7 @@ class Task:
     depends_on: tuple[str, ...] = ()  # on a Dag's children
     on_pause: "Task | None" = None
     on_resume: tuple[Input, ...] = ()
-    outputs: tuple[Output, ...] = ()  # what each pass of a Loop hands back
+    outputs: tuple[Output, ...] = ()  # what a pass hands back
 
     run_if: str | None = None  # a template
     timeout: str | None = None  # a template

@@ -111,12 +111,19 @@ def parse_instant(text: Any) -> datetime:
 
 def loop_values(rendered: Any) -> list[str]:
     """A loop's distinct values, as text, from a list or a JSON array."""
-    values = _from_json(rendered, list, "a list or a JSON array")
+    return list(dict.fromkeys(as_texts(_from_json(rendered, list, "a list or a JSON array"))))
+
+
+def list_or_map(rendered: Any) -> Any:
+    return _from_json(rendered, (list, dict), "a list, a map, the JSON of either, or a file's URI")
+
+
+def as_texts(values: list[Any]) -> list[str]:
     if len(values) > MAX_LOOP_VALUES:
         raise PropertyError(f"the loop has {len(values):,} values, over the limit of {MAX_LOOP_VALUES:,}")
     if nulls := values.count(None):
         raise PropertyError(f"found {nulls} null values in the loop's values; remove them")
-    return list(dict.fromkeys(value if isinstance(value, str) else to_json(value) for value in values))
+    return [value if isinstance(value, str) else to_json(value) for value in values]
 
 
 def as_labels(rendered: Any) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """A template's only way to anything impure."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, Protocol
 
@@ -63,6 +63,14 @@ class Host:
     def read(self, path: str, namespace: str | None, revision: int | None) -> str:
         """The text of a namespace file, or of a `kestra://`, `nsfile://` or `file://` URI."""
         raise NeedsWorker("read")
+
+    def read_rows(self, uri: str) -> Iterator[Any]:
+        """The rows of an Ion file, as JSON values."""
+        raise NeedsWorker("a file's rows")
+
+    def write_rows(self, rows: list[Any]) -> str:
+        """Stores an Ion file, and returns its URI."""
+        raise NeedsWorker("a file's rows")
 
     def file_size(self, path: str, namespace: str | None) -> int | None:
         """The size in bytes of a file named as for `read`, or None if it does not exist."""

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from streams import exact_json
 from streams.flow.masking import revealing_parts
 from streams.flow.properties import PropertyError, convert
 from streams.pebble import Host, TemplateError, Watch
@@ -16,6 +17,7 @@ from streams.storage.uris import SCHEME
 from streams.tasks.base_context import BaseContext
 from streams.tasks.errors import TaskError
 from streams.tasks.files.globs import MATCH_TIMEOUT_SECONDS
+from streams.tasks.files.rows import json_of, read_rows, write_rows
 from streams.tasks.http.content import BadContent, text_of, with_charset
 from streams.tasks.http.options import Options
 
@@ -74,6 +76,15 @@ class WorkerHost(Host):
                 f"{path} is over the {MAX_READ_BYTES >> 20} MiB that a template can read; pass on its URI"
             )
         return _text(content, path, "save it as UTF-8, or pass on its URI")
+
+    def read_rows(self, uri: str) -> Iterator[Any]:
+        with _as_template_error():
+            for row in read_rows(self._context, self._resolve(uri, None)):
+                yield exact_json.decode(json_of(row))
+
+    def write_rows(self, rows: list[Any]) -> str:
+        with _as_template_error():
+            return str(write_rows(self._context, rows)["uri"])
 
     def file_size(self, path: str, namespace: str | None) -> int | None:
         with _as_template_error():

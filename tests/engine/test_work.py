@@ -29,6 +29,7 @@ ARGUMENTS = [
     ("emit", {"key": None}),
     ("judge_error", {"when": "{{ error.code }}", "outputs": {"code": 402}}),
     ("move_revision", {"revision": 2, "isDryRun": False, "request": "r"}),
+    ("leave_pass", "WARNING"),
     ("check_inputs", 2),
     ("hand_over", "FAILED"),
     ("call", 7),
@@ -47,7 +48,7 @@ ARGUMENTS = [
 ]  # fmt: skip
 WITHOUT_ARGUMENT = """check_sla conclude choose_listeners begin skip open perform dispatch route time_out fill ended abandon
 revisit open_directory close_directory release cascade reopen_failed drop_handlers purge_jobs purge_rows launch
-await send encode"""
+await send encode judge_pass close_loop interrupt"""
 SAVED = [*ARGUMENTS, *((verb, None) for verb in WITHOUT_ARGUMENT.split())]
 
 

@@ -1,11 +1,22 @@
 """Doing a step's work within its budget, and leaving the rest for the next."""
 
+from collections.abc import Callable, Mapping
+
 from streams.engine.executions import upcalls
 from streams.engine.executions.cleanup import purge
 from streams.engine.executions.jobs import Deferred
 from streams.engine.executions.lifecycle import admission, endings
 from streams.engine.executions.step import Step
-from streams.engine.executions.tasks import attempts, blocks, directories, pauses, starting, task_runs
+from streams.engine.executions.tasks import (
+    attempts,
+    blocks,
+    directories,
+    loops,
+    pauses,
+    starting,
+    task_runs,
+    timeouts,
+)
 from streams.engine.executions.work import Planned, Work, restored
 from streams.engine.questions.asking import Failure
 from streams.engine.records.commands import Continue, JobEnded
@@ -16,6 +27,19 @@ from streams.engine.records.states import State
 STEP_BUDGET = 2000
 READS_PER_BUDGET_UNIT = 8
 PAGE_WORK = 500
+
+_RULES: Mapping[type[Work], Callable[[Step, TaskRun], None]] = {
+    upcalls.Begin: starting.begin,
+    upcalls.Launch: starting.launch,
+    upcalls.Revisit: starting.revisit,
+    upcalls.Ended: blocks.child_ended,
+    upcalls.JudgePass: loops.judge_pass,
+    upcalls.CloseLoop: loops.close_loop,
+    upcalls.Interrupt: timeouts.interrupt,
+    upcalls.CloseDirectory: directories.close_directory,
+    upcalls.CheckSla: admission.check_sla,
+    upcalls.Conclude: endings.conclude,
+}
 
 
 def do(step: Step, planned: Planned, result: JobEnded | None = None, delivery: int = 1) -> None:
@@ -47,28 +71,14 @@ def do(step: Step, planned: Planned, result: JobEnded | None = None, delivery: i
 
 def _do_upcall(step: Step, run: TaskRun, work: Work) -> None:
     match work:
-        case upcalls.Begin():
-            starting.begin(step, run)
-        case upcalls.Launch():
-            starting.launch(step, run)
         case upcalls.Ended() if run.aside_for:
             attempts.end_aside(step, run)
-        case upcalls.Ended():
-            blocks.child_ended(step, run)
-        case upcalls.Conclude():
-            endings.conclude(step, run)
-        case upcalls.Revisit():
-            starting.revisit(step, run)
         case upcalls.TestLoop():
             pauses.test_loop(step, run, is_second=work.is_second)
-        case upcalls.CloseDirectory():
-            directories.close_directory(step, run)
         case upcalls.RemoveDirectory():
             directories.remove_directory(step, run, work.path)
-        case upcalls.CheckSla():
-            admission.check_sla(step, run)
         case _:
-            raise TypeError(f"no rule does the work {work.verb()}")
+            _RULES[type(work)](step, run)
 
 
 def work_through(step: Step) -> None:

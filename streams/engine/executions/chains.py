@@ -15,7 +15,7 @@ from streams.engine.executions.step import Step
 from streams.engine.executions.variables import SERVERS, Awaited, Variables, project
 from streams.engine.questions.asking import core_host
 from streams.engine.records.jobs import CutChain, Follower, Gap, job_id
-from streams.engine.records.rows import Attempt, Booking, Stage, TaskRun
+from streams.engine.records.rows import Attempt, Block, Booking, Stage, TaskRun
 from streams.engine.records.states import State, Transition
 from streams.flow.model import Kind, Task
 from streams.flow.named_files import parts_with_uris
@@ -95,19 +95,27 @@ class _Forecast:
         """Does in advance what `blocks.child_ended` will do."""
         place, parent = self._step.place(run), self._runs.at(parent_path(run.path))
         flowable, block = self._step.task(parent), parent.block
-        if block is None:
+        if block is None or block.halt:
             return None
         siblings = flowable.tasks if block.case is None else flowable.cases[block.case]
         for task in siblings[place.index + 1 : place.index + 2]:
             return self._create(parent, task, digest_in(run.path), run.value, run.iteration)
         if run.iteration is not None and (iteration := run.iteration + 1) < block.size:
             value = self._runs.value(parent.path, block, iteration)
+            if flowable.kind is Kind.LOOP:
+                return self._begin_pass(self._create(parent, siblings[0], f"{iteration}:", value, iteration))
             return (
                 None
                 if block.hidden
                 else self._create(parent, siblings[0], digest_of(value), value, iteration)
             )
-        return self._successor(parent) if parent.path and not flowable.finally_ else None
+        is_plain = not (flowable.finally_ or self._step.place(parent).is_judged)
+        return self._successor(parent) if parent.path and is_plain else None
+
+    def _begin_pass(self, run: TaskRun) -> TaskRun:
+        run.block = Block()
+        self._foreseen[self._runs.prefix + run.path] = run
+        return self._create(run, self._step.task(run).tasks[0], "", None, None)
 
     def _create(
         self, parent: TaskRun, task: Task, digest: str, value: str | None, iteration: int | None

@@ -53,7 +53,7 @@ class Lookup:
                 if (loop := self.runs.find(path)) is None:
                     raise KeyError(place.task.id)
                 return _OutputsByValue(self, loop, lineage[depth:])
-            path = f"{path}/{place.task.id}"
+            path = self._own_pass(path, place) if place.task.kind is Kind.PASS else f"{path}/{place.task.id}"
         run = self.runs.find(path)
         if run is None or run.outputs is None:
             raise KeyError(path)
@@ -64,6 +64,9 @@ class Lookup:
         run = self.runs.root
         for place in lineage:
             digest = ""
+            if place.task.kind is Kind.PASS:
+                run = self.runs.at(self._own_pass(run.path, place))
+                continue
             if place.is_per_value and (own := self.own_iteration(run.path)):
                 digest = digest_in(own.path)
             elif place.is_per_value and run.block and run.block.next:
@@ -75,6 +78,12 @@ class Lookup:
                 raise KeyError(place.task.id)
             run = child
         return run
+
+    def _own_pass(self, loop_path: str, place: Place) -> str:
+        """What happens in a pass is seen only from inside it."""
+        if (own := self.own_iteration(loop_path)) is None:
+            raise KeyError(place.task.id)
+        return own.path
 
 
 class _Lazy(Mapping[str, Any]):
@@ -98,7 +107,9 @@ class _ByTask(_Lazy):
         self._lookup = lookup
 
     def _candidates(self) -> Iterator[str]:
-        return filter(None, self._lookup.places)
+        return (
+            name for name, place in self._lookup.places.items() if name and place.task.kind is not Kind.PASS
+        )
 
     def _lineage(self, task_id: str) -> tuple[Place, ...]:
         if not task_id:

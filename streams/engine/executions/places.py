@@ -1,7 +1,8 @@
 """Where a task stands in its flow, and the paths of its runs.
 
 A run's path is its parent's, a slash, and its task's id. Directly inside a loop the id has a digest
-of the value in front: `/each/3fa9c2:download`. So any run is found without an index.
+of the value in front: `/each/3fa9c2:download`. A Loop's pass has its index there.
+So any run is found without an index.
 """
 
 from collections.abc import Iterable, Mapping
@@ -15,6 +16,8 @@ from streams.flow.model import Flow, Kind, Retry, Task
 LOOPS = (Kind.FOR_EACH, Kind.EACH_PARALLEL)
 FLOWABLES = (
     *LOOPS,
+    Kind.LOOP,
+    Kind.PASS,
     Kind.SEQUENTIAL,
     Kind.ALLOW_FAILURE,
     Kind.PARALLEL,
@@ -25,7 +28,7 @@ FLOWABLES = (
     Kind.PAUSE,
     Kind.WORKING_DIRECTORY,
 )
-_SERIAL = (Kind.SEQUENTIAL, Kind.ALLOW_FAILURE, Kind.IF, Kind.SWITCH, Kind.FOR_EACH)
+_SERIAL = (Kind.SEQUENTIAL, Kind.ALLOW_FAILURE, Kind.IF, Kind.SWITCH, Kind.FOR_EACH, Kind.LOOP, Kind.PASS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +40,16 @@ class Place:
     above: tuple["Place", ...]  # Its ancestors, outermost first, without the flow.
     is_per_value: bool
     in_loop: bool
+    in_pass: bool  # It is a Loop's pass, or inside one.
     recurs: bool  # One run after another may have its path, as in a LoopUntil or a handler.
     is_serial: bool  # Unless a loop above it runs values at once, nothing else runs while it does.
     retry: Retry | None  # Its own policy, or the nearest above it.
     dependents: list[str] = field(default_factory=list)  # In a Dag, the tasks that wait for it.
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether it is a pass with something to render once its tasks have ended."""
+        return self.task.kind is Kind.PASS and bool(self.task.outputs or self.task.properties)
 
     @property
     def in_handler(self) -> bool:
@@ -61,7 +70,17 @@ def places_of(flow: Flow) -> Places:
 
 def _find_places(flow: Flow) -> Places:
     root = Place(
-        flow.root, None, Phase.MAIN, 0, (), False, False, False, not _has_watchers(flow), flow.root.retry
+        flow.root,
+        None,
+        Phase.MAIN,
+        0,
+        (),
+        False,
+        False,
+        False,
+        False,
+        not _has_watchers(flow),
+        flow.root.retry,
     )
     places = {"": root}
 
@@ -73,8 +92,9 @@ def _find_places(flow: Flow) -> Places:
         for index, task in enumerate(tasks):
             owner = parent.task if awaited else None
             in_loop, retry = is_per_value or parent.in_loop, task.retry or parent.retry
+            in_pass = parent.in_pass or task.kind is Kind.PASS
             places[task.id] = Place(
-                task, owner, phase, index, above, is_per_value, in_loop, recurs, is_serial, retry
+                task, owner, phase, index, above, is_per_value, in_loop, in_pass, recurs, is_serial, retry
             )
             visit_children(places[task.id])
 
@@ -108,6 +128,10 @@ def _has_watchers(flow: Flow) -> bool:
 
 def digest_of(value: str) -> str:
     return blake2b(value.encode(errors="replace"), digest_size=10).hexdigest() + ":"
+
+
+def pass_path(loop_path: str, index: int, pass_id: str) -> str:
+    return f"{loop_path}/{index}:{pass_id}"
 
 
 def parent_path(path: str) -> str:

@@ -66,7 +66,17 @@ class Runs:
         return f"{self._id}/v{path}#{page}"
 
     def value(self, path: str, block: Block, iteration: int) -> str:
+        page, place = self._page(path, block, iteration)
+        return page.values[place]
+
+    def item(self, loop: TaskRun, own: TaskRun) -> dict[str, Any]:
+        """Describes one of a Loop's passes."""
+        item = {"index": own.iteration, "value": own.value}
+        page, place = self._page(loop.path, loop.block or Block(), own.iteration or 0)
+        return item | {"key": page.keys[place]} if page.keys else item
+
+    def _page(self, path: str, block: Block, iteration: int) -> tuple[Values, int]:
         page, place = divmod(iteration, block.page_size)
         if (found := self._rows.get(self.values_key(path, page), Values)) is None:
             raise LookupError(f"the values of the loop {path} are missing")
-        return found.values[place]
+        return found, place

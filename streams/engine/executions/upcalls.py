@@ -30,6 +30,18 @@ class TestLoop(Work, tag="test_loop"):
     is_second: bool = False
 
 
+class JudgePass(Work, tag="judge_pass"):
+    """Renders the outputs and the `breakWhen` of a pass whose tasks have ended."""
+
+
+class CloseLoop(Work, tag="close_loop"):
+    """Gathers the outputs of a Loop whose passes have ended."""
+
+
+class Interrupt(Work, tag="interrupt"):
+    """Stops what is open inside a flowable that has failed, and then ends that."""
+
+
 class CloseDirectory(Work, tag="close_directory"):
     """Collects the output files of a WorkingDirectory whose children have ended."""
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from streams.engine.effects import Settings
 from streams.engine.executions.outputs import Lookup, Outputs, TaskStates
-from streams.engine.executions.places import places_of
+from streams.engine.executions.places import Places, parent_path, places_of
 from streams.engine.executions.runs import Runs
 from streams.engine.ids import task_run_id
 from streams.engine.levels import FIRST_LEVEL
@@ -90,7 +90,7 @@ class Variables(Mapping[str, Any]):
         }
         if run.parent_number:
             found["parentId"] = task_run_id(self._head.id, run.parent_number)
-        if run.value is not None:
+        if run.value is not None and self._flow.task(run.task_id).kind is not Kind.PASS:
             found |= {"value": run.value, "iteration": run.iteration}
         return found
 
@@ -110,12 +110,29 @@ class Variables(Mapping[str, Any]):
             return None
         parents = []
         for run in self._runs.ancestors(self._directory_run() or self._run):
+            if self._flow.task(run.task_id).kind is Kind.PASS:
+                break
             entry = {"outputs": run.outputs} if run.outputs else {}
             if run.value is not None:
                 entry["taskrun"] = {"value": run.value}
             if entry:
                 parents.append(entry)
         return parents
+
+    def _item(self) -> dict[str, Any] | None:
+        if not (self._run and (runs := self._runs)):
+            return None
+        passes = passes_around(places_of(self._flow), runs, self._run)
+        items = [runs.item(runs.at(parent_path(each.path)), each) for each in passes]
+        return (
+            items[0] | {"parent": items[1], "parents": items[:0:-1]} if items[1:] else next(iter(items), None)
+        )
+
+    def _vars(self) -> Any:
+        head, changed = self._head, self._head.variables
+        if self._run and self._runs:
+            changed = changed_variables(head, places_of(self._flow), self._runs, self._run)
+        return (self._flow.variables or None) if changed is None else changed
 
     def _error_logs(self) -> list[Any]:
         head, runs = self._head, self._lookup().runs
@@ -135,6 +152,20 @@ class Variables(Mapping[str, Any]):
             }
             for run in failed[:ERROR_LOGS_MAX]
         ]
+
+
+def passes_around(places: Places, runs: Runs, run: TaskRun) -> Iterator[TaskRun]:
+    """Yields the Loops' passes that the run is, or is inside, the nearest first."""
+    if places[run.task_id].in_pass:
+        yield from (
+            each for each in (run, *runs.ancestors(run)) if places[each.task_id].task.kind is Kind.PASS
+        )
+
+
+def changed_variables(head: Execution, places: Places, runs: Runs, run: TaskRun) -> Any:
+    """Returns None if the run sees the flow's own."""
+    changed = (each.variables for each in passes_around(places, runs, run) if each.variables is not None)
+    return next(changed, head.variables)
 
 
 def idempotency_key(head: Execution, run: TaskRun, directory: TaskRun | None) -> str:
@@ -170,9 +201,8 @@ _MAKERS: Mapping[str, Callable[[Variables], Any]] = {
     "flow": lambda self: describe_flow(self._head.tenant, self._flow, self._head.revision),
     "execution": Variables._execution,
     "inputs": lambda self: self._head.inputs or None,
-    "vars": lambda self: (
-        (self._flow.variables or None) if self._head.variables is None else self._head.variables
-    ),
+    "vars": Variables._vars,
+    "item": Variables._item,
     "labels": lambda self: quoted(nest(self._head.labels)),
     "trigger": lambda self: self._head.trigger and self._head.trigger.variables,
     "schedule": lambda self: _schedule(self._head),

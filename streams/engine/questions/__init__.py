@@ -8,6 +8,7 @@ from a secret is sealed, and whatever is too large is stored.
 from streams.engine.questions import (
     about_events,
     about_executions,
+    about_loops,
     about_subflows,
     about_tasks,
     about_triggers,
@@ -16,7 +17,7 @@ from streams.engine.questions.asking import Question
 
 QUESTIONS = {
     question.name: question
-    for module in (about_events, about_executions, about_subflows, about_tasks, about_triggers)
+    for module in (about_events, about_executions, about_loops, about_subflows, about_tasks, about_triggers)
     for question in vars(module).values()
     if isinstance(question, Question)
 }

@@ -172,16 +172,20 @@ def results(asked: Asked) -> Any:
     """The flow's outputs or, if it declares none, those that its caller asks for in the argument."""
     if not asked.flow.outputs:
         return asked.vault.fit(asked.kept(asked.argument))
+    return asked.vault.fit(declared_outputs(asked, asked.flow.outputs, "flow"))
+
+
+def declared_outputs(asked: Asked, declared: tuple[Output, ...], owner: str) -> dict[str, Any]:
     outputs = {}
-    for output in asked.flow.outputs:
+    for output in declared:
         try:
             with asked.apart():
                 if (value := _output(asked, output)) is not None:
                     outputs[output.id] = value
         except USER_ERRORS as error:
             if output.required:
-                raise PropertyError(f"Cannot make the flow's output `{output.id}`: {error}") from None
-    return asked.vault.fit(outputs)
+                raise PropertyError(f"Cannot make the {owner}'s output `{output.id}`: {error}") from None
+    return outputs
 
 
 def _output(asked: Asked, output: Output) -> Any:

@@ -1,6 +1,6 @@
 """Questions about one task run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any, Literal
 
@@ -66,14 +66,28 @@ def width(asked: Asked) -> int:
 
 
 @question()
+def fan_out(asked: Asked) -> Answer:
+    """The width, and the state that a child's failure gives to those that are running."""
+    way = asked.get("onChildFailure", Literal["CONTINUE", "CANCEL", "FAIL"], "CONTINUE")
+    return {"limit": width.answer(asked), "interrupts": {"CANCEL": "CANCELLED", "FAIL": "FAILED"}.get(way)}
+
+
+@question()
 def loop(asked: Asked) -> Answer:
-    vault = asked.vault
     limit = asked.get("concurrencyLimit", int, 1 if asked.task.kind is Kind.FOR_EACH else 0)
     with asked.apart():
-        values = [vault.seal(each) for each in loop_values(asked.render(asked.task.properties["values"]))]
-    is_large = (len(each) > VALUE_BYTES_MAX // 6 and size_of(each) > VALUE_BYTES_MAX for each in values)
-    values = [vault.store(each) if large else each for each, large in zip(values, is_large, strict=True)]
+        values = fitting_values(asked, loop_values(asked.render(asked.task.properties["values"])))
     return {"values": values, "limit": max(0, limit)}
+
+
+def fitting_values(asked: Asked, texts: Iterable[str]) -> list[str]:
+    """Seals a loop's values, and stores those that a row could not hold."""
+    return [
+        asked.vault.store(each)
+        if len(each) > VALUE_BYTES_MAX // 6 and size_of(each) > VALUE_BYTES_MAX
+        else each
+        for each in map(asked.vault.seal, texts)
+    ]
 
 
 @question()

@@ -108,6 +108,10 @@ class Block(Part, kw_only=True):
     page_size: int = 0  # How many of a loop's values a page holds.
     hidden: bool = False  # Some of those are sealed or stored.
     waiting: dict[str, int] = {}  # A Dag's unstarted tasks, each with its count of unmet dependencies.
+    interrupts: State | None = None  # What a child's failure makes of the others that are open.
+    halt: State | None = None  # A Loop starts no more passes, and will end so. In a pass: `breakWhen` held.
+    ended: int = 0  # How many passes have made outputs. In a pass: how many had, with this one.
+    stores: bool = False  # A Loop's passes put their outputs in files.
 
 
 class Attempt(Part, kw_only=True):
@@ -157,6 +161,7 @@ class TaskRun(Row, kw_only=True):
     value: str | None = None
     iteration: int | None = None
     outputs: Any = None
+    variables: Any = None  # A pass keeps them here once a task inside it has changed them.
     error: str | None = None
     wakes_as: State | None = None  # What a Pause becomes when its time is up.
     block: Block | None = None
@@ -296,6 +301,7 @@ class Execution(Row, kw_only=True):
     failed_runs: int = 0
     paused_runs: int = 0
     retrying_runs: int = 0
+    lingering: list[str] = []  # The Sleeps that go on, though their block has failed.
     attempt_states: list[State] = []  # The states of the attempts of task runs that have been retried.
     looped: list[str] = []  # The tasks inside loops that have outputs.
     weight: int = 0  # Roughly the bytes that its task runs take.
@@ -337,6 +343,7 @@ class Marker(Row, kw_only=True):
 
 class Values(Row, kw_only=True):
     values: list[str]
+    keys: list[str] = []  # A Loop over a map has one for each value.
 
 
 class Booking(Row, kw_only=True):

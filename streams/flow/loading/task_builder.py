@@ -135,7 +135,7 @@ class TaskBuilder:
             case _:
                 found["tasks"] = self.tasks(properties.pop("tasks", ()))
         if kind is Kind.LOOP:
-            found["outputs"] = tuple(map(build_output, properties.pop("outputs", ())))
+            found = {"tasks": (_pass_of(node, properties, found),)}
         if kind is Kind.PARALLEL and self._dialect == "2.0":
             properties.setdefault("onChildFailure", "FAIL")
         if "onPause" in properties:
@@ -166,6 +166,18 @@ class TaskBuilder:
             step("items", "Executable", Kind.BATCH_SUBFLOWS, "", call),
             step("merge", "MergeOutputs", Kind.WORKER, MERGE_OUTPUTS, {}),
         )
+
+
+def _pass_of(loop: Node, properties: Node, body: Node) -> Task:
+    """No task's own id has a dot."""
+    return Task(
+        id=f"{loop['id']}.pass",
+        type=f"{loop['type']}$Pass",
+        kind=Kind.PASS,
+        properties={name: properties.pop(name) for name in properties.keys() & {"breakWhen"}},
+        outputs=tuple(map(build_output, properties.pop("outputs", ()))),
+        **body,
+    )
 
 
 def _current(name: str, properties: Node) -> Node:

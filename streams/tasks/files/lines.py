@@ -3,13 +3,13 @@
 import io
 from collections.abc import Iterator
 
-from streams.tasks.context import Context
+from streams.tasks.base_context import BaseContext
 from streams.tasks.errors import TaskError
 
 MAX_LINE_LENGTH = 16 * 2**20
 
 
-def read_lines(context: Context, uri: str, charset: str = "utf-8") -> Iterator[str]:
+def read_lines(context: BaseContext, uri: str, charset: str = "utf-8") -> Iterator[str]:
     """Lines with no BOM, LF, CRLF or CR. Bytes that are not text survive the trip through `encode_line`."""
     with context.open(uri) as file, io.TextIOWrapper(file, charset, "surrogateescape") as text:
         line = text.readline(MAX_LINE_LENGTH + 2).removeprefix("\ufeff")

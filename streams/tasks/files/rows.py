@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from streams import exact_json
-from streams.tasks.context import Context
+from streams.tasks.base_context import BaseContext
 from streams.tasks.errors import TaskError
 from streams.tasks.files.lines import MAX_LINE_LENGTH
 
@@ -19,7 +19,7 @@ _PLAIN = frozenset((str, int, float, bool, bytes, type(None)))
 _encode = exact_json.encoder(enc_hook=str)
 
 
-def read_rows(context: Context, uri: str) -> Iterator[Any]:
+def read_rows(context: BaseContext, uri: str) -> Iterator[Any]:
     """Yields JSON values, decimals, bytes, dates and datetimes. A file of JSON lines is Ion too."""
     from amazon.ion.exceptions import IonException
     from amazon.ion.simpleion import IonPyValueModel as Model
@@ -41,7 +41,7 @@ def read_rows(context: Context, uri: str) -> Iterator[Any]:
             ) from None
 
 
-def write_rows(context: Context, rows: Iterable[Any]) -> dict[str, Any]:
+def write_rows(context: BaseContext, rows: Iterable[Any]) -> dict[str, Any]:
     """Stores rows, one on each line. Returns the outputs `uri` and `size`, the number of rows."""
     from amazon.ion.exceptions import IonException
     from amazon.ion.simpleion import dumps

@@ -16,9 +16,6 @@ pytestmark = needs_kestra_2_data
 
 # By pattern of ids: the cases that fail, and why.
 EXCEPTIONS = {
-    "loop/*": "Loop has no rules yet",
-    "kestra/*": "Loop has no rules yet",
-    "child-failure/*": "`onChildFailure` has no rules yet",
     "trigger/*": "`when` and `dependsOn` do not load yet",
     "inputs/*": "The new inputs do not load yet",
     "checks/*": "`when` does not load yet",

@@ -74,11 +74,18 @@ class ReopenFailed(Work, tag="reopen_failed"):
     def do(self, step: Step, root: TaskRun) -> None:
         runs, is_last = step.scan_descendants(root)
         for run in runs:
-            if run.state in (State.FAILED, State.CANCELLED) and not step.place(run).in_handler:
+            if run.state in (State.FAILED, State.CANCELLED) and not _is_settled(step, run):
                 reopen(step, run, afresh=run.error is not None and step.task(run).kind in _BEGUN_AFRESH)
                 _reopen_ancestors(step, run)
         if is_last:
             step.next(DropHandlers())
+
+
+def _is_settled(step: Step, run: TaskRun) -> bool:
+    """Whether its failure stands: it is a handler's, or in a pass whose Loop has let it go."""
+    place = step.place(run)
+    loops = (each for each in step.runs.ancestors(run) if step.task(each).kind is Kind.LOOP)
+    return place.in_handler or (place.in_pass and any(each.is_final for each in loops))
 
 
 class DropHandlers(Work, tag="drop_handlers"):

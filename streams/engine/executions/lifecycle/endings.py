@@ -161,6 +161,10 @@ def finish(step: Step, view: ExecutionView | None = None) -> None:
     """Announces that the execution is over. A `view` that is still current saves making another."""
     head = step.head
     enter(head, Stage.OVER)
+    while head.lingering and step.trusts_flow:
+        if (run := step.runs.find(head.lingering.pop())) and run.due and run.is_final:
+            step.cancel_timer(run)
+            step.save(run)
     change = step.announce(head.state, view)
     change.over = True
     purge.plan(step, change)

@@ -6,10 +6,19 @@ once. So a restart has only to reopen the failed runs and walk the tree again fr
 
 from collections.abc import Sequence
 
-from streams.engine.executions.places import LOOPS, digest_in, digest_of
+from streams.engine.executions.places import LOOPS, digest_in, digest_of, pass_path
 from streams.engine.executions.step import Step
 from streams.engine.executions.tasks import task_runs
-from streams.engine.executions.upcalls import CloseDirectory, Conclude, Ended, Revisit, TestLoop
+from streams.engine.executions.upcalls import (
+    CloseDirectory,
+    CloseLoop,
+    Conclude,
+    Ended,
+    Interrupt,
+    JudgePass,
+    Revisit,
+    TestLoop,
+)
 from streams.engine.executions.work import Work
 from streams.engine.records.rows import Block, Phase, TaskRun
 from streams.engine.records.states import State, worse
@@ -18,7 +27,7 @@ from streams.flow.model import Kind, Task
 FILL_CHILDREN = 200  # One piece of work creates at most this many.
 
 # These have something to do between their main tasks and their handlers, and then call `leave_main`.
-_AFTER_MAIN = {Kind.LOOP_UNTIL: TestLoop, Kind.WORKING_DIRECTORY: CloseDirectory}
+_AFTER_MAIN = {Kind.LOOP_UNTIL: TestLoop, Kind.WORKING_DIRECTORY: CloseDirectory, Kind.LOOP: CloseLoop}
 
 
 def block_of(run: TaskRun) -> Block:
@@ -31,8 +40,10 @@ def run_main(step: Step, run: TaskRun, worst: State = State.SUCCESS) -> None:
     """Goes through the main children from the first."""
     task, block = step.task(run), block_of(run)
     block.phase, block.next, block.open, block.worst = Phase.MAIN, 0, 0, worst
-    block.handling, block.filling = False, True
-    if task.kind not in LOOPS:
+    block.handling, block.filling, block.halt = False, True, None
+    if task.kind is Kind.LOOP:
+        run.outputs = {"iterationCount": block.size, "runningIterations": 0, "terminatedIterations": {}}
+    elif task.kind not in LOOPS:
         block.size = len(main_tasks(task, block))
     if task.kind is Kind.DAG:
         block.waiting = {child.id: len(child.depends_on) for child in task.tasks}
@@ -65,6 +76,8 @@ def child_ended(step: Step, child: TaskRun) -> None:
     block = block_of(run)
     if place.phase is not Phase.MAIN:
         block.handling = False
+    elif place.task.kind is Kind.PASS:
+        _count_pass(run, block, child, transmits=place.parent.properties.get("transmitFailed", True))
     else:
         block.worst = worse(block.worst, child.state)
         follower = place.parent.tasks[place.index + 1 : place.index + 2]
@@ -76,6 +89,17 @@ def child_ended(step: Step, child: TaskRun) -> None:
             if waiting in block.waiting:
                 block.waiting[waiting] -= 1
     _advance(step, run, block)
+
+
+def _count_pass(loop: TaskRun, block: Block, ended: TaskRun, *, transmits: bool) -> None:
+    """A Loop that is to fail waits for its open passes, so that their own `finally` tasks run."""
+    counts = loop.outputs["terminatedIterations"]
+    counts[ended.state.value] = counts.get(ended.state.value, 0) + 1
+    block.open -= 1
+    if transmits and ended.state is State.FAILED:
+        block.halt = State.FAILED
+    elif (transmits and ended.state is State.CANCELLED) or (ended.block and ended.block.halt):
+        block.halt = block.halt or State.SUCCESS
 
 
 def end_main(step: Step, run: TaskRun) -> None:
@@ -121,6 +145,8 @@ def _advance(step: Step, run: TaskRun, block: Block) -> None:
 def _advance_main(step: Step, run: TaskRun, block: Block) -> None:
     if block.worst is not State.FAILED:  # A failing block does not wait for its other children.
         _start_main(step, run, block)
+        if step.task(run).kind is Kind.LOOP:
+            run.outputs["runningIterations"] = block.open
         if block.open:
             return
     end_main(step, run)
@@ -131,7 +157,7 @@ def _start_main(step: Step, run: TaskRun, block: Block) -> bool:
     task = step.task(run)
     for _ in range(FILL_CHILDREN):
         busy = block.next if block.filling else block.open  # A child that has ended was still in the wave.
-        if block.next == block.size or (block.limit and busy >= block.limit):
+        if block.next == block.size or block.halt or (block.limit and busy >= block.limit):
             return False
         if task.kind is Kind.DAG:
             if 0 not in block.waiting.values():
@@ -139,6 +165,8 @@ def _start_main(step: Step, run: TaskRun, block: Block) -> bool:
             ready = next(name for name, unmet in block.waiting.items() if not unmet)
             del block.waiting[ready]
             _start(step, run, step.places[ready].task)
+        elif task.kind is Kind.LOOP:
+            _start_pass(step, run, block, task.tasks[0])
         elif task.kind in LOOPS:
             iteration, index = divmod(block.next, len(task.tasks) if task.kind is Kind.EACH_PARALLEL else 1)
             value = step.runs.value(run.path, block, iteration)
@@ -148,6 +176,23 @@ def _start_main(step: Step, run: TaskRun, block: Block) -> bool:
         block.next += 1
         block.open += 1
     return True
+
+
+def _start_pass(step: Step, loop: TaskRun, block: Block, task: Task) -> None:
+    """A new pass has nothing to decide, so it is spared the work that opens any other flowable."""
+    index = block.next
+    if step.runs.find(pass_path(loop.path, index, task.id)):
+        _start(step, loop, task, f"{index}:")
+        return
+    run = task_runs.add(
+        step, loop, task, f"{index}:", step.runs.value(loop.path, block, index), index, State.RUNNING
+    )
+    run.block, run.outputs = Block(size=len(task.tasks)), {}
+    if task.tasks:
+        run.block.next = run.block.open = 1
+        task_runs.create(step, run, task.tasks[0])
+    else:
+        step.later(Fill(), run)
 
 
 def _start_handler(step: Step, run: TaskRun, block: Block) -> bool:
@@ -188,6 +233,9 @@ def _end(step: Step, run: TaskRun, block: Block) -> None:
     block.phase = Phase.DONE
     if not run.path:
         step.next(Conclude())
+        return
+    if step.place(run).is_judged or (block.interrupts and block.open):
+        step.next(Interrupt() if block.interrupts else JudgePass(), run)
         return
     task, state = step.task(run), block.worst
     if task.kind is Kind.ALLOW_FAILURE and state is State.FAILED:

@@ -1,12 +1,14 @@
 """Opening a flowable: working out, once, what its children are."""
 
+from msgspec import convert
+
 from streams.engine.executions.jobs import ask
 from streams.engine.executions.step import Step
 from streams.engine.executions.tasks import blocks, pauses, task_runs
 from streams.engine.executions.tasks.directories import OpenDirectory
 from streams.engine.executions.tasks.runnables import Route
 from streams.engine.executions.work import Work
-from streams.engine.questions import about_tasks
+from streams.engine.questions import about_loops, about_tasks
 from streams.engine.questions.asking import Failure
 from streams.engine.records.rows import Block, TaskRun, Values
 from streams.engine.records.states import State
@@ -31,10 +33,19 @@ class OpenFlowable(Work, tag="open"):
             case Kind.WORKING_DIRECTORY:
                 step.next(Route() if task.worker_group else OpenDirectory(), run)
                 return
+            case Kind.PARALLEL | Kind.DAG if "onChildFailure" in task.properties:
+                run.block = convert(ask(step, run, about_tasks.fan_out), Block)
             case Kind.PARALLEL | Kind.DAG:
                 run.block = Block(limit=ask(step, run, about_tasks.width) if task.properties else 0)
             case Kind.FOR_EACH | Kind.EACH_PARALLEL:
-                run.block = _open_loop(step, run)
+                answer = ask(step, run, about_tasks.loop)
+                run.block = _fix_values(
+                    step, run, answer["values"] if task.tasks else [], [], answer["limit"]
+                )
+            case Kind.LOOP:
+                answer, limit = ask(step, run, about_loops.items), task.properties.get("concurrencyLimit", 1)
+                run.block = _fix_values(step, run, answer["values"], answer["keys"], limit)
+                run.block.stores = answer["stores"]
             case _:
                 run.block = Block()
         blocks.run_main(step, run)
@@ -52,18 +63,18 @@ def _open_branch(step: Step, run: TaskRun) -> None:
         blocks.run_main(step, run)
 
 
-def _open_loop(step: Step, run: TaskRun) -> Block:
+def _fix_values(step: Step, run: TaskRun, values: list[str], keys: list[str], limit: int) -> Block:
     """The values are fixed here, in pages, whatever happens later to what they were made from."""
-    task, answer = step.task(run), ask(step, run, about_tasks.loop)
-    values = answer["values"] if task.tasks else []
-    longest = max(map(len, values), default=1)
+    task = step.task(run)
+    longest = max(map(len, values), default=1) + max(map(len, keys), default=0)
     page_size = max(1, min(PAGE_VALUES_MAX, PAGE_CHARACTERS_MAX // (longest + 1)))
     for page, start in enumerate(range(0, len(values), page_size)):
-        step.keep(step.runs.values_key(run.path, page), Values(values=values[start : start + page_size]))
+        part = slice(start, start + page_size)
+        step.keep(step.runs.values_key(run.path, page), Values(values=values[part], keys=keys[part]))
     step.spent += len(values) // page_size
     return Block(
         size=len(values) * (len(task.tasks) if task.kind is Kind.EACH_PARALLEL else 1),
-        limit=answer["limit"],
+        limit=limit,
         page_size=page_size,
         hidden=any(value.startswith(MARK) for value in values),
     )

@@ -10,6 +10,8 @@ from streams.engine.executions.step import Step
 from streams.engine.executions.tasks import subflows, task_runs
 from streams.engine.executions.tasks.attempts import EXECUTION_EDITORS, end_attempt
 from streams.engine.executions.tasks.directories import OpenDirectory, directory_of
+from streams.engine.executions.tasks.loops import LeavePass
+from streams.engine.executions.variables import changed_variables, passes_around
 from streams.engine.executions.work import Work
 from streams.engine.questions import about_tasks
 from streams.engine.questions.asking import Failure, label_objection
@@ -26,9 +28,12 @@ class Perform(Work, tag="perform"):
 
     def do(self, step: Step, run: TaskRun) -> None:
         head, kind = step.head, step.task(run).kind
-        variables = None
+        variables, own_pass = None, None
+        if kind in EXECUTION_EDITORS:
+            own_pass = next(passes_around(step.places, step.runs, run), None)
         if kind is Kind.SET_VARIABLES or kind is Kind.UNSET_VARIABLES:
-            variables = step.flow.variables if head.variables is None else head.variables
+            variables = changed_variables(head, step.places, step.runs, run)
+            variables = step.flow.variables if variables is None else variables
         answer = jobs.ask(step, run, about_tasks.perform, variables)
         for level, message in answer.get("lines", ()):
             step.log(level, message, run)
@@ -42,16 +47,34 @@ class Perform(Work, tag="perform"):
             if objection := label_objection(labels := head.labels | answer.get("labels", {})):
                 raise Failure(objection)
             task_runs.set_running(step, run)
-            head.labels, head.variables = labels, answer.get("variables", head.variables)
-        if "state" in answer:
+            head.labels = labels
+        if "variables" in answer:
+            (own_pass or head).variables = answer["variables"]
+            step.save(own_pass or run)
+        if own_pass and answer.get("state", State.KILLED) != State.KILLED:
+            _leave_pass(step, run, own_pass, State(answer["state"]))
+        elif "state" in answer:
             endings.stop_at(step, run, State(answer["state"]))
         else:
             state = State.FAILED if "error" in answer else State.SUCCESS
             end_attempt(step, run, state, answer.get("outputs"), answer.get("error"))
 
 
+def _leave_pass(step: Step, run: TaskRun, own_pass: TaskRun, state: State) -> None:
+    for each in (run, *step.runs.ancestors(run)):
+        if each.path == own_pass.path:
+            break
+        task_runs.close(step, each, state, stop_job=False)
+    step.next(LeavePass(state), own_pass)
+
+
 def end_sleep(step: Step, run: TaskRun) -> None:
-    end_attempt(step, run, State.FAILED if run.error else State.SUCCESS, error=run.error)
+    state = State.FAILED if run.error else State.SUCCESS
+    if run.is_final:
+        task_runs.move_attempt(step, run, state)
+        step.move(run, task_runs.allowed(step.task(run), state))
+    else:
+        end_attempt(step, run, state, error=run.error)
 
 
 class Route(Work, tag="route"):

@@ -7,9 +7,10 @@ from streams.engine.executions.upcalls import Begin, CheckSla, Ended, RemoveDire
 from streams.engine.executions.work import Planned, Work, restored
 from streams.engine.records.rows import Agenda, Attempt, Stage, TaskRun
 from streams.engine.records.states import FINAL, HISTORY_MAX, State, Transition, record
-from streams.flow.model import Task
+from streams.flow.model import Kind, Task
 
 ERROR_CHARACTERS_MAX = 170_000  # This leaves room for the longest log line, sealed.
+LINGERING_MAX = 100
 
 
 def create(
@@ -20,18 +21,31 @@ def create(
     value: str | None = None,
     iteration: int | None = None,
 ) -> TaskRun:
+    run = add(step, parent, task, digest, value, iteration, State.CREATED)
+    step.later(Begin(), run)
+    return run
+
+
+def add(
+    step: Step,
+    parent: TaskRun,
+    task: Task,
+    digest: str,
+    value: str | None,
+    iteration: int | None,
+    state: State,
+) -> TaskRun:
     step.head.run_count += 1
     run = TaskRun(
         path=f"{parent.path}/{digest}{task.id}",
         number=step.head.run_count,
         task_id=task.id,
         parent_number=parent.number,
-        history=[Transition(state=State.CREATED, at=step.now)],
+        history=[Transition(state=state, at=step.now)],
         value=value,
         iteration=iteration,
     )
     step.add(run)
-    step.later(Begin(), run)
     return run
 
 
@@ -100,10 +114,20 @@ class Abandon(Work, tag="abandon"):
     def do(self, step: Step, run: TaskRun) -> None:
         descendants, is_last = step.scan_descendants(run)
         for each in descendants:
+            if _lingers(step, each):
+                step.head.lingering.append(each.path)
+                move_attempt(step, each, run.state)
+                step.move(each, run.state)
             close(step, each, run.state, stop_job=False)
         if is_last:
             settle_state(step)
             end(step, run, run.state)
+
+
+def _lingers(step: Step, run: TaskRun) -> bool:
+    """In Kestra a Sleep is with a worker, so it goes on too, and later tasks see how it really ends."""
+    is_asleep = run.state is State.RUNNING and run.due is not None and step.task(run).kind is Kind.SLEEP
+    return is_asleep and not step.is_first_level and len(step.head.lingering) < LINGERING_MAX
 
 
 def close(step: Step, run: TaskRun, state: State, *, stop_job: bool) -> None:

@@ -1,4 +1,7 @@
-"""The `timeout` of a flowable or a Subflow. A worker's task, a Pause and a Sleep see to their own."""
+"""The `timeout` of a flowable or a Subflow. A worker's task, a Pause and a Sleep see to their own.
+
+`onChildFailure` stops a flowable's tasks in the same way.
+"""
 
 from streams.engine.effects import SetTimer
 from streams.engine.executions import jobs
@@ -57,14 +60,26 @@ def on_deadline(step: Step, run: TaskRun) -> None:
 
 class TimeOut(Work, tag="time_out"):
     def do(self, step: Step, run: TaskRun) -> None:
-        descendants, is_last = step.scan_descendants(run)
-        for each in descendants:
-            if not each.is_final and step.task(each).kind in _CALLERS:
-                step.later(KillChildren(run.error), each)
-            task_runs.close(step, each, State.FAILED, stop_job=True)
-        if is_last:
-            task_runs.settle_state(step)
+        if _stop_descendants(step, run, State.FAILED, run.error):
             blocks.end_main(step, run)
+
+
+def interrupt(step: Step, run: TaskRun) -> None:
+    block = blocks.block_of(run)
+    if _stop_descendants(step, run, block.interrupts or State.FAILED, "Another task of its block has failed"):
+        task_runs.end(step, run, task_runs.allowed(step.task(run), block.worst))
+
+
+def _stop_descendants(step: Step, run: TaskRun, state: State, error: str | None) -> bool:
+    """Stops a page of them, and returns whether that was the last."""
+    descendants, is_last = step.scan_descendants(run)
+    for each in descendants:
+        if not each.is_final and step.task(each).kind in _CALLERS:
+            step.later(KillChildren(error), each)
+        task_runs.close(step, each, state, stop_job=True)
+    if is_last:
+        task_runs.settle_state(step)
+    return is_last
 
 
 class KillChildren(Work, tag="kill_children"):
