@@ -10,6 +10,7 @@ import click
 import msgspec
 
 from streams.cli.errors import BadUse
+from streams.cli.java_plugins import install, prefer, uninstall
 from streams.cli.options.common import option, plugins_option
 from streams.cli.printing import print_json
 from streams.flow.properties import struct_fields
@@ -31,7 +32,11 @@ json_option = option("--json", "as_json", is_flag=True, help="Print only JSON.")
 
 @click.group()
 def plugins() -> None:
-    """Describe the installed task and trigger types."""
+    """Describe the installed task and trigger types, and install Kestra's Java plugins."""
+
+
+for command in (install, uninstall, prefer):
+    plugins.add_command(command)
 
 
 @plugins.command("list")
@@ -79,6 +84,7 @@ def _described(spec: TaskSpec) -> dict[str, Any]:
     return {
         "type": spec.type,
         "kind": spec.kind,
+        "language": "Java" if spec.is_java else "Python",
         "aliases": list(spec.aliases),
         "description": spec.description,
         "properties": {name: _property(each) for name, each in spec.properties.items()},
@@ -97,7 +103,7 @@ def _property(declared: Property) -> dict[str, Any]:
 
 
 def _lines(described: Mapping[str, Any]) -> Iterator[str]:
-    yield f"{described['type']} ({described['kind']})"
+    yield f"{described['type']} ({described['kind']}{', in Java' * (described['language'] == 'Java')})"
     yield from (f"also {alias}" for alias in described["aliases"])
     if described["description"]:
         yield f"\n{described['description']}"

@@ -1,6 +1,6 @@
 """`headrace validate`: checks flow files without running them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,8 @@ import click
 from streams.cli.errors import BadUse
 from streams.cli.options.common import config_option, option, paths_argument, plugins_option
 from streams.cli.printing import print_json
+from streams.flow.artifacts import artifact_of
+from streams.tasks.java.folder import plugin_folder
 from streams.user_files.config import Config
 from streams.user_files.flows import Findings, check_paths, counted
 
@@ -17,7 +19,7 @@ from streams.user_files.flows import Findings, check_paths, counted
 @click.command()
 @paths_argument
 @option("--own-words", is_flag=True, help="Name the flows that use more than Kestra's language, and how.")
-@option("--summary", is_flag=True, help="Rank the missing types, and Headrace's own words, by their flows.")
+@option("--summary", is_flag=True, help="Rank the missing types and plugins, and Headrace's own words.")
 @option("--json", "as_json", is_flag=True, help="Print only JSON, which has all of that.")
 @config_option
 @plugins_option
@@ -45,6 +47,7 @@ def _lines(findings: Findings, *, own_words: bool, summary: bool) -> Iterator[st
         yield from (f"{count:6}  {word}" for word, count in words.items())
         yield "Missing types, by the flows that they block:" if types else "No type is missing."
         yield from (f"{count:6}  {name}" for name, count in types.items())
+        yield from _plugin_lines(_need_only_plugins(findings))
     errors, warnings = len(findings.lines("error")), len(findings.lines("warning"))
     yield ", ".join(map(counted, (findings.valid, errors, warnings), ("valid flow", "error", "warning")))
 
@@ -55,6 +58,7 @@ def _as_json(findings: Findings) -> dict[str, Any]:
         "errors": findings.lines("error"),
         "warnings": findings.lines("warning"),
         "missingTypes": _missing_types(findings),
+        "needOnlyPlugins": _need_only_plugins(findings),
         "ownWords": _own_words(findings),
         "beyondKestra": _beyond_kestra(findings),
     }
@@ -80,6 +84,31 @@ def _own_words(findings: Findings) -> dict[str, int]:
 def _missing_types(findings: Findings) -> dict[str, int]:
     blocked = {(problem.type, file, problem.document) for file, problem in findings.problems if problem.type}
     return _ranked(name for name, _, _ in blocked)
+
+
+def _need_only_plugins(findings: Findings) -> list[dict[str, Any]]:
+    """The flows whose only errors are missing types that Kestra's published plugins should have."""
+    installed = {each.name for each in plugin_folder().installed()}
+    needs: dict[tuple[Path, int], set[str | None]] = defaultdict(set)
+    for file, problem in findings.problems:
+        if problem.severity == "error":
+            artifact = artifact_of(problem.type or "")
+            is_new = artifact and artifact.partition(":")[2] not in installed
+            needs[file, problem.document].add(artifact if is_new else None)
+    return [
+        {"file": str(file), "document": document, "plugins": sorted(map(str, artifacts))}
+        for (file, document), artifacts in needs.items()
+        if None not in artifacts
+    ]
+
+
+def _plugin_lines(flows: list[dict[str, Any]]) -> Iterator[str]:
+    if flows:
+        yield f"Flows that need only Java plugins to be installed: {len(flows)}"
+        yield from (f"        {each['file']}: {' '.join(each['plugins'])}" for each in flows)
+        yield "Those plugins, for `headrace plugins install`, by the flows that need them:"
+        ranked = _ranked(artifact for each in flows for artifact in each["plugins"])
+        yield from (f"{count:6}  {artifact}" for artifact, count in ranked.items())
 
 
 def _ranked(names: Iterable[str]) -> dict[str, int]:

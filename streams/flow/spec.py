@@ -45,3 +45,4 @@ class TaskSpec:
     # Properties that Kestra accepts and that have no effect here, each with the reason for the warning.
     ignored: Mapping[str, str] = field(default_factory=dict)
     rules: tuple[Rule, ...] = ()
+    is_java: bool = False

@@ -38,6 +38,7 @@ class Services(NamedTuple):
     private_paths: tuple[Path, ...] = ()  # the engine's files and folders, which a flow's code cannot reach
     container_privileges: tuple[str, ...] = ()  # what a flow may ask of Docker beyond an isolated container
     pods: WorkerPods | None = None  # where flows may start pods as the worker
+    java_options: tuple[str, ...] = ()  # for the JVMs that run Java plugins
     cipher: Cipher = Keyring([])
     installation_id: str | None = (
         None  # None where the engine dies with its worker, so nothing is redelivered

@@ -1,4 +1,4 @@
-"""The installed task types: the built-in families, entry points, and modules named by the operator."""
+"""The installed task types: the built-in families, entry points, the operator's modules and Java plugins."""
 
 import importlib
 import inspect
@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from streams.flow.artifacts import install_advice
 from streams.flow.spec import OWN_MODIFIERS, PluginKind, Rule, TaskSpec
 from streams.tasks.built_in import MODULES
 from streams.tasks.context import Context
 from streams.tasks.errors import TaskError
+from streams.tasks.java.folder import plugin_folder
+from streams.tasks.java.types import java_plugin
 from streams.tasks.plugin import Plugin, class_function, parameters_of, properties_of
 
 ENTRY_POINT_GROUP = "headrace.tasks"
@@ -81,7 +84,8 @@ class _Specs(Mapping[str, TaskSpec]):
 
     def __iter__(self) -> Iterator[str]:
         _load_installed()
-        return (name for name in list(_plugins) if not name.startswith(INTERNAL))
+        names = dict.fromkeys([*_plugins, *plugin_folder().types])
+        return (name for name in names if not name.startswith(INTERNAL))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -107,9 +111,8 @@ def load_plugins(modules: Sequence[str]) -> None:
 
 def find_plugin(name: str) -> Plugin:
     if (plugin := _find(name)) is None:
-        advice = (
-            f"the task type {name} is not installed on this worker; install its package, or use --plugins"
-        )
+        way_out = install_advice(name) or "install its package, or use --plugins"
+        advice = f"the task type {name} is not installed on this worker; {way_out}"
         raise TaskError("; ".join([advice, *_broken]))
     return plugin
 
@@ -117,7 +120,7 @@ def find_plugin(name: str) -> Plugin:
 def _find(name: str) -> Plugin | None:
     if name not in _plugins:
         _load_installed(until=name)
-    return _plugins.get(name)
+    return java_plugin(name, _plugins) or _plugins.get(name)
 
 
 def _load_installed(until: str | None = None) -> None:

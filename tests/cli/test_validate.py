@@ -67,6 +67,28 @@ def test_the_summary_ranks_types_by_flows_and_not_by_uses(save):
     ]
 
 
+def test_the_summary_names_the_flows_that_need_only_plugins(save):
+    def using(*names, id):
+        return flow(
+            *({"id": f"t{n}", "type": f"io.kestra.plugin.{name}"} for n, name in enumerate(names)), id=id
+        )
+
+    save("a.yaml", using("mongodb.Find", "jdbc.arrowflight.Query", id="a"))
+    save("b.yaml", using("mongodb.Bulk", id="b"))
+    save("c.yaml", using("mongodb.Find", "ee.apps.Paid", id="c"))
+    save("d.yaml", using("mongodb.Find", "core.log.Log", id="d"))  # It also lacks a message.
+    lines = run(".", "--summary")[1]
+    assert "`headrace plugins install io.kestra.plugin:plugin-mongodb`" in lines[0]
+    assert [" ".join(line.split()) for line in lines[-7:-1]] == [
+        "Flows that need only Java plugins to be installed: 2",
+        "a.yaml: io.kestra.plugin:plugin-jdbc-arrow-flight io.kestra.plugin:plugin-mongodb",
+        "b.yaml: io.kestra.plugin:plugin-mongodb",
+        "Those plugins, for `headrace plugins install`, by the flows that need them:",
+        "2 io.kestra.plugin:plugin-mongodb",
+        "1 io.kestra.plugin:plugin-jdbc-arrow-flight",
+    ]
+
+
 def test_nothing_to_check_is_a_failure(folder):
     assert run(".")[0] == run("absent.yaml")[0] == 2
     (folder / "link.yaml").symlink_to("absent.yaml")

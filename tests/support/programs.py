@@ -45,6 +45,7 @@ CONDA_FORGE = {
     "docker": "docker-cli",
     "etcd": "etcd",
     "helm": "kubernetes-helm",
+    "javac": "openjdk",
     "kube-apiserver": "kubernetes-server",
     "kube-controller-manager": "kubernetes-server",
     "kube-scheduler": "kubernetes-server",

@@ -16,6 +16,7 @@ from streams.flow.model import PRIORITY_MAX
 from streams.flow.properties import parse_duration
 from streams.pebble import DIALECTS
 from streams.server.settings.variables import parse_pair, split_pairs, variable_of
+from streams.tasks.java.folder import use_plugin_folder
 from streams.user_files.config import DATA_DIR_DEFAULT, Config, read_config
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -137,7 +138,14 @@ def config_option(command: Callable[..., Any]) -> Callable[..., Any]:
     return config(dialect(command))
 
 
-plugins_option = option(
+plugin_dir_option = option(
+    "--plugin-dir",
+    type=NEW_FOLDER,
+    expose_value=False,
+    callback=lambda _context, _parameter, folder: use_plugin_folder(folder) if folder else None,
+    help="The folder of Java plugins, in place of share/headrace in Python's environment.",
+)
+_modules_option = option(
     "--plugins",
     metavar="MODULE",
     multiple=True,
@@ -145,6 +153,12 @@ plugins_option = option(
     callback=_install_plugins,
     help="A module of task types, installed or in this folder. Repeatable.",
 )
+
+
+def plugins_option(command: Callable[..., Any]) -> Callable[..., Any]:
+    return _modules_option(plugin_dir_option(command))
+
+
 data_dir_option = option(
     "--data-dir", type=NEW_FOLDER, default=DATA_DIR_DEFAULT, help="Where this process keeps its state."
 )

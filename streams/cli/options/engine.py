@@ -118,5 +118,11 @@ engine_options = bundle(
         multiple=True,
         help="Lets this tenant's S3, git, Python and Kubernetes tasks use the worker's identity. Repeatable.",
     ),
+    option(
+        "--java-option",
+        metavar="OPTION",
+        multiple=True,
+        help="For the JVMs that run Java plugins, such as -Xmx2g. Repeatable.",
+    ),
     then=_completed,
 )

@@ -15,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from streams import pebble
+from streams.flow.artifacts import install_advice
 from streams.flow.grammar import shapes
 from streams.flow.grammar.flow import Grammar
 from streams.flow.grammar.tasks import ANY_TASK
@@ -307,7 +308,8 @@ def _unknown_type(name: Any, family: shapes.Family, grammar: Grammar, path: Path
     message = f"unknown {family.noun} type `{name}`"
     if not is_plugin:
         return Finding((*path, "type"), message, did_you_mean(name, known) or listing)
-    way_out = _nearest_type(name, known) or f"install a plugin that provides it; {listing}"
+    advice = install_advice(name) or "install a plugin that provides it"
+    way_out = _nearest_type(name, known) or f"{advice}; {listing}"
     return Finding((*path, "type"), message, way_out, "unknown-type", type=name)
 
 

@@ -33,6 +33,7 @@ class EngineSettings:
     container_engine: str
     allow_container: tuple[str, ...]
     lend_identity: tuple[str, ...]
+    java_option: tuple[str, ...] = ()
     private_paths: tuple[Path, ...] = ()  # A flow's code must not see these.
 
     @property
@@ -69,6 +70,7 @@ class EngineSettings:
             container_engines=CONTAINER_ENGINES[self.container_engine],
             container_privileges=self.allow_container,
             identity_borrowers=self.lend_identity,
+            java_options=self.java_option,
             pods=self.config.pods,
         )
         return Installation(log, settings, made)

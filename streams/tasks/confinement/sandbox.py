@@ -15,6 +15,7 @@ from typing import NamedTuple
 from streams.tasks.base_context import BaseContext
 from streams.tasks.confinement.launcher import FULL, MECHANISMS, NONE, READ
 from streams.tasks.errors import TaskError
+from streams.tasks.java.folder import plugin_folder
 
 TRUSTED_TENANT = "main"
 
@@ -45,7 +46,8 @@ class Sandbox(NamedTuple):
 
     def _rules(self) -> dict[Path, int]:
         hidden = (Path(os.path.realpath(path)) for path in (*self.hidden, *_disks()))
-        return dict.fromkeys(_code(), READ) | dict.fromkeys(hidden, NONE) | dict.fromkeys(self.own, FULL)
+        code = _outermost([*_code(), *filter(Path.exists, [plugin_folder().path])])
+        return dict.fromkeys(code, READ) | dict.fromkeys(hidden, NONE) | dict.fromkeys(self.own, FULL)
 
 
 def sandbox_of(context: BaseContext, *, with_folders: bool = True) -> Sandbox:

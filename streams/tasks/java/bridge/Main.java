@@ -1,0 +1,65 @@
+// The bridge shares Kestra's package, since a run context needs members that only that package can see.
+package io.kestra.core.runners;
+
+import ch.qos.logback.classic.Level;
+import ch.qos.logback.classic.Logger;
+import com.fasterxml.jackson.databind.JsonNode;
+import io.kestra.core.plugins.DefaultPluginRegistry;
+import io.micronaut.context.ApplicationContext;
+import java.io.OutputStream;
+import java.io.PrintStream;
+import java.nio.file.Path;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import org.slf4j.LoggerFactory;
+
+/** Runs plugins for a worker. Its arguments are the plugins' folder and the two pipes; see jvm.py. */
+public final class Main {
+    private static final int OUT_OF_MEMORY_STATUS = 3;
+
+    public static void main(String[] arguments) {
+        try {
+            serve(Path.of(arguments[0]), new Channel(arguments[1], arguments[2]));
+            Runtime.getRuntime().halt(0);
+        } catch (OutOfMemoryError error) {
+            Runtime.getRuntime().halt(OUT_OF_MEMORY_STATUS);
+        } catch (Throwable error) {
+            error.printStackTrace();
+        } finally {
+            Runtime.getRuntime().halt(1); // A plugin's threads must not keep a deaf JVM alive.
+        }
+    }
+
+    private static void serve(Path plugins, Channel channel) throws Exception {
+        var log = (Logger) LoggerFactory.getLogger(Logger.ROOT_LOGGER_NAME);
+        log.setLevel(Level.ERROR);
+        DefaultPluginRegistry.getOrCreate().registerIfAbsent(plugins);
+        ApplicationContext beans = ApplicationContext.builder()
+            .deduceEnvironment(false)
+            .environmentPropertySource(false)
+            .banner(false)
+            .overrideConfigLocations("classpath:/none/")
+            .properties(Map.of(
+                "kestra.kv.purge-expired.enabled", false,
+                "kestra.metrics.prefix", "kestra",
+                "micronaut.otel.enabled", false))
+            .start();
+        // What a library prints belongs to no one task, so nobody could mask the secrets in it.
+        log.setLevel(Level.OFF);
+        System.setOut(new PrintStream(OutputStream.nullOutputStream()));
+        System.setErr(System.out);
+        channel.send(0, "ready", Map.of());
+
+        Map<Long, Call> calls = new ConcurrentHashMap<>();
+        for (JsonNode message; (message = channel.receive()) != null; ) {
+            long number = message.get("call").asLong();
+            if (message.has("start")) {
+                Call call = new Call(channel, number);
+                calls.put(number, call);
+                call.start(new PluginRun(beans, call, message.get("start")), () -> calls.remove(number));
+            } else if (calls.get(number) instanceof Call call) {
+                call.receive(message);
+            }
+        }
+    }
+}
