@@ -65,6 +65,7 @@ settings:
   containerEngine: none  # the image has none; taskPods.enabled overrides this
   allowContainer: ""  # what else flows may ask of a container or a pod, such as "serviceAccount secrets"
   allowProcessFallback: false  # true runs scripts that ask for the Docker runner, Kestra's default, in the worker's pod
+  # javaOption: -Xmx2g  # options, apart by spaces, for the JVMs that run Java plugins
   # lendIdentity: main  # tenants, apart by spaces, whose S3, git and kubectl tasks may use the pod's own identity
 
 taskPods:

@@ -46,7 +46,7 @@ class Sandbox(NamedTuple):
 
     def _rules(self) -> dict[Path, int]:
         hidden = (Path(os.path.realpath(path)) for path in (*self.hidden, *_disks()))
-        code = _outermost([*_code(), *filter(Path.exists, [plugin_folder().path])])
+        code = [*_code(), *filter(Path.exists, [plugin_folder().path])]
         return dict.fromkeys(code, READ) | dict.fromkeys(hidden, NONE) | dict.fromkeys(self.own, FULL)
 
 

@@ -68,7 +68,8 @@ class Requests:
 
     @request
     def render(self, template: str, extra: dict[str, Any]) -> Any:
-        return pebble.render(template, self._variables(extra), self._context.host)
+        """It renders as the item of a list does, which is null if the template writes nothing."""
+        return pebble.render_value([template], self._variables(extra), self._context.host)[0]
 
     @request
     def evaluate(self, template: str, extra: dict[str, Any]) -> Any:

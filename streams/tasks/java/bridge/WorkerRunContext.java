@@ -52,7 +52,7 @@ final class WorkerRunContext extends DefaultRunContext {
 
     @Override
     public String render(String template, Map<String, Object> extra) throws IllegalVariableEvaluationException {
-        return (String) renderAll(template, extra);
+        return template == null ? null : Objects.requireNonNullElse((String) renderAll(template, extra), "");
     }
 
     @Override
@@ -102,7 +102,7 @@ final class WorkerRunContext extends DefaultRunContext {
     /** Only text goes to the worker, so that the dates and bytes in a row keep their types. */
     private Object renderAll(Object value, Map<String, Object> extra) throws IllegalVariableEvaluationException {
         if (value instanceof String text && (text.contains("{{") || text.contains("{%") || text.contains("{#"))) {
-            return askAbout("render", text, extra).asText("");
+            return askAbout("render", text, extra).textValue();
         }
         if (value instanceof Map<?, ?> entries) {
             Map<Object, Object> rendered = new LinkedHashMap<>();
