@@ -6,7 +6,7 @@ _TYPE = re.compile(r"io\.kestra\.plugin\.([a-z0-9]+)\.(?:([a-z0-9]+)\.)?[\w.]+",
 # The first is part of Kestra itself, and the second is not published.
 _WITHOUT_PLUGIN = ("core", "ee")
 # Each of these has a plugin for every package under it.
-_SPLIT = {"jdbc": "jdbc", "scripts": "script", "debezium": "debezium", "transform": "transform"}
+_SPLIT = {"scripts": "script", **{name: name for name in ("debezium", "jdbc", "microsoft", "transform")}}
 _RENAMED = {
     "jdbc-arrowflight": "jdbc-arrow-flight",
     "jdbc-postgresql": "jdbc-postgres",

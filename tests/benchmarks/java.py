@@ -52,9 +52,7 @@ def measure(name, runner):
         times, largest = run(runner, count)
         cpu, median = (cpu_seconds() - before) * 1000 / count, statistics.median(times)
         slow = statistics.quantiles(times, n=100)[98]
-        print(
-            f"  the next {count:,}: median {median:.1f} ms, 99% within {slow:.1f} ms, {cpu:.1f} ms of CPU each"
-        )
+        print(f"  the next {count:,}: median {median:.1f} ms, p99 {slow:.1f} ms, {cpu:.1f} ms of CPU each")
     return median, largest
 
 

@@ -71,7 +71,11 @@ MODIFIERS = {
 }
 IGNORED_MODIFIERS = {"version": "one version of each plugin is installed", "assets": "assets are not tracked"}
 # Every task may have a `description`. For these types it is a property too, which they send to a service.
-SEND_DESCRIPTION = ("io.kestra.plugin.jira.issues.Create",)
+SEND_DESCRIPTION = (
+    "io.kestra.plugin.jira.issues.Create",
+    "io.kestra.plugin.linear.issues.Create",
+    "io.kestra.plugin.zendesk.tickets.Create",
+)
 ANY_TASK = Shape("a task", MODIFIERS, ignored=IGNORED_MODIFIERS, is_open=True)
 _TASK_CACHE = {"taskCache": Field(Template(dict), "Reuses the outputs of a run with the same properties.")}
 _NO_CACHE = {"taskCache": "only a task that runs on a worker is cached"}

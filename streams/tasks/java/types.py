@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from streams.flow.grammar.tasks import MODIFIERS
+from streams.flow.grammar.tasks import MODIFIERS, SEND_DESCRIPTION
 from streams.flow.grammar.triggers import ANY_TRIGGER
 from streams.flow.problems import Finding
 from streams.flow.spec import Property, TaskSpec
@@ -43,6 +43,8 @@ def java_plugin(name: str, python_names: Container[str]) -> Plugin | None:
 def _plugin(folder: PluginFolder, class_name: str, spellings: tuple[str, ...]) -> Plugin:
     described = folder.types[class_name][1]
     words = _TASK_WORDS if described.kind == "task" else _TRIGGER_WORDS
+    if class_name in SEND_DESCRIPTION:
+        words -= {"description"}
     properties = {
         name: Property(_annotation(each.shape), each.required, _default(each), each.description)
         for name, each in described.properties.items()
