@@ -23,6 +23,8 @@ DEBIAN = {
     "initdb": "postgresql",
     "jq": "jq",
     "kcat": "kcat",
+    "libnss_wrapper.so": "libnss-wrapper",
+    "mariadb-install-db": "mariadb-server-core mariadb-client-core",
     "mariadbd": "mariadb-server-core",
     "lua": "lua5.4",
     "newuidmap": "uidmap",
@@ -88,6 +90,8 @@ def from_conda_forge(name, package):
 
 
 def _find(name):
+    if name.endswith(".so"):
+        return next(Path("/usr/lib").glob(f"*/{name}"), None)
     # Debian keeps PostgreSQL's server and PgBouncer off a user's PATH.
     postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: -float(path.parent.name))
     path = os.pathsep.join([*map(str, postgres), os.environ["PATH"], "/usr/sbin"])

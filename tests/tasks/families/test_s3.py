@@ -1,5 +1,6 @@
 import os
 from functools import partial
+from hashlib import md5
 from types import SimpleNamespace
 from uuid import uuid4
 
@@ -9,6 +10,7 @@ from streams.storage import Files
 from streams.storage.s3 import BLOCK_BYTES
 from streams.tasks.families.s3 import connection
 from tests.support.http_server import versioned_bucket
+from tests.tasks.families.deliveries import Attempt
 
 S3 = "io.kestra.plugin.aws.s3."
 
@@ -176,3 +178,35 @@ def test_a_bad_request_says_why(s3, worker, name, properties, message):
     given = {"from_": worker.store("text"), "key": s3.top + "a"} if name == "Upload" else {}
     assert message in s3.error(name, **given | properties)
     assert s3.listed() == []
+
+
+@pytest.mark.parametrize("family", ["aws.s3", "minio"])
+def test_downloads_outlasts_its_worker(s3, seaweed, bucket, worker, family):
+    s3.put("in/a", "in/deep/b")
+    properties = seaweed.properties | {
+        "endpoint": seaweed.endpoint,
+        "bucket": bucket,
+        "prefix": s3.top + "in/",
+    }
+    properties |= {"action": "MOVE", "moveTo": {"key": s3.top + "done"}}
+    attempt = Attempt(worker, f"io.kestra.plugin.{family}.Downloads", properties)
+    attempt.lose(1, kept=True)
+    s3.put("in/later")
+    outputs = attempt.deliver().outputs
+    assert outputs == attempt.deliver().outputs
+    assert [worker.read(uri) for uri in outputs["outputFiles"].values()] == ["in/a", "in/deep/b"]
+    assert s3.listed(filter="FILES") == ["done/a", "done/deep/b", "in/later"]
+
+
+def test_minio_has_the_same_tasks_under_its_own_names(seaweed, worker):
+    def minio(name, **more):
+        login = seaweed.properties | {"endpoint": seaweed.endpoint, "bucket": "made-by-minio", "region": None}
+        return worker.outputs(f"io.kestra.plugin.minio.{name}", login, **more)
+
+    assert minio("CreateBucket") == minio("CreateBucket") == {"bucket": "made-by-minio"}
+    etags = [minio("Upload", from_=worker.store(key), key=key)["eTag"] for key in ("a", "b", "deep/c")]
+    assert etags[0] == md5(b"a").hexdigest()
+    assert worker.read(minio("Download", key="deep/c")["uri"]) == "deep/c"
+    assert [each["etag"] for each in minio("List", startAfter="a", recursive=False)["objects"]] == etags[1:2]
+    minio("Delete", key="b")
+    assert [each["key"] for each in minio("List", filter="FILES")["objects"]] == ["a", "deep/c"]

@@ -7,6 +7,7 @@ from hashlib import blake2b
 import pytest
 
 from streams.tasks.families.s3.connection import Connection
+from streams.tasks.families.s3.removal import Removal
 from streams.tasks.triggers import s3
 from tests.support.watching import flow_with
 
@@ -156,7 +157,7 @@ def test_a_move_to_another_bucket(engine, bucket):
 def test_a_failure_between_the_start_and_the_delete_starts_nothing_twice(engine, bucket, monkeypatch):
     bucket.put("a")
     with monkeypatch.context() as patch:
-        patch.setattr(s3._Action, "take", lambda *_, **__: 1 / 0)
+        patch.setattr(Removal, "take", lambda *_, **__: 1 / 0)
         engine.add_triggers()
         engine.deploy(bucket.flow(action="DELETE"))
         assert "ZeroDivisionError" in engine.error()
@@ -177,3 +178,14 @@ def test_a_wrong_key_and_too_many_objects_are_named(engine, bucket, monkeypatch)
     )
     assert "SignatureDoesNotMatch" in engine.error("wrong")
     assert "Narrow `prefix`" in engine.error()
+
+
+def test_minios_trigger_is_the_same(engine, bucket):
+    bucket.put("a.csv")
+    trigger = {"type": "io.kestra.plugin.minio.Trigger", "bucket": bucket.name, **bucket.service.properties}
+    trigger["endpoint"] = trigger.pop("endpointOverride")
+    engine.add_triggers()
+    engine.deploy(flow_with(trigger | {"interval": "PT0.1S", "action": "DELETE"}, tasks=READ))
+    assert changes(engine, 1) == [[("a.csv", "CREATE")]]
+    engine.let_poll()
+    assert bucket.keys() == []

@@ -1,1 +1,1 @@
-"""`io.kestra.plugin.aws.s3.*`."""
+"""`io.kestra.plugin.aws.s3.*` and `io.kestra.plugin.minio.*`."""

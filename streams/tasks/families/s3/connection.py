@@ -7,7 +7,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -79,6 +79,10 @@ class S3Bucket:
         except BotoCoreError as error:
             raise TaskError(f"s3://{self.bucket}: {error}") from None
 
+    def etag(self, answered: str) -> str:
+        """An ETag as the outputs give it."""
+        return answered
+
     def _place(self) -> dict[str, str | None]:
         region = (self.region or "").strip()
         if not re.fullmatch(r"[\w-]*", region, re.ASCII):
@@ -119,6 +123,7 @@ class Connection:
         self.bucket = bucket.bucket
         self._context = context
         self._client = client
+        self._etag = bucket.etag
         common = {"RequestPayer": bucket.request_payer, "ExpectedBucketOwner": bucket.expected_bucket_owner}
         self._common = {name: value for name, value in common.items() if value}
         self._written: dict[str, Any] = {}
@@ -133,7 +138,9 @@ class Connection:
         pages = iter(listing.paginate(Bucket=self.bucket, Prefix=prefix, **given))
         while page := self._context.wait_for(lambda: next(pages, None)):
             for each in page.get("Contents", ()):
-                yield S3Object(each["Key"], each.get("ETag", ""), each["Size"], each["LastModified"])
+                yield S3Object(
+                    each["Key"], self._etag(each.get("ETag", "")), each["Size"], each["LastModified"]
+                )
 
     def find(self, key: str) -> S3Object | None:
         """Finds an object by a listing, since HEAD gives its time only in whole seconds."""
@@ -155,13 +162,13 @@ class Connection:
             "contentLength": answer["ContentLength"],
             "contentType": answer.get("ContentType"),
             "metadata": {name.lower(): value for name, value in answer["Metadata"].items()},
-            **_version_of(answer),
+            **self._version_of(answer),
         }
 
     def upload(self, key: str, file: IO[bytes], **options: Any) -> dict[str, Any]:
         """Uploads a file, in parts if it is large. The object appears whole or not at all."""
         self._transfer(self._client.upload_fileobj, file, key, options)
-        return _version_of(self._written)
+        return self._version_of(self._written)
 
     def copy(self, bucket: str, source: S3Object, key: str) -> bool:
         """Copies that version, with its attributes, to a key of this bucket. False if the key is taken."""
@@ -185,6 +192,19 @@ class Connection:
         """Deletes that version of an object, and fails if it has been replaced."""
         self._call("delete_object", Key=found.key, IfMatch=found.etag)
 
+    def delete_key(self, key: str) -> None:
+        self._call("delete_object", Key=key)
+
+    def create_bucket(self, locks_objects: bool) -> None:
+        with suppress(self._client.exceptions.BucketAlreadyOwnedByYou):
+            self._call("create_bucket", **{"ObjectLockEnabledForBucket": True} if locks_objects else {})
+
+    def _version_of(self, answer: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "eTag": (etag := answer.get("ETag")) and self._etag(etag),
+            "versionId": answer.get("VersionId"),
+        }
+
     def _call(self, operation: str, **options: Any) -> Any:
         call = getattr(self._client, operation)
         return self._context.wait_for(lambda: call(Bucket=self.bucket, **self._common, **options))
@@ -202,10 +222,6 @@ def checked_key(key: str) -> str:
     if not key or not key.isprintable() or {".", ".."} & set(key.split("/")):
         raise TaskError(f"the key {key!r} is refused: it is empty, or has `.`, `..` or a control character")
     return key
-
-
-def _version_of(answer: dict[str, Any]) -> dict[str, Any]:
-    return {"eTag": answer.get("ETag"), "versionId": answer.get("VersionId")}
 
 
 @cache

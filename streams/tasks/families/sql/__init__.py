@@ -1,1 +1,1 @@
-"""`io.kestra.plugin.jdbc.*`: PostgreSQL, DuckDB and SQLite."""
+"""`io.kestra.plugin.jdbc.*`: PostgreSQL, MySQL, DuckDB and SQLite."""

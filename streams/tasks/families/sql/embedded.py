@@ -4,16 +4,16 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from streams.storage.extras import require_extra
 from streams.tasks import Context, Inline, TaskError, Unrendered, task
 from streams.tasks.confinement.sandbox import require_confinement, sandbox_of
-from streams.tasks.families.once import Once
+from streams.tasks.families.once import Once, Outputs
+from streams.tasks.families.sql import batch
 from streams.tasks.families.sql.guarded import Guarded
-from streams.tasks.families.sql.queries import IGNORED, Database, Script, Sql, execute, zone_of
+from streams.tasks.families.sql.queries import IGNORED, Sql, execute, zone_of
 from streams.tasks.families.sql.text import Dialect, Statement
 from streams.tasks.files.local import (
     InputFiles,
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _NO_LOGIN = "a database file has no login"
 _IGNORED = IGNORED | {"username": _NO_LOGIN, "password": _NO_LOGIN}
 
-Work = Callable[[Context, Database, Script], dict[str, Any]]
+Work = Callable[[Guarded, "Session", dict[str, Any]], Outputs]  # The map has variables for its templates.
 
 
 @dataclass(kw_only=True)
@@ -41,20 +41,11 @@ class LocalDatabase:
     input_files: InputFiles | None = None
     output_files: list[str] | None = None
 
-    def use(
-        self,
-        context: Context,
-        dialect: Dialect,
-        sql: Sql,
-        after_sql: str | None,
-        work: Work,
-    ) -> dict[str, Any]:
+    def use(self, context: Context, dialect: Dialect, time_zone_id: str, work: Work) -> Outputs:
         once = Once(context, "SQL")
-        return once.run(lambda: self._use(once, dialect, sql, after_sql, work))
+        return once.run(lambda: self._use(once, dialect, time_zone_id, work))
 
-    def _use(
-        self, once: Once, dialect: Dialect, sql: Sql, after_sql: str | None, work: Work
-    ) -> dict[str, Any]:
+    def _use(self, once: Once, dialect: Dialect, time_zone_id: str, work: Work) -> Outputs:
         """Lays out the files, does the work, and stores the files that were asked for."""
         from streams.tasks.families.sql.embedded_session import session_on
 
@@ -70,11 +61,10 @@ class LocalDatabase:
             "dbFilePath": str(path),
             "outputFiles": {each: str(file) for each, file in wanted.items()},
         }
-        script = sql.script(context, dialect, after_sql, variables)
-        with session_on(context, dialect, path, zone_of(sql.time_zone_id)) as session:
+        with session_on(context, dialect, path, zone_of(time_zone_id)) as session:
             self.set_up(context, session)
             database = Guarded(once, session)
-            outputs = database.finish(work(context, database, script))
+            outputs = database.finish(work(database, session, variables))
         # Paths are checked again, since an extension may have left links.
         wanted = self._output_paths(context)
         if missing := [each for each, file in wanted.items() if not file.is_file()]:
@@ -144,7 +134,11 @@ def _install(dialect: Dialect, kind: type[LocalDatabase]) -> None:
         afterSQL: Annotated[str | None, Unrendered] = None,
     ) -> dict[str, Any]:
         """Runs SQL on a database file, and fetches its rows."""
-        return kind.use(local, context, dialect, sql, afterSQL, sql.query)
+
+        def work(database: Guarded, _: "Session", variables: dict[str, Any]) -> Outputs:
+            return sql.query(context, database, sql.script(context, dialect, afterSQL, variables))
+
+        return kind.use(local, context, dialect, sql.time_zone_id, work)
 
     @task(f"io.kestra.plugin.jdbc.{dialect}.Queries", ignored=_IGNORED, variables=_working_dir)
     def queries(
@@ -155,7 +149,25 @@ def _install(dialect: Dialect, kind: type[LocalDatabase]) -> None:
         transaction: bool = True,
     ) -> dict[str, Any]:
         """Runs several statements on a database file, in one transaction, and fetches the rows of each."""
-        return kind.use(local, context, dialect, sql, None, partial(sql.queries, transaction=transaction))
+
+        def work(database: Guarded, _: "Session", variables: dict[str, Any]) -> Outputs:
+            return sql.queries(context, database, sql.script(context, dialect, None, variables), transaction)
+
+        return kind.use(local, context, dialect, sql.time_zone_id, work)
+
+    @task(f"io.kestra.plugin.jdbc.{dialect}.Batch", ignored=_IGNORED | batch.IGNORED, variables=_working_dir)
+    def load(
+        context: Context,
+        *,
+        local: Annotated[kind, Inline],  # type: ignore[valid-type]
+        rows: Annotated[batch.Batch, Inline],
+    ) -> dict[str, Any]:
+        """Writes the rows of an Ion file to a database file: all of them, or none."""
+
+        def work(database: Guarded, session: "Session", _: dict[str, Any]) -> Outputs:
+            return rows.load(context, dialect, database, session)
+
+        return kind.use(local, context, dialect, rows.time_zone_id, work)
 
 
 _install("duckdb", LocalDuckdb)

@@ -25,6 +25,7 @@ _AS_TEXT = r"decimal|float|u?hugeint|bignum|date|time.*|interval|geometry"
 
 # How the worker reads a value: None as it is, a type's name from text, or a container's name and its parts.
 Shape = Any
+Bound = list[tuple[str, list[Any]]]  # statements, each with its values
 Columns = tuple[list[str], list[Shape]]
 
 
@@ -54,6 +55,9 @@ class _Sqlite(_Database):
         self.rows = cursor = self.connection.execute(text, values)
         names = [column[0] for column in cursor.description or ()]
         return (names, [None] * len(names)) if names else None
+
+    def write(self, statements: Bound) -> int:
+        return sum(max(self.connection.execute(*each).rowcount, 0) for each in statements)
 
     def in_transaction(self) -> bool:
         return bool(self.connection.in_transaction)
@@ -98,6 +102,10 @@ class _Duckdb(_Database):
         self.connection.execute(f"SELECT {casts} FROM ({query}\n)", values)
         self.rows = chain.from_iterable(iter(partial(self.connection.fetchmany, _BATCH_ROWS), []))
         return [column[0] for column in described], shapes
+
+    def write(self, statements: Bound) -> int:
+        answers = (self.connection.execute(*each) for each in statements)
+        return sum(row[0] for each in answers if each.description[0][0] == "Count" for row in each.fetchall())
 
     def has(self, extension: str) -> bool:
         """Whether an extension is installed. INSTALL would download even one that is built in."""

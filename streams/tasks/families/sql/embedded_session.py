@@ -22,6 +22,7 @@ from streams.tasks.confinement.process import inherited_environment
 from streams.tasks.confinement.sandbox import sandbox_of
 from streams.tasks.families.once import Receipt
 from streams.tasks.families.sql import embedded_child
+from streams.tasks.families.sql.batch import Rows, for_rows
 from streams.tasks.families.sql.embedded_child import Shape
 from streams.tasks.families.sql.queries import Result
 from streams.tasks.families.sql.text import Dialect, Statement
@@ -44,7 +45,7 @@ _WRITES_NOTHING = re.compile(
 
 
 class Session:
-    """The `Database` of a child process, and its `Witness`."""
+    """The `Database` of a child process, its `Witness` and its `Writer`."""
 
     def __init__(self, context: Context, dialect: Dialect, child: Popen[bytes], socket: Connection) -> None:
         self._context, self._dialect, self._child, self._socket = context, dialect, child, socket
@@ -73,8 +74,18 @@ class Session:
             self._lasts = not all(map(self._is_throwaway, self.ask("writable_paths")))
         return self._lasts
 
+    def commits_by_itself(self, statement: Statement) -> bool:
+        return False
+
     def receipt(self, writes: Sequence[Statement]) -> Receipt:
         return {"unknown": f"{_TITLES[self._dialect]} keeps no record of its transactions"}
+
+    def write(self, statement: Statement, rows: Rows) -> int:
+        bound = [(each.text, self._bindable(each.values)) for each in for_rows(statement, rows)]
+        return int(self.ask("write", bound))
+
+    def _bindable(self, values: list[Any]) -> list[Any]:
+        return list(map(_for_duckdb if self._dialect == "duckdb" else _for_sqlite, values))
 
     def _is_throwaway(self, path: str) -> bool:
         """A later delivery has new folders, also in a WorkingDirectory, which then starts over."""
@@ -87,8 +98,7 @@ class Session:
     def run(self, statement: Statement) -> Iterator[Result | None]:
         if statement.verb == "ATTACH":
             self._lasts = None
-        bindable = _for_duckdb if self._dialect == "duckdb" else _for_sqlite
-        columns = self.ask("run", statement.text, list(map(bindable, statement.values)), statement.verb)
+        columns = self.ask("run", statement.text, self._bindable(statement.values), statement.verb)
         if not columns:
             yield None
             return
@@ -147,6 +157,8 @@ def _duckdb_settings(context: Context, zone: tzinfo, home: str) -> dict[str, str
 
 def _for_duckdb(value: Any) -> Any:
     """What DuckDB has no exact type for is bound as text, which it casts where it can."""
+    if isinstance(value, date):
+        return value.isoformat()
     items = items_of(value) if isinstance(value, list) else None
     if items is not None and all(isinstance(each, str) or _fits_duckdb(each) for each in items):
         return list(map(_for_duckdb, value))
@@ -169,7 +181,7 @@ def _for_sqlite(value: Any) -> Any:
         return float(value)
     if isinstance(value, list | dict | Decimal) or (isinstance(value, int) and not -(2**63) <= value < 2**63):
         return json_of(value).decode()
-    return value
+    return value.isoformat() if isinstance(value, date) else value
 
 
 def _read_each(shapes: Sequence[Shape], values: Sequence[Any]) -> list[Any]:

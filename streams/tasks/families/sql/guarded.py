@@ -6,7 +6,7 @@ session's settings and temporary tables.
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Protocol
 
 from streams.tasks.families.once import Once, Outputs, Receipt
@@ -24,6 +24,9 @@ class Witness(Database, Protocol):
 
     def may_write(self, statement: Statement) -> bool:
         """Whether to run the statement twice could change something twice, outside the task."""
+
+    def commits_by_itself(self, statement: Statement) -> bool:
+        """Whether the statement may take lasting effect, or end the transaction, with no COMMIT."""
 
     def receipt(self, writes: Sequence[Statement]) -> Receipt | None:
         """Of the open transaction, in which `writes` have run. None if they have changed nothing."""
@@ -53,7 +56,10 @@ class Guarded:
     def begin(self, statement: Statement) -> None:
         """Opens a transaction for one statement, which the caller then runs."""
         execute(self._once.context, self._database, BEGIN)
-        self._writes, self._held = [statement], COMMIT
+        self._writes, self._held = [statement] if self._database.may_write(statement) else [], COMMIT
+        if self._database.commits_by_itself(statement):
+            with self._unguarded(statement):
+                self._writes = []
 
     def finish(self, outputs: Outputs) -> Outputs:
         self._commit(outputs)
@@ -64,7 +70,9 @@ class Guarded:
         if is_first and _COMMITS.match(statement.text) and database.in_transaction():
             self._held = statement
             return None
-        if is_first and database.may_write(statement):
+        if is_first and database.commits_by_itself(statement):
+            stack.enter_context(self._unguarded(statement))
+        elif is_first and database.may_write(statement):
             if not database.in_transaction():
                 return self._start_alone(statement, stack)
             self._writes.append(statement)
@@ -81,9 +89,11 @@ class Guarded:
                     raise
             self._writes, self._held = [], None
             execute(self._once.context, self._database, Statement("ROLLBACK", []))
-        reason = f"its {statement.verb} statement ran outside a transaction"
-        stack.enter_context(self._once.committing({"unknown": reason}))
+        stack.enter_context(self._unguarded(statement))
         return stack.enter_context(self._database.run(statement))
+
+    def _unguarded(self, statement: Statement) -> AbstractContextManager[None]:
+        return self._once.committing({"unknown": f"its {statement.verb} statement ran outside a transaction"})
 
     def _commit(self, outputs: Outputs | None) -> None:
         if (commit := self._held) is None:

@@ -7,6 +7,7 @@ which type the place needs, and where it cannot tell, as in `:p IS NULL`, the ty
 import re
 from collections.abc import Container
 from decimal import Decimal
+from math import isfinite
 from typing import Any, NamedTuple
 
 import psycopg
@@ -17,10 +18,11 @@ from psycopg.pq.abc import PGresult
 from streams.tasks import TaskError
 from streams.tasks.families.sql.text import Statement
 from streams.tasks.families.sql.values import items_of
-from streams.tasks.files.rows import json_of
+from streams.tasks.files.rows import text_of
 
 _TYPES = psycopg.postgres.types
 _AS_NEEDED = 0
+_WHOLE = {_TYPES[name].oid for name in ("int2", "int4", "int8")}
 _UNDETERMINED = b"42P18"
 # No such function or operator, several of them, a mismatch, no such cast, and ANY without an array.
 _WRONG_TYPE = (b"42883", b"42725", b"42804", b"42846", b"42809")
@@ -44,15 +46,15 @@ class TypedDumper(Dumper):
         return dumper
 
 
-def typed_values(
-    connection: psycopg.Connection[Any], statement: Statement, arrays: Container[int]
-) -> list[Typed]:
-    described = describe(connection, statement)
-    if described is None:  # Running the statement will raise the error.
-        oids = [_types_to_try(value)[0] for value in statement.values]
-    else:
-        oids = [described.param_type(at) for at in range(len(statement.values))]
-    texts = [_text(value, oid in arrays) for value, oid in zip(statement.values, oids, strict=True)]
+def parameter_types(connection: psycopg.Connection[Any], statement: Statement) -> list[int]:
+    if (described := describe(connection, statement)) is None:  # Running the statement will raise the error.
+        return [_types_to_try(value)[0] for value in statement.values]
+    return [described.param_type(at) for at in range(len(statement.values))]
+
+
+def typed_values(values: list[Any], oids: list[int], arrays: Container[int]) -> list[Typed]:
+    pairs = zip(values, oids, strict=True)
+    texts = [_text(_whole(value) if oid in _WHOLE else value, oid in arrays) for value, oid in pairs]
     if any("\0" in text for text in texts if text):
         raise TaskError("a parameter holds the character NUL, which PostgreSQL's text cannot")
     return [
@@ -109,12 +111,18 @@ def _type_of(items: list[Any]) -> str:
     return "int4" if all(abs(each) < 2**31 for each in items) else "int8"
 
 
+def _whole(value: Any) -> Any:
+    """PostgreSQL's integers refuse the text `1.0`."""
+    is_whole = isinstance(value, float | Decimal) and isfinite(value) and value == int(value)
+    return int(value) if is_whole else value
+
+
 def _text(value: Any, as_array: bool) -> str | None:
     if as_array and isinstance(value, list):
         return "{" + ",".join(map(_item_text, value)) + "}"
-    if value is None or isinstance(value, str):
-        return value
-    return json_of(value).decode().strip('"')  # NaN is quoted.
+    if isinstance(value, bytes):
+        return "\\x" + value.hex()
+    return None if value is None else text_of(value)
 
 
 def _item_text(item: Any) -> str:

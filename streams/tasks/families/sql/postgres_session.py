@@ -18,10 +18,11 @@ from psycopg.types.hstore import register_hstore
 
 from streams import exact_json
 from streams.tasks.families.once import Receipt
-from streams.tasks.families.sql.postgres_parameters import Typed, TypedDumper, typed_values
+from streams.tasks.families.sql.batch import Rows
+from streams.tasks.families.sql.postgres_parameters import Typed, TypedDumper, parameter_types, typed_values
 from streams.tasks.families.sql.postgres_receipts import receipt_of
 from streams.tasks.families.sql.queries import Result
-from streams.tasks.families.sql.text import Statement
+from streams.tasks.families.sql.text import Statement, around_placeholders
 from streams.tasks.families.sql.values import posix_name, read_temporal
 
 _T = TypeVar("_T")
@@ -52,7 +53,7 @@ _OWN_TYPES = """SELECT typname, oid, typbasetype, typarray, typdelim::text FROM 
 
 
 class Session:
-    """The `Database` of a connection, and its `Witness`."""
+    """The `Database` of a connection, its `Witness` and its `Writer`."""
 
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self.connection = connection
@@ -77,8 +78,20 @@ class Session:
     def may_write(self, statement: Statement) -> bool:
         return not _WRITES_NOTHING.fullmatch(statement.verb)
 
+    def commits_by_itself(self, statement: Statement) -> bool:
+        return False
+
     def receipt(self, writes: Sequence[Statement]) -> Receipt | None:
         return receipt_of(self.connection, writes)
+
+    def write(self, statement: Statement, rows: Rows) -> int:
+        first, *pieces = around_placeholders(statement.text, "postgresql")
+        text = first + "".join(f"${number}{piece}" for number, piece in enumerate(pieces, 1))
+        # The place gives each value its type, since the rows' values may differ in theirs.
+        oids = parameter_types(self.connection, Statement(text, [None] * len(pieces)))
+        with psycopg.RawCursor(self.connection) as cursor:
+            cursor.executemany(text.encode(), [typed_values(row, oids, self._arrays) for row in rows])
+            return max(cursor.rowcount, 0)
 
     def retrying(self, work: Callable[[], _T]) -> _T:
         """Does a transaction again if it has changed a row that someone else changed after its snapshot."""
@@ -101,7 +114,8 @@ class Session:
 
     @contextmanager
     def run(self, statement: Statement) -> Iterator[Result | None]:
-        values = typed_values(self.connection, statement, self._arrays) if statement.values else None
+        oids = parameter_types(self.connection, statement) if statement.values else []
+        values = typed_values(statement.values, oids, self._arrays) or None
         cursor = psycopg.RawCursor(self.connection)
         with cursor, closing(cursor.stream(statement.text.encode(), values)) as rows:  # type: ignore[type-var]
             try:

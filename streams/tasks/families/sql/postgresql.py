@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, Literal
 
 from streams.tasks import Context, Inline, TaskError, Unrendered, task
 from streams.tasks.families.once import Once, Outputs
+from streams.tasks.families.sql import batch
 from streams.tasks.families.sql.guarded import Guarded
 from streams.tasks.families.sql.postgres_connection import Postgres
 from streams.tasks.families.sql.queries import (
@@ -20,7 +21,7 @@ from streams.tasks.families.sql.queries import (
     Sql,
     zone_of,
 )
-from streams.tasks.families.sql.text import Statement, bind, split
+from streams.tasks.families.sql.text import Statement, bind, column_name, split, table_name
 
 if TYPE_CHECKING:
     from streams.tasks.families.sql.postgres_session import Session
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 _PREFIX = "io.kestra.plugin.jdbc.postgresql."
 _CHUNK_BYTES = 2**16
 _END_MARKER = rb"(?m)^\\\.\r?\n"
-_NAME = r'(?:[^\W\d][\w$]*|"(?:[^"\0]|"")+")'
 
 
 @task(_PREFIX + "Query", ignored=IGNORED)
@@ -71,6 +71,19 @@ def queries(
     return _run_once(context, server, work)
 
 
+@task(_PREFIX + "Batch", ignored=batch.IGNORED)
+def load(
+    context: Context, *, server: Annotated[Postgres, Inline], rows: Annotated[batch.Batch, Inline]
+) -> dict[str, Any]:
+    """Writes the rows of an Ion file to PostgreSQL: all of them, or none."""
+
+    def work(session: "Session", database: Guarded) -> Outputs:
+        session.prepare_types(zone_of(rows.time_zone_id))
+        return rows.load(context, "postgresql", database, session)
+
+    return _run_once(context, server, work)
+
+
 @dataclass(kw_only=True)
 class CopyOptions:
     columns: list[str] | None = None
@@ -87,8 +100,7 @@ class CopyOptions:
     force_null: list[str] | None = None
 
     def target(self, table: str) -> str:
-        if not re.fullmatch(rf"{_NAME}(\.{_NAME}){{0,2}}", table := table.strip()):
-            raise TaskError(f'`table` must be a name such as public.orders or "Orders", got {table!r}')
+        table = table_name(table, "postgresql")
         return f"{table} {_column_list(self.columns)}" if self.columns else table
 
     def clause(self) -> str:
@@ -183,11 +195,7 @@ def copy_out(
 
 
 def _column_list(names: list[str]) -> str:
-    """A name that SQL would not take as it is, such as `order date`, is quoted."""
-    if names == ["*"]:
-        return "*"
-    quoted = (name if re.fullmatch(_NAME, name) else '"' + name.replace('"', '""') + '"' for name in names)
-    return f"({', '.join(quoted)})"
+    return "*" if names == ["*"] else f"({', '.join(column_name(name, 'postgresql') for name in names)})"
 
 
 def _run_once(context: Context, server: Postgres, work: Callable[["Session", Guarded], Outputs]) -> Outputs:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from streams.tasks import TaskError
 
-Dialect = Literal["postgresql", "duckdb", "sqlite"]
+Dialect = Literal["postgresql", "duckdb", "sqlite", "mysql"]
 
 _TOKEN = r"""(?sx)
     (?P<blank> \s+ | --[^\n]* )
@@ -19,8 +19,23 @@ _TOKEN = r"""(?sx)
   | (?P<word> [\w$]+ )
   | .
 """
-# A trigger of SQLite, or a routine of PostgreSQL, holds statements between its BEGIN and its END.
-_HAS_BODY = r"CREATE (OR REPLACE |TEMP |TEMPORARY )?(TRIGGER|FUNCTION|PROCEDURE)\b"
+# MySQL runs what is in a `/*! */` comment.
+_MYSQL_TOKEN = r"""(?sx)
+    (?P<blank> \s+ | (?: \# | --(?=\s|\Z) ) [^\n]* )
+  | /\*M?! .*? (?: \*/ | \Z )
+  | (?P<comment> /\* )
+  | '(?:[^'\\]|\\.)*+'? | "(?:[^"\\]|\\.)*+"? | `[^`]*+`?
+  | (?<![\w'"`)]) :(?P<parameter> [^\W\d]\w* )
+  | (?P<word> [\w$]+ )
+  | .
+"""
+# A trigger or a routine holds statements between its BEGIN and its END.
+_HAS_BODY = r"""(?x) BEGIN\ NOT\ ATOMIC | CREATE\ (OR\ REPLACE\ |TEMP\ |TEMPORARY\ )? (DEFINER\ (\w+\ ){0,2})?
+    (TRIGGER|FUNCTION|PROCEDURE|EVENT)\b"""
+# How a word changes the depth inside a body. MySQL's END IF closes a block that was not counted.
+_DEPTHS = {"BEGIN": 1, "NOT ATOMIC": 1, "CASE": 1, "END CASE": 0, "END": -1}
+_DEPTHS |= {f"END {word}": 1 for word in ("IF", "LOOP", "WHILE", "REPEAT", "FOR")}
+_NAME = r'(?:[^\W\d][\w$]*|"(?:[^"\0]|"")+")'
 _OPEN_IN = r"(?i)\b(NOT\s+)?IN\s*\(\s*\Z"
 _LIMIT = r"""(?ix) \b (?: LIMIT \s+ (\$?\d+) | FETCH \s+ (?:FIRST|NEXT) \s+ (?:(\$?\d+) \s+)? ROWS? \s+ ONLY )
     \s* (?: FOR \b | $ )"""
@@ -45,7 +60,7 @@ def split(sql: str, dialect: Dialect) -> Iterator[str]:
     """Yields each statement as it is written."""
     pieces: list[str] = []
     words: list[str] = []
-    depth = 0
+    depth, previous = 0, ""
     for token in _tokens(sql, dialect):
         if token.text == ";" and depth <= 0:
             if pieces:
@@ -55,9 +70,10 @@ def split(sql: str, dialect: Dialect) -> Iterator[str]:
             pieces.append(token.text)
             if token.kind == "word":
                 words.append(word := token.text.upper())
-                if word in ("BEGIN", "CASE", "END") and re.match(_HAS_BODY, " ".join(words[:4])):
-                    depth += -1 if word == "END" else 1
+                change = _DEPTHS.get(f"{previous} {word}", _DEPTHS.get(word))
+                depth += change if change and re.match(_HAS_BODY, " ".join(words[:7])) else 0
             depth += (token.text == "(") - (token.text == ")")
+        previous = token.text.upper() if token.counts else previous
     if pieces:
         yield "".join(pieces).strip()
 
@@ -76,6 +92,8 @@ def bind(statement: str, parameters: Mapping[str, Any], dialect: Dialect) -> Sta
             if isinstance(value, list) and counted[place - 2 : place + 2] == ["IN", "(", text.upper(), ")"]:
                 if value or dialect == "sqlite":
                     items = value
+                elif dialect == "mysql":
+                    items, bound = [], bound + "SELECT NULL FROM DUAL WHERE FALSE"
                 else:  # The other databases have no `IN ()`, so they get an empty array.
                     bound = re.sub(_OPEN_IN, lambda found: "<> ALL(" if found[1] else "= ANY(", bound)
             numbers = range(len(values) + 1, len(values) + len(items) + 1)
@@ -87,6 +105,38 @@ def bind(statement: str, parameters: Mapping[str, Any], dialect: Dialect) -> Sta
         place += token.counts
     verb = next((token.text.upper() for token in tokens if token.kind == "word"), "")
     return Statement(bound, values, verb)
+
+
+def around_placeholders(statement: str, dialect: Dialect) -> list[str]:
+    """Cuts a statement at each `?`."""
+    pieces: list[list[str]] = [[]]
+    for token in _tokens(statement, dialect):
+        if token.text == "?":
+            pieces.append([])
+        else:
+            pieces[-1].append("?" if token.text == "??" else token.text)
+    return list(map("".join, pieces))
+
+
+def quoted_name(name: str, dialect: Dialect) -> str:
+    mark = _name_mark(dialect)
+    return mark + name.replace(mark, mark * 2) + mark
+
+
+def column_name(name: str, dialect: Dialect) -> str:
+    """A name that SQL would not take as it is, such as `order date`, is quoted."""
+    return name if re.fullmatch(_NAME.replace('"', _name_mark(dialect)), name) else quoted_name(name, dialect)
+
+
+def table_name(written: str, dialect: Dialect) -> str:
+    mark = _name_mark(dialect)
+    if not re.fullmatch(rf"{_NAME}(\.{_NAME}){{0,2}}".replace('"', mark), name := written.strip()):
+        raise TaskError(f"`table` must be a name such as public.orders or {mark}Orders{mark}, got {name!r}")
+    return name
+
+
+def _name_mark(dialect: Dialect) -> str:
+    return "`" if dialect == "mysql" else '"'
 
 
 def without_limit(query: Statement) -> tuple[Statement, int | None]:
@@ -106,9 +156,13 @@ def without_limit(query: Statement) -> tuple[Statement, int | None]:
 
 
 def _tokens(sql: str, dialect: Dialect) -> Iterator[_Token]:
-    pattern, at = re.compile(_TOKEN), 0
+    pattern, at = re.compile(_MYSQL_TOKEN if dialect == "mysql" else _TOKEN), 0
     while token := pattern.match(sql, at):
-        at = _end_of_comment(sql, at, nests=dialect != "sqlite") if token["comment"] else token.end()
+        at = (
+            _end_of_comment(sql, at, nests=dialect in ("postgresql", "duckdb"))
+            if token["comment"]
+            else token.end()
+        )
         yield _Token(token.lastgroup, sql[token.start() : at])
 
 

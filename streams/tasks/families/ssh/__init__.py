@@ -1,0 +1,1 @@
+"""`io.kestra.plugin.fs.ssh.Command` and `fs.sftp.*`."""
