@@ -1,9 +1,13 @@
 """The MySQL tasks, against MariaDB."""
 
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from urllib.parse import urlsplit
 
+import pymysql
 import pytest
 
+from tests.support.servers import PASSWORD
 from tests.support.waiting import until
 from tests.tasks.families.databases import JDBC, TABLE
 from tests.tasks.families.deliveries import Attempt
@@ -73,8 +77,26 @@ def test_a_failure_undoes_the_transaction_even_after_a_statement_that_commits(my
         assert "Duplicate entry" in mysql.error("Queries", sql=f"{sql}; {INSERT}")
     assert "cannot set autocommit" in mysql.error("Query", sql=f"SET autocommit = 0; {INSERT}; ROLLBACK")
     assert mysql.ids() == [1, 2]
-    mysql.outputs("Query", sql="SELECT id FROM t", afterSQL="DELETE FROM t WHERE id = 1")
-    assert mysql.ids() == [2]
+
+
+def test_after_sql_cannot_reach_a_row_that_came_after_the_query(mysql):
+    def waiting(start):
+        return mysql.rows(f"SELECT 1 FROM information_schema.processlist WHERE info LIKE '{start}%'")
+
+    mysql.outputs("Query", sql="CREATE TABLE gate (n int PRIMARY KEY)")
+    login = {"user": "test", "password": PASSWORD, "port": urlsplit(mysql.connection["url"][5:]).port}
+    [row] = mysql.rows("SELECT DATABASE() AS name")
+    with (
+        ThreadPoolExecutor() as pool,
+        pymysql.connect(host="127.0.0.1", database=row["name"], **login) as gate,
+    ):
+        gate.query("INSERT INTO gate VALUES (1)")
+        sql = "SELECT id FROM t; INSERT INTO gate VALUES (1)"
+        query = pool.submit(mysql.outputs, "Query", sql=sql, afterSQL="DELETE FROM t")
+        until(lambda: waiting("INSERT INTO gate"))
+        insert = pool.submit(mysql.outputs, "Query", sql=INSERT)
+        until(lambda: insert.done() or waiting("INSERT INTO t"))
+    assert (query.result(), insert.result(), mysql.ids()) == ({}, {}, [3])
 
 
 def test_load_data_reads_the_input_file_and_no_other(mysql, worker, tmp_path):

@@ -78,11 +78,17 @@ def pop(
                 _hold(redis, key, held, max_records or inf, deadline, min(count, _PAGE))
                 stored = write_rows(context, (deserialize(each, serde_type) for each in _values(redis, held)))
                 context.leave_note(outputs := {"uri": stored["uri"], "count": stored["size"]})
-            redis.call("DEL", held)
+            # A paused worker that wakes may have added to it since it was read.
+            redis.call("LTRIM", held, outputs["count"], -1)
+            _give_back(redis, held, key)
             return outputs
     except BaseException:
         if not context.is_let_go:
-            _give_back(context, url, held, key)
+            try:
+                with connect(None, url) as redis:
+                    _give_back(redis, held, key)
+            except TaskError as error:
+                context.log("WARN", f"any values that were taken are still in the list {held!r}: {error}")
         raise
 
 
@@ -100,10 +106,6 @@ def _values(redis: Redis, key: str) -> Iterator[bytes]:
         yield from redis.call("LRANGE", key, start, start + _PAGE - 1)
 
 
-def _give_back(context: Context, url: str, held: str, key: str) -> None:
-    try:
-        with connect(None, url) as redis:
-            while count := min(redis.call("LLEN", held), _PAGE):
-                redis.call_all([["LMOVE", held, key, "RIGHT", "LEFT"]] * count)
-    except TaskError as error:
-        context.log("WARN", f"any values that were taken are still in the list {held!r}: {error}")
+def _give_back(redis: Redis, held: str, key: str) -> None:
+    while count := min(redis.call("LLEN", held), _PAGE):
+        redis.call_all([["LMOVE", held, key, "RIGHT", "LEFT"]] * count)

@@ -12,6 +12,7 @@ import msgspec
 
 from streams.storage.extras import require_extra
 from streams.tasks import Context, TaskError, task
+from streams.tasks.families.compress.files import MAX_GROWTH
 from streams.tasks.families.serdes.excel_writing import NO_CHARSET, PREFIX
 from streams.tasks.files.damage import reading
 from streams.tasks.files.rows import text_of, write_rows
@@ -61,6 +62,10 @@ def _open(file: IO[bytes], uri: str) -> Any:
         held = (each for each in parts.infolist() if not re.match(r"xl/(worksheets|media)/", each.filename))
         if sum(each.file_size for each in held) > MAX_HELD_BYTES:
             raise ValueError(f"its texts and styles are over the limit of {MAX_HELD_BYTES >> 20} MiB")
+        if sum(each.file_size for each in parts.infolist()) > max(
+            MAX_HELD_BYTES, MAX_GROWTH * file.seek(0, 2)
+        ):
+            raise ValueError(f"it unpacks to over {MAX_GROWTH} times its size")
         return load_workbook(file, read_only=True, data_only=True, keep_links=False)
 
 
@@ -112,6 +117,6 @@ def _maps(title: str, rows: Iterator[list[Any]]) -> Iterator[dict[str, Any]]:
     for number, row in enumerate(rows, 1):
         if any(each is not None for each in chain(row[:first], row[len(header) :])):
             raise TaskError(
-                f"in the sheet {title!r}, row {number} has a value that no header names. {advice}"
+                f"in the sheet {title!r}, row {number} after the header has a value under no name. {advice}"
             )
         yield dict(zip_longest(names, row[first:]))

@@ -10,13 +10,15 @@ from streams.tasks import Context, Inline, Unrendered, task
 from streams.tasks.families.once import Once, Outputs
 from streams.tasks.families.sql import batch
 from streams.tasks.families.sql.guarded import Guarded
-from streams.tasks.families.sql.queries import IGNORED, Database, Script, Sql, zone_of
+from streams.tasks.families.sql.queries import IGNORED, Database, Script, Sql, execute, zone_of
+from streams.tasks.families.sql.text import Statement
 from streams.tasks.files.local import local_path, write_input_files
 
 if TYPE_CHECKING:
     from streams.tasks.families.sql.mysql_session import Session
 
 _INPUT_FILE = "inputFile"
+_LOCK_WHAT_IS_READ = Statement("SET SESSION TRANSACTION ISOLATION LEVEL SERIALIZABLE", [], "SET")
 
 
 @dataclass(kw_only=True)
@@ -59,9 +61,13 @@ class SqlAndFile(Sql):
         script = self.script(
             context, "mysql", after_sql, {_INPUT_FILE: str(local_path(context, _INPUT_FILE))}
         )
-        return server.run_once(
-            context, self.time_zone_id, lambda database, _: work(context, database, script)
-        )
+
+        def run_script(database: Guarded, session: "Session") -> Outputs:
+            if script.after:  # `afterSQL` must not mark a row that came after the query.
+                execute(context, session, _LOCK_WHAT_IS_READ)
+            return work(context, database, script)
+
+        return server.run_once(context, self.time_zone_id, run_script)
 
 
 def _install(package: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, time, tzinfo
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from math import isfinite
 from typing import Any
@@ -49,7 +49,7 @@ class Session:
         self._context, self._connection, self._zone = context, connection, zone
         self._changed = 0
         self._warnings_left = WARNINGS_LOGGED
-        self._functions: set[str] | None = None
+        self._look_up = cache(self._ask)  # The catalog matters only up to the first commit.
         offset = zone.utcoffset(None)
         name = str(zone) if offset is None else time(tzinfo=zone).isoformat().removeprefix("00:00:00")
         try:
@@ -68,11 +68,8 @@ class Session:
     def may_write(self, statement: Statement) -> bool:
         if not _READS.match(statement.text):
             return True
-        if not (called := set(re.findall(r"(?<![\w$])([\w$]+)`?\s*\(", statement.text.lower()))):
-            return False
-        if self._functions is None:
-            self._functions = {name.lower() for (name,) in self._ask(_FUNCTIONS)}
-        return bool(called & self._functions)
+        called = set(re.findall(r"(?<![\w$])([\w$]+)`?\s*\(", statement.text.lower()))
+        return bool(called) and any(name.lower() in called for (name,) in self._look_up(_FUNCTIONS))
 
     def commits_by_itself(self, statement: Statement) -> bool:
         if statement.verb in ("BEGIN", "START") and self.in_transaction():
@@ -84,8 +81,8 @@ class Session:
         # A change to a table of an engine such as MyISAM cannot be undone, and a trigger may make one.
         named = set(re.findall(r"`([^`]+)`\s*\.|(?<![\w$.])([^\W\d][\w$]*)\s*\.", statement.text))
         [(current,)] = self._ask("SELECT DATABASE()")
-        known = {name for (name,) in self._ask("SHOW DATABASES")}
-        return any(self._ask(_WITHOUT_TRANSACTIONS, each) for each in known & {current, *chain(*named)})
+        known = {name for (name,) in self._look_up("SHOW DATABASES")}
+        return any(self._look_up(_WITHOUT_TRANSACTIONS, each) for each in known & {current, *chain(*named)})
 
     def receipt(self, writes: Sequence[Statement]) -> Receipt:
         return {"unknown": "MySQL keeps no record of its transactions"}

@@ -118,8 +118,10 @@ class RemoteFiles:
                     while chunk := source.read(_CHUNK_BYTES):
                         await target.write(chunk)
                 except BaseException:
-                    with suppress(Exception):  # Nobody must take half of a file for the whole.
-                        await self._client.remove(remote)
+                    # Half of a file is removed, unless a later delivery may be writing it by now.
+                    with suppress(Exception):
+                        if not self._context.is_let_go:
+                            await self._client.remove(remote)
                     raise
 
     async def move(self, path: str, to: str) -> None:
