@@ -38,7 +38,7 @@ flow-command:
      SetSkip, ReadCursor, Advance, CloseRing, ForgetRing, NoteWait, TakePlace, FillPlace, WatchPlaces, DescribeGate,
      DescribePools, SetPool, DeletePool,
      SendEvent, DescribeMailbox, ListExpired, AwaitEvent, StopAwaiting, ReturnEvent, ExpireEvent, KeepExpired,
-     ForgetRow, ClaimKey, FindKey]
+     ForgetRow, ClaimKey, FindKey, HoldPositions, SteerPositions]
 
 catalog:
   purpose: Every revision of every flow, the settings and the skip list. Each process keeps a mirror of it
@@ -115,7 +115,7 @@ flow-changelog:
   key: row key
   cleanup: compact
   rows: [Deployed, Slots, Claim, Arrivals, Arrival, Nesting, Ticket, Schedule, Window, Cursor, Ring, Timer, Position,
-    Mailbox, KeptEvent, Waiter, Remembered]
+    Mailbox, KeptEvent, Waiter, Remembered, Positions]
 
 dispatcher-changelog:
   purpose: Waiting jobs, and each worker's slots and leases

@@ -43,6 +43,13 @@ def _print(found: ClusterStatus) -> None:
         ("WORKER GROUP", "WORKERS", "SLOTS", "BUSY", "WAITING"),
         [(it.name, len(it.workers), it.slots, it.busy, f"{it.waiting:,}") for it in found.worker_groups],
     )
+    _section(
+        ("TENANT", "FLOW", "TRIGGER", "LAG"),
+        [
+            (it.tenant, f"{it.namespace}.{it.flow_id}", it.trigger_id, f"{it.lag:,}")
+            for it in found.trigger_lags
+        ],
+    )
     if not found.worker_groups_known and not found.stale:
         click.echo("Workers' slots and waiting jobs are unknown until a coordinator has counted them.\n")
     if found.as_of:

@@ -5,7 +5,7 @@ catalog records the level of the oldest live replica, and the rules go by the le
 also lets a replay follow the rules that were in force.
 """
 
-from streams.engine.records import commands, flows, gates, mailboxes
+from streams.engine.records import commands, cursors, flows, gates, mailboxes, positions
 from streams.engine.records.base import Message
 from streams.flow.loading.dialects import Dialects
 from streams.flow.loading.loader import load
@@ -13,7 +13,7 @@ from streams.flow.loading.loader import load
 FIRST_LEVEL = 1  # A log in which no level has been recorded yet is at this one.
 # Level 2 adds recorded settings, seeds by path, costs by size, flowables' timeouts, ring limits, guards,
 # notes, counted deliveries, chains, keyed gates, pools and priorities, assignments
-# that are sent before their commit, and the dialect 2.0.
+# that are sent before their commit, triggers' positions, and the dialect 2.0.
 LEVEL = 2
 
 # The fields that the first level would pass over, and so do more than was asked.
@@ -23,6 +23,7 @@ _GUARDS: dict[type, tuple[str, ...]] = {
     commands.Resume: ("task_run_id", "if_paused_at"),
     commands.SetLabels: ("if_labels",),
     commands.Delete: ("keep_log", "keep_metrics"),
+    cursors.Advance: ("moves",),
     flows.FlowRequest: ("if_revision",),
     flows.SteerTrigger: ("if_backfill", "if_holder"),
 }
@@ -31,6 +32,7 @@ _NEW_REQUESTS: dict[tuple[type, ...], str] = {
     (mailboxes.EventRequest,): "event",
     (flows.FindKey,): "deduplicationKey",
     (commands.Migrate,): "migrate",
+    (positions.HoldPositions, positions.SteerPositions): "positions",
 }
 
 

@@ -72,6 +72,11 @@ class History:
         rows = self._rows(tenant, execution_id, _IS_HEAD)
         return _stored(rows).head if rows else None
 
+    def heads(self, execution_ids: Sequence[str]) -> list[Execution]:
+        """Takes the ids that `ids` has given for a tenant."""
+        with self.database.reading() as connection:
+            return [each.head for each in _load(connection, execution_ids, _IS_HEAD)]
+
     def rows(self, tenant: str, execution_id: str) -> dict[str, bytes]:
         """Returns the execution's rows as the journal had them, or none if it is unknown."""
         return {execution_id + unescape(key): row for key, row in self._rows(tenant, execution_id).items()}

@@ -15,6 +15,7 @@ from streams.engine.records import (
     gates,
     jobs,
     mailboxes,
+    positions,
     reports,
     rows,
     unstarted,
@@ -33,7 +34,19 @@ if TYPE_CHECKING:
 
 RECORD_TYPES = {
     kind
-    for module in (commands, cursors, events, flows, gates, jobs, mailboxes, reports, rows, unstarted)
+    for module in (
+        commands,
+        cursors,
+        events,
+        flows,
+        gates,
+        jobs,
+        mailboxes,
+        positions,
+        reports,
+        rows,
+        unstarted,
+    )
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, Message | Row)
 }

@@ -1,4 +1,4 @@
-"""Prometheus metrics. No label names an execution, a flow or a key. Groups and pools may name a tenant."""
+"""Prometheus metrics. No label names an execution or a key. Only a trigger's lag names a flow."""
 
 import logging
 from bisect import bisect_left
@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 BOUNDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 6 * 3600, 24 * 3600, INF)
 OTHERS = "(other)"
+
+_TRIGGER_LABELS = ("tenant", "namespace", "flow", "trigger")
 
 # These counters are exported from zero on, or `increase` would miss the first event of each.
 _ALWAYS = dict.fromkeys(("records", "transactions", "aborts", "dead_letters", "corrupt_stores"), 0)
@@ -157,7 +159,7 @@ class ClusterMetrics(Collector):
 
 
 class WithoutTenantNames(Collector):
-    """Adds up worker groups and pools for a caller who may not know the tenants, which their names reveal."""
+    """Adds up worker groups, pools and triggers for a caller who may not know the tenants' names."""
 
     def __init__(self, whole: Collector) -> None:
         self._whole = whole
@@ -166,7 +168,9 @@ class WithoutTenantNames(Collector):
         for family in self._whole.collect():
             sums: dict[tuple[object, ...], Sample] = {}
             for each in family.samples:
-                labels = each.labels | {name: OTHERS for name in ("tenant", "pool") if name in each.labels}
+                labels = each.labels | {
+                    name: OTHERS for name in (*_TRIGGER_LABELS, "pool") if name in each.labels
+                }
                 if labels.get("group", DEFAULT_GROUP) != DEFAULT_GROUP:
                     labels["group"] = OTHERS
                 earlier = sums[key].value if (key := (each.name, *labels.items())) in sums else 0
@@ -179,6 +183,10 @@ def _of_cluster(status: ClusterStatus) -> Iterator[Metric]:
     yield GaugeMetricFamily("headrace_problems", "Sentences in `headrace status`", len(status.problems))
     yield GaugeMetricFamily("headrace_dead_letters_waiting", "Recent and not retried", status.dead_letters)
     yield GaugeMetricFamily("headrace_failing_triggers", "Their last try failed", status.failing_triggers)
+    family = GaugeMetricFamily("headrace_trigger_lag_records", "Not read yet", labels=_TRIGGER_LABELS)
+    for it in status.trigger_lags:
+        family.add_metric([it.tenant, it.namespace, it.flow_id, it.trigger_id], it.lag)
+    yield family
     ready = Counter(dict.fromkeys(("executor", "coordinator", "indexer"), 0))
     ready.update(role for each in status.replicas if each.state == "ready" for role in each.roles)
     yield _filled(GaugeMetricFamily("headrace_ready_replicas", "By their reports", labels=["role"]), ready)

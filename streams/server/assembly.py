@@ -152,8 +152,13 @@ def _start_reporting(replica: Replica, plan: Plan, triggers: Triggers | None) ->
     """Starts the log of executions, the reports that `headrace status` reads, and the traces."""
     loops, worker = replica.loops, replica.worker.id if replica.worker else None
     log_executions(loops)
-    name, faults = replica_name(plan.data_dir), triggers.faults if triggers else list
-    reporter = Reporter(replica.installation, name, plan.roles, loops, lambda: replica.ready, worker, faults)
+    name, watched = (
+        replica_name(plan.data_dir),
+        (triggers.faults, triggers.lags) if triggers else (list, list),
+    )
+    reporter = Reporter(
+        replica.installation, name, plan.roles, loops, lambda: replica.ready, worker, *watched
+    )
     replica.spawn("reporter", partial(reporter.run, replica.stopping))
     if plan.server.otlp_endpoint and "executor" in plan.roles:
         from streams.ops.tracing import Tracer

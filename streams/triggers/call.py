@@ -11,13 +11,15 @@ from streams.engine.executions.variables import describe_flow, server_variables
 from streams.engine.questions.about_events import purpose_of
 from streams.engine.questions.about_triggers import reads_event
 from streams.engine.questions.asking import USER_ERRORS, Asked, log_line
-from streams.engine.records.cursors import FIRINGS_MAX, Advance, Cursor, Firing, ReadCursor
+from streams.engine.records.cursors import FIRINGS_MAX, Advance, Cursor, CursorRequest, Firing, ReadCursor
 from streams.engine.records.flows import Revision
+from streams.flow.loading.task_builder import without
 from streams.flow.model import Condition, Trigger
 from streams.flow.triggers.conditions import Facts, holds
 from streams.flow.vault import Vault, size_of
 from streams.runtime.errors import Unavailable
 from streams.tasks import Cancelled, Identity, TaskError
+from streams.tasks.triggers.partitioned import RecordEvent
 from streams.tasks.triggers.plugin import Event, TriggerContext
 
 logger = logging.getLogger(__name__)
@@ -56,6 +58,7 @@ class TriggerCall(TriggerContext):
             tenant, namespace, flow_id, execution_id, trigger.id, "trigger", 0, execution_id, flow.dialect
         )
         super().__init__(installation.services, identity, variables, self._write_log)
+        self.properties = without(trigger.properties, "interval", "timeout", "description")
         self._client = client
         self._note_error = note_error
         self._flow = flow
@@ -86,7 +89,8 @@ class TriggerCall(TriggerContext):
             (self._event_conditions if is_filter else self._poll_conditions).append(condition)
         return self._all_hold(self._poll_conditions, {})
 
-    def commit(self, events: Sequence[Event] = (), cursor: Any = None) -> None:
+    def commit(self, events: Sequence[Event] = (), cursor: Any = None, **changes: Any) -> None:
+        """`changes` are more fields of the Advance."""
         self.check_cancelled()
         if len(events) > FIRINGS_MAX:
             raise TaskError(f"one commit takes {FIRINGS_MAX:,} events at most, got {len(events):,}")
@@ -100,7 +104,8 @@ class TriggerCall(TriggerContext):
             raise TaskError(f"a cursor may take {CURSOR_BYTES_MAX:,} bytes, and this one takes {size:,}")
         if plain and not self._all_hold(self._poll_conditions, {}):
             raise self._interrupted()
-        advance = self._advance(value=value, firings=self._firings(plain), exclusive=self._exclusive)
+        firings = self._firings(plain, events)
+        advance = self._advance(value=value, firings=firings, exclusive=self._exclusive, **changes)
         self._row = self._ask(advance)
         self._has_committed = True
         self.cursor = self.cursor if cursor is None else cursor
@@ -117,10 +122,12 @@ class TriggerCall(TriggerContext):
     def without_secrets(self, text: str) -> str:
         return self._vault.mask(text)[:ERROR_CHARACTERS_MAX]
 
-    def _firings(self, events: list[dict[str, Any]]) -> list[Firing]:
+    def _firings(self, events: list[dict[str, Any]], originals: Sequence[Event]) -> list[Firing]:
         who, firings, room = self.identity, list[Firing](), FIRINGS_BYTES_MAX - 300 * len(events)
-        for event in events:
+        for event, original in zip(events, originals, strict=True):
             firing = Firing(execution_id=new_execution_id() if firings else who.execution_id)
+            if isinstance(original, RecordEvent):
+                firing.trace, firing.is_repeat = original.trace, original.is_repeat
             try:
                 if not self._all_hold(self._event_conditions, event):
                     continue
@@ -165,7 +172,7 @@ class TriggerCall(TriggerContext):
             **self._address, revision=self._revision.revision, version=self._row.version, **changes
         )
 
-    def _ask(self, request: ReadCursor | Advance) -> Cursor:
+    def _ask(self, request: CursorRequest) -> Cursor:
         try:
             [future] = self._client.submit([request])
         except Unavailable as error:

@@ -1,6 +1,8 @@
 """One outside trigger, on a thread of its own: reads its cursor, calls its plugin, and reports."""
 
 import logging
+import time
+from collections.abc import Mapping
 from threading import TIMEOUT_MAX, Event, Thread
 
 from streams.client.requests import Client
@@ -8,18 +10,19 @@ from streams.engine.questions.asking import USER_ERRORS
 from streams.engine.records.flows import Revision
 from streams.engine.times import iso_duration, to_millis
 from streams.flow.grammar.triggers import INTERVAL_DEFAULT, TIMEOUT_DEFAULT
-from streams.flow.loading.task_builder import without
 from streams.flow.model import Trigger
 from streams.flow.properties import parse_duration
 from streams.flow.vault import SEALED
-from streams.tasks import Cancelled, run_task, specs
+from streams.tasks import Cancelled, TaskError, run_task, specs
 from streams.triggers.call import TriggerCall
+from streams.triggers.partitioned_call import PartitionedCall, Share
 
 logger = logging.getLogger(__name__)
 
 INTERVAL_SECONDS_MIN = 0.1
 RECHECK_SECONDS = 2.0  # A trigger that is locked, disabled or interrupted is checked this often.
 REALTIME_RETRY_SECONDS = 5.0
+SURVEY_SECONDS = 10.0
 CANCEL_SECONDS = 5.0  # A plugin that ignores its cancel for this long is left behind; it can commit nothing.
 LEFT_BEHIND_MAX = 4  # threads of one trigger
 SHOWN_CHARACTERS_MAX = 300
@@ -28,9 +31,13 @@ _WITHHELD = "Its error may hold a secret, so see `headrace trigger list`"
 
 
 class TriggerRunner(Thread):
-    def __init__(self, client: Client, revision: Revision, trigger: Trigger) -> None:
+    """A trigger that reads partitions has a `share` of them."""
+
+    def __init__(self, client: Client, revision: Revision, trigger: Trigger, share: Share | None) -> None:
         super().__init__(name=f"{revision.flow}/{trigger.id}", daemon=True)
         self.error: str | None = None  # for `headrace status`
+        self.share = share
+        self.lag: Mapping[int, int] = {}  # by the share's slot; empty while it is not known
         self._client = client
         self._revision = revision
         self._trigger = trigger
@@ -43,6 +50,7 @@ class TriggerRunner(Thread):
         self._is_new = True
         self._left_behind: list[Thread] = []
         self._call: TriggerCall | None = None
+        self._next_survey = 0.0
 
     def stop(self) -> None:
         self._is_stopped.set()
@@ -52,9 +60,7 @@ class TriggerRunner(Thread):
     def run(self) -> None:
         pause = 0.0
         while not self._is_stopped.wait(min(pause, TIMEOUT_MAX)):
-            self._call = call = TriggerCall(
-                self._client, self._revision, self._trigger, self._note_error, exclusive=not self._is_realtime
-            )
+            self._call = call = self._new_call()
             try:
                 pause = 0 if self._is_stopped.is_set() else self._turn(call)
             except Cancelled:
@@ -66,6 +72,24 @@ class TriggerRunner(Thread):
             finally:
                 call.close()
 
+    def _new_call(self) -> TriggerCall:
+        known = self._client, self._revision, self._trigger, self._note_error
+        if self.share is None:
+            return TriggerCall(*known, exclusive=not self._is_realtime)
+        return PartitionedCall(*known, self.share, self._note_lag)
+
+    def _note_lag(self, lag: Mapping[int, int]) -> None:
+        self.lag = lag
+
+    def _survey(self, call: TriggerCall) -> None:
+        """Keeps the lag current while the trigger does not read, which is when it grows."""
+        if isinstance(call, PartitionedCall) and time.monotonic() > self._next_survey:
+            try:
+                call.note_lag({(each.topic, each.partition): each.lag for each in call.look()})
+            except TaskError:
+                self.lag = {}
+            self._next_survey = time.monotonic() + SURVEY_SECONDS
+
     def _note_error(self, stored: str | None) -> None:
         is_sealed = stored and stored.startswith(SEALED)
         self.error = _WITHHELD if is_sealed else stored and " ".join(stored.split())[:SHOWN_CHARACTERS_MAX]
@@ -74,6 +98,7 @@ class TriggerRunner(Thread):
         """Returns the seconds until the next turn."""
         row = call.read_cursor()
         if row.disabled or row.holders:
+            self._survey(call)
             return min(self._interval, RECHECK_SECONDS)
         was_new, self._is_new = self._is_new, False
         if was_new and row.at and not row.error and not self._is_realtime:
@@ -89,6 +114,7 @@ class TriggerRunner(Thread):
         if error and (was_new or not row.error):
             logger.warning("The trigger %s has failed: %s", self.name, call.without_secrets(error))
         call.conclude(error)
+        self._survey(call)
         return self._interval
 
     def _call_plugin(self, call: TriggerCall) -> str | None:
@@ -99,12 +125,11 @@ class TriggerRunner(Thread):
         self._left_behind = [each for each in self._left_behind if each.is_alive()]
         if (count := len(self._left_behind)) >= LEFT_BEHIND_MAX:
             return f"It is not called again while {count} calls that timed out have not stopped"
-        properties = without(self._trigger.properties, "interval", "timeout", "description")
         errors: list[str | None] = []
         ended = Event()
 
         def run_plugin() -> None:
-            errors.append(run_task(kind, properties, call).error)
+            errors.append(run_task(kind, call.properties, call).error)
             ended.set()
 
         thread = Thread(target=run_plugin, name=self.name, daemon=True)

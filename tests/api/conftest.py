@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.api import Caller, MemoryServer
+from tests.support.watching import topic  # noqa: F401
 
 
 @pytest.fixture(scope="module")

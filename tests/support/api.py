@@ -20,6 +20,7 @@ from streams.runtime.memory import MemoryLog
 from streams.runtime.topics import shipped_topics
 from streams.server.local import LocalEngine
 from streams.storage import Keyring, Secrets
+from streams.triggers.agent import AllPartitions, Triggers
 from tests.support.engine import KEY, Execution, services_in, source_of
 from tests.support.waiting import PATIENCE_SECONDS, until
 
@@ -73,7 +74,9 @@ class MemoryServer(ExitStack):
         self.enter_context(in_thread(self.engine.run))
         until(lambda: indexer.ready)
         roles = ("executor", "coordinator", "worker", "indexer", "api")
-        reporter = Reporter(self.installation, "memory", roles, self.engine.loops, lambda: self.engine.ready)
+        self.triggers = Triggers(self.installation, AllPartitions(self.installation))  # A test may run it.
+        known = self.installation, "memory", roles, self.engine.loops, lambda: self.engine.ready
+        reporter = Reporter(*known, trigger_lags=self.triggers.lags)
         self.enter_context(in_thread(reporter.run))
         self.url = self.add_api()
 

@@ -12,6 +12,7 @@ from streams.tasks import TaskError
 from streams.tasks.triggers import TriggerContext, trigger
 from streams.triggers.agent import AllPartitions, Triggers
 from tests.support.engine import MemoryEngine
+from tests.tasks.topics import Topic
 
 LISTS = defaultdict(list)
 POLLS = Counter()
@@ -85,3 +86,17 @@ def engine(tmp_path):
         tmp_path, environ={"SECRET_TOKEN": "aHVudGVyMi1odW50ZXIy"}
     ) as made:  # hunter2-hunter2
         yield made
+
+
+@pytest.fixture
+def topic(broker, monkeypatch):
+    """A topic that is yet to be created, for a Kafka trigger that notices changes quickly."""
+    for name in (
+        "tasks.triggers.kafka_reader.DISCOVER_SECONDS",
+        "triggers.runner.REALTIME_RETRY_SECONDS",
+        "triggers.runner.SURVEY_SECONDS",
+    ):
+        monkeypatch.setattr(f"streams.{name}", 0.5)
+    for name in ("triggers.runner.RECHECK_SECONDS", "triggers.partitioned_call.LISTEN_SECONDS"):
+        monkeypatch.setattr(f"streams.{name}", 0.2)
+    return Topic(broker.address)

@@ -5,7 +5,7 @@ import json
 from streams.client.requests import new_execution_id
 from streams.engine.executions.lifecycle.recovery import SWEEP_EXECUTIONS
 from streams.engine.journal import revival
-from streams.engine.records import commands, flows, gates, mailboxes, reports
+from streams.engine.records import commands, flows, gates, mailboxes, positions, reports
 from streams.engine.records.cursors import Advance, Firing, ReadCursor
 from streams.engine.records.states import State
 from streams.runtime.log import Record
@@ -132,6 +132,12 @@ def _use_everything(engine):
     watch = {"namespace": "test", "flow_id": "watching", "trigger_id": "watch"}
     engine.do(Advance, **watch, revision=1, version=0, value=[1], firings=[Firing(execution_id="fired")])
     engine.do(ReadCursor, **watch)
+    engine.do(positions.HoldPositions, **watch, readers={"log": []})
+    engine.do(
+        Advance, **watch, revision=1, version=0, moves=[positions.Move(name="log", version=0, offset=9)]
+    )
+    span = positions.Span(offset=2, end=5, only=[2, 4])
+    engine.do(positions.SteerPositions, **watch, seek={"log": 7}, reprocess={"log": span})
 
     engine.deploy(limited(1))
     napping = engine.start_many(502)

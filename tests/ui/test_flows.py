@@ -4,10 +4,11 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.support.api import YAML
+from tests.support.api import YAML, in_thread
 from tests.support.engine import source_of
 from tests.support.flows import BY_CUSTOMER, HELLO
 from tests.support.waiting import until
+from tests.support.watching import flow_with
 from tests.ui.browser import answers_held, card, confirm, expect_state, follow, press
 
 
@@ -257,3 +258,26 @@ def test_a_start_with_a_priority_leads_to_its_keys_queue_and_to_its_successor(pa
     successor = api.start(inputs={"customer": "ada"})["id"]
     follow(page.locator(".facts"), successor)
     expect_state(page, "QUEUED")
+
+
+def test_a_kafka_trigger_shows_its_lag_and_is_reprocessed_and_sought(page, api, visit, server, topic):
+    topic.create(1).send("a", "b")
+    with in_thread(server.triggers.run):
+        api.deploy(flow_with(topic.trigger()))
+        visit("flows/edit/test/flow/triggers")
+        api.search(total=2)
+        dialog = page.get_by_role("dialog")
+        press(page, "Reprocess")
+        page.get_by_label("From").fill("1")
+        expect(dialog).to_contain_text("Up to 1 record will run again")
+        press(dialog, "Reprocess")
+        expect(card(page, "Triggers")).to_contain_text("done: 1 of 1 read, 1 started")
+        press(page, "Disable")
+        expect(card(page, "Triggers").locator(".badge")).to_have_text("DISABLED")
+        topic.send("c")
+        expect(card(page, "Triggers")).to_contain_text("1 record behind")
+        press(page, "Seek")
+        page.get_by_label("Read on from").fill("latest")
+        expect(dialog).to_contain_text("Up to 1 record will never run")
+        press(dialog, "Seek")
+        expect(card(page, "Triggers")).to_contain_text("Up to date")

@@ -1,15 +1,17 @@
 """Loads a request's flows as the flow agent will, and against the installed types too."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from starlette.concurrency import run_in_threadpool
 
+from streams.api.flows.positions import unmoved
 from streams.api.http.route_call import Call, names_of
 from streams.flow.loading.loader import FlowError, Loaded, load, load_flow
 from streams.flow.model import Flow
 from streams.flow.triggers.rings import Name, Rings
 from streams.tasks import specs
+from streams.tasks.triggers.partitioned import KAFKA_TRIGGER
 
 
 def load_source(call: Call, source: str) -> Loaded:
@@ -24,10 +26,16 @@ async def load_one(call: Call, source: str) -> Flow:
     )
 
 
-async def ring_warnings(call: Call, flows: Sequence[Flow]) -> dict[Name, list[str]]:
-    """Returns a warning for each of these flows that is in a ring once it is deployed."""
+async def deploy_warnings(
+    call: Call, flows: Sequence[Flow], is_pruned: Callable[[str], bool] = lambda _: False
+) -> dict[Name, list[str]]:
+    """Warns of the rings that deploying these flows will make, and the positions that it will not move.
+
+    `is_pruned` says of a namespace whether its other flows are to be deleted.
+    """
     given = {(each.namespace, each.id): each for each in flows}
-    deployed = {names_of(each): each for each in await call.revisions()}
+    latest = {names_of(each): each for each in await call.revisions()}
+    deployed = {name: each for name, each in latest.items() if name in given or not is_pruned(name[0])}
 
     def find(name: Name) -> Flow | None:
         with suppress(FlowError, KeyError):  # A flow that does not load starts nothing.
@@ -37,6 +45,11 @@ async def ring_warnings(call: Call, flows: Sequence[Flow]) -> dict[Name, list[st
     def warnings() -> dict[Name, list[str]]:
         listeners = [name for name, each in deployed.items() if each.interests and name not in given]
         rings = Rings(find, [*given.values(), *filter(None, map(find, listeners))])
-        return {name: [warning] for name, flow in given.items() if (warning := rings.warning(flow))}
+        found = {name: [warning] for name, flow in given.items() if (warning := rings.warning(flow))}
+        for name in (each for each, flow in given.items() if KAFKA_TRIGGER in flow.source):
+            with suppress(FlowError, KeyError):  # It is new, or what is deployed does not load.
+                for warning in unmoved(call.flow(deployed[name]), given[name]):
+                    found.setdefault(name, []).append(warning)
+        return found
 
     return await run_in_threadpool(warnings)

@@ -19,6 +19,7 @@ from streams.api.routes import (
     namespaces,
     outputs,
     pools,
+    positions,
     slots,
     starts,
     triggers,
@@ -53,6 +54,7 @@ _FAMILIES = (
     namespaces,
     bulk_triggers,
     triggers,
+    positions,
     pools,
     mcp,
 )

@@ -9,7 +9,7 @@ from typing import Literal
 from starlette.concurrency import run_in_threadpool
 
 from streams.api.errors import ApiError, Violation
-from streams.api.flows.loading import load_one, load_source, ring_warnings
+from streams.api.flows.loading import deploy_warnings, load_one, load_source
 from streams.api.flows.sources import FlowFile, flow_files, with_value
 from streams.api.http.route_call import Call, names_of
 from streams.api.http.routing import MULTIPART, YAML, Routes, header, unsupported
@@ -109,11 +109,12 @@ def _load_all(call: Call, files: Sequence[FlowFile]) -> list[Flow]:
 async def _deploy_one(call: Call, flow: Flow, must: Literal["create", "update"]) -> FlowJson:
     command = Deploy(namespace=flow.namespace, flow_id=flow.id, source=flow.source, must=must)
     command.if_revision = _revision_seen(call) if must == "update" else None
+    warnings = await deploy_warnings(call, [flow])
     reply = await call.ask(command)
     if reply.verdict == "conflict" and must == "create":
         _refuse([Violation(f"Flow id already exists: {flow.namespace}.{flow.id}", "flow.id")])
     number = call.accept(reply, {"conflict": 412}).revision
-    return await _deployed(call, command, number, await ring_warnings(call, [flow]))
+    return await _deployed(call, command, number, warnings)
 
 
 def _revision_seen(call: Call) -> int | None:
@@ -138,14 +139,14 @@ async def _deploy_all(
     ]
     for command in commands:
         call.backend.agents.check(command)
+    warnings = await deploy_warnings(call, flows, lambda namespace: delete and covers(namespace))
     numbers = [call.accept(reply).revision for reply in await asyncio.gather(*map(call.ask, commands))]
     kept = {(command.namespace, command.flow_id) for command in commands}
     others = [
         each for each in await call.revisions() if covers(names_of(each)[0]) and names_of(each) not in kept
     ]
     deleted = await _delete_all(call, others if delete else ())
-    rings = await ring_warnings(call, flows)
-    deployed = (_deployed(call, *each, rings) for each in zip(commands, numbers, strict=True))
+    deployed = (_deployed(call, *each, warnings) for each in zip(commands, numbers, strict=True))
     return [*deleted, *await asyncio.gather(*deployed)]
 
 
@@ -155,10 +156,10 @@ async def _delete_all(call: Call, revisions: Collection[Revision]) -> list[FlowJ
     return await run_in_threadpool(lambda: [flow_json(each, True) | {"deleted": True} for each in revisions])
 
 
-async def _deployed(call: Call, command: Deploy, number: int, rings: dict[Name, list[str]]) -> FlowJson:
+async def _deployed(call: Call, command: Deploy, number: int, warnings: dict[Name, list[str]]) -> FlowJson:
     name = command.namespace, command.flow_id
     flow = await run_in_threadpool(flow_json, await call.revision(*name, number), True)
-    return flow | {"warnings": rings[name]} if name in rings else flow
+    return flow | {"warnings": warnings[name]} if name in warnings else flow
 
 
 def _refuse(found: Iterable[Violation]) -> None:

@@ -17,6 +17,7 @@ from streams.api.routes.flows import written
 from streams.engine.records import flows
 from streams.engine.records.base import Part
 from streams.engine.records.commands import Priority
+from streams.engine.records.cursors import Cursor
 from streams.engine.records.events import FlowStatus, Label
 from streams.engine.records.flows import DescribeFlow, Revision, Schedule, SteerTrigger
 from streams.engine.records.jobs import Name
@@ -24,6 +25,7 @@ from streams.engine.times import iso_date, to_millis
 from streams.flow.model import Flow, Trigger
 from streams.flow.properties import parse_instant
 from streams.history import Page
+from streams.tasks.triggers.partitioned import KAFKA_TRIGGER
 
 routes = Routes()
 
@@ -40,6 +42,18 @@ class Backfill(Part, kw_only=True, forbid_unknown_fields=True):
     labels: list[Label] | None = None
     priority: Priority | None = None
     previous_next_execution_date: Any = None  # Kestra's clients send it back.
+
+
+class Reprocess(Part, kw_only=True):
+    """`total`, `left` and `lost` count offsets, and `started` executions."""
+
+    id: str
+    state: Literal["RUNNING", "DONE", "CANCELLED"]
+    start_date: Instant
+    total: int
+    left: int
+    lost: int
+    started: int
 
 
 class TriggerId(Part, kw_only=True):
@@ -64,6 +78,9 @@ class TriggerChange(TriggerId, kw_only=True, forbid_unknown_fields=True):
     error: Any = None
     disabled_in: Any = None
     backfills: Any = None
+    lag: Any = None
+    reprocess: Any = None
+    steerings: Any = None
 
 
 class TriggerState(TriggerId, kw_only=True):
@@ -77,6 +94,9 @@ class TriggerState(TriggerId, kw_only=True):
     backfill: Backfill | None = None
     backfills: int = 0  # how many it has had
     error: str | None = None  # the error of an outside trigger's last try
+    lag: int | None = None  # the records that a Kafka trigger has yet to read, if that is known
+    reprocess: Reprocess | None = None  # its latest
+    steerings: int = 0  # what `ifSteerings` takes
 
 
 class Described(Part, kw_only=True):
@@ -226,7 +246,13 @@ async def _states(call: Call, declared: list[Declared]) -> list[TriggerState]:
         *(call.ask(DescribeFlow(namespace=each[0], flow_id=each[1])) for each in asked)
     )
     statuses = {name: reply.flow for name, reply in zip(asked, replies, strict=True)}
-    return [_state(call, each, statuses.get(names_of(each.revision)) or FlowStatus()) for each in declared]
+    states = [_state(call, each, statuses.get(names_of(each.revision)) or FlowStatus()) for each in declared]
+    if any(each.trigger.type == KAFKA_TRIGGER for each in declared):
+        status = await asyncio.to_thread(call.backend.collector.status, call.tenant)
+        lags = {(each.namespace, each.flow_id, each.trigger_id): each.lag for each in status.trigger_lags}
+        for state in states:
+            state.lag = lags.get((state.namespace, state.flow_id, state.trigger_id))
+    return states
 
 
 def _state(call: Call, declared: Declared, status: FlowStatus) -> TriggerState:
@@ -250,7 +276,7 @@ def _state(call: Call, declared: Declared, status: FlowStatus) -> TriggerState:
     if cursor := status.cursors.get(trigger.id):
         state.disabled, state.date = cursor.disabled, iso_date(cursor.at or revision.at)
         state.execution_id = next(iter(cursor.holders), None)
-        state.error = cursor.error
+        state.error, state.reprocess, state.steerings = cursor.error, reprocess_of(cursor), cursor.steerings
     if backfill := row.backfill:
         state.backfill = Backfill(
             start=iso_date(backfill.start),
@@ -263,6 +289,20 @@ def _state(call: Call, declared: Declared, status: FlowStatus) -> TriggerState:
             priority=backfill.priority,
         )
     return state
+
+
+def reprocess_of(cursor: Cursor | None) -> Reprocess | None:
+    if not cursor or not (progress := cursor.reprocess):
+        return None
+    return Reprocess(
+        id=progress.id,
+        state="CANCELLED" if progress.cancelled else "RUNNING" if progress.left else "DONE",
+        start_date=iso_date(progress.at),
+        total=progress.total,
+        left=progress.left,
+        lost=progress.lost,
+        started=progress.started,
+    )
 
 
 def _schedule(flow: Flow, trigger_id: str) -> Trigger:

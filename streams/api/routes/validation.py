@@ -9,7 +9,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 
-from streams.api.flows.loading import load_source, ring_warnings
+from streams.api.flows.loading import deploy_warnings, load_source
 from streams.api.flows.sources import FlowFile, flow_files
 from streams.api.http.route_call import Call, names_of
 from streams.api.http.routing import YAML, Routes
@@ -49,13 +49,13 @@ async def validate_flows(call: Call) -> list[Validation]:
     files = await flow_files(call.request)
     loads = await run_in_threadpool(lambda: [load_source(call, each.text) for each in files])
     flows = [flow for loaded in loads for flow in loaded.flows]
-    rings, known = (
-        await ring_warnings(call, flows),
+    effects, known = (
+        await deploy_warnings(call, flows),
         {*deployed, *((each.namespace, each.id) for each in flows)},
     )
 
     def validations() -> list[Validation]:
-        found = (_validations(*each, deployed, known, rings) for each in zip(files, loads, strict=True))
+        found = (_validations(*each, deployed, known, effects) for each in zip(files, loads, strict=True))
         return [replace(each, index=index) for index, each in enumerate(chain.from_iterable(found))]
 
     return await run_in_threadpool(validations)
@@ -89,7 +89,7 @@ def _validations(
     loaded: Loaded,
     deployed: dict[Name, int],
     known: Collection[Name],
-    rings: dict[Name, list[str]],
+    effects: dict[Name, list[str]],
 ) -> Iterator[Validation]:
     documents: list[Any] = []
     with suppress(FlowError):  # `loaded` has the reason.
@@ -103,7 +103,7 @@ def _validations(
         name = str(written.get("namespace", "")), str(written.get("id", ""))
         errors, warnings = said.get((index, "error"), []), said.get((index, "warning"), [])
         if name in flows:
-            warnings += [*_missing_subflows(flows[name], known), *rings.get(name, ())]
+            warnings += [*_missing_subflows(flows[name], known), *effects.get(name, ())]
         elif not errors:
             errors = ["It was not checked, since the flows before it have too many errors"]
         yield Validation(

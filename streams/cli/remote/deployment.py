@@ -75,7 +75,8 @@ def _valid_sources(server: Server, paths: Iterable[Path]) -> dict[tuple[str, str
         for warning in (warning for each in verdicts for warning in each.get("warnings") or ()):
             # One file alone cannot tell: a subflow is most likely in the next, which may also undo a ring.
             if not warning.endswith("which is not deployed") and RING not in warning:
-                click.echo(harmless(f"{file}:{warning}"), err=True)
+                place = "" if warning[:1].isdecimal() else "1:1: warning: "
+                click.echo(harmless(f"{file}:{place}{warning}"), err=True)
         if faults := [line for each in verdicts for line in each.get("constraints", "").splitlines()]:
             errors += (f"{file}:{fault}" for fault in faults)
             continue

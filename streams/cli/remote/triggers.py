@@ -1,19 +1,24 @@
 """`headrace trigger`: the triggers of a server."""
 
 from typing import Any
-from urllib.parse import quote
 
 import click
 
 from streams.cli.options.common import json_option
 from streams.cli.options.remote import Name, flow_argument, remote_options
 from streams.cli.printing import print_json, print_table
+from streams.cli.remote.positions import (
+    positions,
+    progress_text,
+    reprocess,
+    seek,
+    trigger_argument,
+    trigger_path,
+)
 from streams.cli.remote.server import Server
 
-trigger_argument = click.argument("trigger_id", metavar="TRIGGER")
 
-
-@click.group()
+@click.group(commands=[positions, seek, reprocess])
 def trigger() -> None:
     """See and steer a server's triggers."""
 
@@ -22,13 +27,13 @@ def trigger() -> None:
 @json_option
 @remote_options
 def list_triggers(as_json: bool, server: Server) -> None:
-    """List the triggers, each with its state and its last error."""
+    """List the triggers, each with its lag, its state and its last error."""
     found = server.search("/triggers/search", None, sort=["namespace:asc", "flowId:asc", "triggerId:asc"])
     if as_json:
         print_json(found)
     else:
         rows = (_row(each["abstractTrigger"], each["triggerContext"]) for each in found)
-        print_table(["FLOW", "TRIGGER", "TYPE", "STATE"], rows)
+        print_table(["FLOW", "TRIGGER", "TYPE", "LAG", "STATE"], rows)
 
 
 @trigger.command()
@@ -55,7 +60,7 @@ def enable(name: Name, trigger_id: str, server: Server) -> None:
 @remote_options
 def unlock(name: Name, trigger_id: str, server: Server) -> None:
     """Let a trigger fire though its last execution is not over."""
-    server.call("POST", f"/triggers/{'/'.join(name)}/{quote(trigger_id, safe='')}/unlock")
+    server.call("POST", trigger_path(name, trigger_id, "unlock"))
     click.echo(f"Unlocked {trigger_id} of {'.'.join(name)}")
 
 
@@ -76,5 +81,8 @@ def _row(declared: dict[str, Any], state: dict[str, Any]) -> list[str]:
         shown = f"next at {state['nextExecutionDate']}" if "nextExecutionDate" in state else "enabled"
     if backfill := state.get("backfill"):
         shown += f"; backfill {'paused ' * backfill['paused']}at {backfill['currentDate']}"
+    if progress := state.get("reprocess"):
+        shown += f"; {progress_text(progress)}"
+    lag = f"{state['lag']:,}" if "lag" in state else "-"
     kind = str(declared.get("type")).removeprefix("io.kestra.plugin.")
-    return [f"{state['namespace']}.{state['flowId']}", state["triggerId"], kind, shown]
+    return [f"{state['namespace']}.{state['flowId']}", state["triggerId"], kind, lag, shown]

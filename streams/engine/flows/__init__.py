@@ -7,5 +7,6 @@ KEY/holder/EXECUTION Claimant, so that the holders can be listed without the que
 KEY/queue/PLACE      Claimant that waits
 KEY/schedule/TRIGGER Schedule
 KEY/cursor/TRIGGER   Cursor of an outside trigger
+KEY/position/LOG     Positions of the outside triggers that read that log
 KEY/window/ID        Window of some preconditions
 """

@@ -16,9 +16,10 @@ from streams.engine.questions.asking import USER_ERRORS
 from streams.engine.records import flows, gates
 from streams.engine.records import mailboxes as events
 from streams.engine.records.base import Message
-from streams.engine.records.cursors import Advance, Cursor, ReadCursor
+from streams.engine.records.cursors import Advance, Cursor, CursorRequest, ReadCursor
 from streams.engine.records.events import FlowStatus, Reply
 from streams.engine.records.flows import Deployed, Revision, Schedule
+from streams.engine.records.positions import HoldPositions, SteerPositions
 from streams.engine.records.rows import Gate
 from streams.engine.triggers import interests_of
 from streams.flow.loading.loader import FlowError
@@ -90,7 +91,7 @@ def _check_revision(command: flows.FlowRequest, latest: Revision | None) -> None
 def _request(context: RuleContext, command: flows.FlowRequest) -> list[Effect]:
     if isinstance(command, flows.Deploy):
         return _deploy(context, command)
-    if isinstance(command, ReadCursor | Advance):
+    if isinstance(command, CursorRequest):
         return _serve_cursor(context, command)
     if (latest := _latest(context, command.key)) is None:
         raise Refused("missing", f"There is no flow {command.namespace}.{command.flow_id}")
@@ -122,13 +123,18 @@ def _request(context: RuleContext, command: flows.FlowRequest) -> list[Effect]:
     return [*effects, *_reply(command.request, latest.revision, status)]
 
 
-def _serve_cursor(context: RuleContext, command: ReadCursor | Advance) -> list[Effect]:
+def _serve_cursor(context: RuleContext, command: CursorRequest) -> list[Effect]:
     keeper = _keeper(context, command.key, command.trigger_id)
     if not isinstance(keeper, CursorKeeper):
         raise Refused("missing", f"The flow has no outside trigger {command.trigger_id}")
+    _check_revision(command, _latest(context, command.key))
     effects = keeper.advance(command) if isinstance(command, Advance) else []
+    positions = keeper.hold(command) if isinstance(command, HoldPositions) else {}
+    if isinstance(command, SteerPositions):
+        keeper.steer_positions(command)
     if command.request:
-        row = keeper.row if isinstance(command, ReadCursor) else replace(keeper.row, value=None)
+        value = keeper.row.value if isinstance(command, ReadCursor) else None
+        row = replace(keeper.row, value=value, positions=positions)
         effects.append(Reply(request=command.request, verdict="done", cursor=row))
     return effects
 

@@ -6,9 +6,17 @@ first counts, so a stale or doubled replica starts nothing.
 
 from streams.engine.context import RuleContext
 from streams.engine.effects import Count, Effect, Refused
+from streams.engine.flows.positions import PositionKeeper
 from streams.engine.flows.starts import serve_purpose, triggered_start
 from streams.engine.records.cursors import Advance, Cursor
 from streams.engine.records.flows import Revision, SteerTrigger, Unlock
+from streams.engine.records.positions import (
+    REPROCESS_LABEL,
+    SOUGHT,
+    HoldPositions,
+    SteerPositions,
+    TriggerPosition,
+)
 from streams.flow.model import Flow, Trigger
 
 
@@ -22,29 +30,49 @@ class CursorKeeper:
         self._trigger = trigger
         self._key = cursor_key(revision.flow, trigger.id)
         self.row = context.rows.get(self._key, Cursor) or Cursor(trigger_type=trigger.type)
+        self._positions = PositionKeeper(context, revision, trigger.id, self.row)
 
     def advance(self, command: Advance) -> list[Effect]:
         row, trigger, revision = self.row, self._trigger, self._revision
+        moves_cursor = command.moves is None or command.value is not None
         # A trigger that is removed and added again counts its versions anew, but never under one revision.
-        if (command.revision, command.version) != (revision.revision, row.version):
+        if command.revision != revision.revision or (moves_cursor and command.version != row.version):
             raise Refused("conflict", "The trigger has moved on")
         is_off = row.disabled or trigger.disabled or self._flow.disabled
-        if is_off or self._context.catalog.skips(revision.flow):
+        # A cursor that only turns into positions may do so while the trigger is off, so that they can be set.
+        is_takeover = command.moves is not None and moves_cursor and not command.firings
+        if (is_off or self._context.catalog.skips(revision.flow)) and not is_takeover:
             raise Refused("conflict", "The trigger is disabled")
-        row.version, row.at, row.error = row.version + 1, self._context.now, command.error
+        self._positions.move(command)
+        row.version, row.at = row.version + moves_cursor, self._context.now
+        if not command.moves:  # The error may be that of a replica with other positions.
+            row.error = command.error
         if command.value is not None:
             row.value = command.value
         self._context.rows.put(self._key, row)
         effects: list[Effect] = [Count("triggers_fired", len(command.firings))]
         for firing in command.firings:
             start = triggered_start(revision, trigger, firing.execution_id, firing.variables)
+            if command.reprocess:  # It is meant to run again what has run. An event keeps its id.
+                firing.purpose.pop("deduplication", None)
+            if command.reprocess or firing.is_repeat:
+                start.labels[REPROCESS_LABEL] = command.reprocess or SOUGHT
             if not serve_purpose(self._context, start, firing.purpose, effects):
                 continue
             row.holders += [firing.execution_id] * command.exclusive
-            start.gated = firing.gated
+            start.gated, start.trace = firing.gated, firing.trace
             start.locks = trigger.id if command.exclusive or trigger.stop_after else None
             effects.append(start)
         return effects
+
+    def hold(self, command: HoldPositions) -> dict[str, TriggerPosition]:
+        positions = self._positions.hold(self._flow, command.readers)
+        self._context.rows.put(self._key, self.row)
+        return positions
+
+    def steer_positions(self, command: SteerPositions) -> None:
+        self._positions.steer(command)
+        self._context.rows.put(self._key, self.row)
 
     def unlock(self, unlock: Unlock) -> list[Effect]:
         row = self.row

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from streams.engine.records.base import Part, Row
-from streams.engine.records.commands import ExecutionId
+from streams.engine.records.commands import ExecutionId, Trace
 from streams.engine.records.flows import FlowRequest
+from streams.engine.records.positions import HoldPositions, Move, Progress, SteerPositions, TriggerPosition
 
 FIRINGS_MAX = 1000
 
@@ -21,6 +22,9 @@ class Cursor(Row, kw_only=True):
     error: str | None = None
     holders: list[str] = []  # The executions that lock it.
     disabled: bool = False
+    steerings: int = 0  # How many times its positions have been steered. Its readers watch this.
+    reprocess: Progress | None = None  # The latest.
+    positions: dict[str, TriggerPosition] = {}  # Only the reply to HoldPositions has them.
 
 
 class Firing(Part, kw_only=True):
@@ -28,6 +32,8 @@ class Firing(Part, kw_only=True):
     variables: Any = None
     gated: bool = False  # The trigger's conditions could not be evaluated, and the execution will say why.
     purpose: dict[str, Any] = {}  # The trigger's `event` or `deduplication`, rendered.
+    trace: Trace | None = None
+    is_repeat: bool = False  # A seek has gone back over its event.
 
 
 class ReadCursor(FlowRequest, kw_only=True):
@@ -35,7 +41,10 @@ class ReadCursor(FlowRequest, kw_only=True):
 
 
 class Advance(FlowRequest, kw_only=True):
-    """Moves a cursor and starts executions, or does neither if the cursor is no longer at `version`."""
+    """Moves a cursor and starts executions, or does neither if the cursor is no longer at `version`.
+
+    With `moves`, it is their versions that count, and the cursor's only if it has a `value` too.
+    """
 
     trigger_id: str
     revision: int
@@ -44,3 +53,8 @@ class Advance(FlowRequest, kw_only=True):
     firings: Annotated[list[Firing], Meta(max_length=FIRINGS_MAX)] = []
     exclusive: bool = False  # These executions lock the trigger until they are over.
     error: str | None = None
+    moves: list[Move] | None = None
+    reprocess: str | None = None  # The moves are of the spans of this reprocess.
+
+
+CursorRequest = ReadCursor | Advance | HoldPositions | SteerPositions

@@ -43,6 +43,13 @@ class TriggerFault(Part, kw_only=True):
         return self.flow.partition(":")[0]
 
 
+class TriggerLag(Part, kw_only=True):
+    flow: str  # The flow's key.
+    trigger: str
+    # By the partition of `flow-command` that they go with, so that two replicas do not both count them.
+    records: dict[int, int]
+
+
 class Report(Message, kw_only=True):
     """A replica's whole condition. It writes one every few seconds."""
 
@@ -61,6 +68,7 @@ class Report(Message, kw_only=True):
     faults: list[str] = []  # A sentence for each thing wrong with it.
     level: int = 1  # The highest feature level that its release has.
     pools: list[PoolCensus] = []
+    trigger_lags: list[TriggerLag] = []
 
     @property
     def key(self) -> str:

@@ -84,6 +84,7 @@ class StatusCollector:
             failing_triggers=failing,
             trigger_faults=first_failing,
             pools=_pools(live, tenant),
+            trigger_lags=_trigger_lags(live, tenant),
         )
         return _as_stale(status, outage) if outage else status
 
@@ -204,6 +205,7 @@ def _as_stale(status: model.ClusterStatus, outage: str) -> model.ClusterStatus:
         problems=[problems.of_outage(outage, status.age_seconds)],
         replicas=[replace(each, state="unknown") for each in status.replicas],
         worker_groups_known=False,
+        trigger_lags=[],
     )
 
 
@@ -246,6 +248,20 @@ def _failing_triggers(live: Collection[Report], tenant: str | None) -> tuple[int
         for (owner, namespace, flow, trigger), error in sorted(errors.items())[:TRIGGER_FAULTS_SHOWN]
     ]
     return sum(count for owner, count in counts if tenant in (None, owner)), first
+
+
+def _trigger_lags(live: Collection[Report], tenant: str | None) -> list[model.TriggerLag]:
+    """The latest report of each share wins, so a replica that has just died is not counted too."""
+    shares: dict[tuple[str, ...], dict[int, int]] = {}
+    for each in (each for report in live for each in report.trigger_lags):
+        shares.setdefault((*each.flow.split(":"), each.trigger), {}).update(each.records)
+    return [
+        model.TriggerLag(
+            tenant=owner, namespace=namespace, flow_id=flow, trigger_id=trigger, lag=sum(lags.values())
+        )
+        for (owner, namespace, flow, trigger), lags in sorted(shares.items())
+        if tenant in (None, owner)
+    ]
 
 
 def _pools(live: Collection[Report], tenant: str | None) -> list[model.PoolStatus]:

@@ -72,6 +72,14 @@ class FailingTrigger(_View, kw_only=True, frozen=True):
     error: str
 
 
+class TriggerLag(_View, kw_only=True, frozen=True):
+    tenant: str
+    namespace: str
+    flow_id: str
+    trigger_id: str
+    lag: int  # the offsets between a Kafka trigger's positions and the ends of its partitions
+
+
 class ClusterStatus(_View, kw_only=True, frozen=True):
     problems: list[str]  # a sentence for each; none if all is well
     replicas: list[ReplicaStatus]
@@ -85,6 +93,7 @@ class ClusterStatus(_View, kw_only=True, frozen=True):
     failing_triggers: int = 0
     trigger_faults: list[FailingTrigger] = []  # the first few of them
     pools: list[PoolStatus] = []
+    trigger_lags: list[TriggerLag] = []
 
 
 class Letter(_View, kw_only=True, frozen=True):

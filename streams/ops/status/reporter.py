@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
+from heapq import nlargest
 from importlib.metadata import version
 from threading import Event
 from typing import Generic, TypeVar
@@ -17,7 +18,7 @@ from streams.agents.flow import FlowAgent
 from streams.engine.dispatch.census import census
 from streams.engine.flows import pools
 from streams.engine.levels import LEVEL
-from streams.engine.records.reports import Holding, PoolCensus, Report, TriggerFault
+from streams.engine.records.reports import Holding, PoolCensus, Report, TriggerFault, TriggerLag
 from streams.installation import Installation
 from streams.runtime.errors import Unavailable
 from streams.runtime.loop import Loop
@@ -29,6 +30,7 @@ T = TypeVar("T")
 
 TRIGGER_FAULTS_MAX, TRIGGER_FAULTS_A_TENANT = 400, 5  # A report only counts the faults past these.
 POOLS_REPORTED_MAX = 2000  # With the longest names, a report still fits in a record.
+LAGS_REPORTED_MAX = 500  # those of the triggers that are furthest behind
 REPORT_SECONDS = 2.0
 STARTING_SECONDS = 0.5  # between the reports of a replica that is not ready
 CENSUS_SECONDS = 1.0
@@ -47,11 +49,13 @@ class Reporter:
         is_ready: Callable[[], bool],
         worker: str | None = None,
         trigger_faults: Callable[[], Sequence[TriggerFault]] = list,
+        trigger_lags: Callable[[], Sequence[TriggerLag]] = list,
     ) -> None:
         self._installation = installation
         self._loops = loops
         self._is_ready = is_ready
         self._trigger_faults = trigger_faults
+        self._trigger_lags = trigger_lags
         self._groups = _Tally(loops, Dispatcher.name, census)
         self._pools = _Tally[PoolCensus](
             loops,
@@ -81,6 +85,9 @@ class Reporter:
             ready=self._is_ready(),
             failing_triggers=dict(Counter(each.tenant for each in failing)),
             trigger_faults=_first_of_each_tenant(failing),
+            trigger_lags=nlargest(
+                LAGS_REPORTED_MAX, self._trigger_lags(), lambda it: sum(it.records.values())
+            ),
             stuck=[loop.agent.name for loop in self._loops if loop.is_stuck],
             holdings=[holding for loop in self._loops for holding in _holdings(loop)],
             groups=self._groups.found,

@@ -6,12 +6,14 @@ from typing import Annotated, Literal
 
 from streams.tasks import Inline, TaskError
 from streams.tasks.families.kafka.records import Decoding, OnSerdeError
-from streams.tasks.triggers.plugin import TriggerContext, trigger
+from streams.tasks.families.kafka.registry import settings_suit_avro
+from streams.tasks.triggers.partitioned import KAFKA_TRIGGER, PartitionedContext
+from streams.tasks.triggers.plugin import trigger
 
 
-@trigger("io.kestra.plugin.kafka.RealtimeTrigger", realtime=True)
+@trigger(KAFKA_TRIGGER, realtime=True, rules=[settings_suit_avro])
 def each_record(
-    context: TriggerContext,
+    context: PartitionedContext,
     *,
     properties: dict[str, str],
     group_id: str,
@@ -24,7 +26,9 @@ def each_record(
     fail_on_data_loss: bool = True,
 ) -> None:
     """Starts one execution for each record of a Kafka topic."""
-    from streams.tasks.triggers.kafka_reader import Reader, Selection
+    from streams.tasks.triggers.kafka_ledger import Ledger
+    from streams.tasks.triggers.kafka_reader import Reader
+    from streams.tasks.triggers.kafka_topics import Selection, Topics
 
     if (topic is None) == (topic_pattern is None):
         raise TaskError("give either `topic` or `topicPattern`")
@@ -32,4 +36,9 @@ def each_record(
     selection = Selection(group_id, [name.strip() for name in names], topic_pattern, partitions or [])
     # A record that cannot be deserialized must not hold up those behind it.
     decoding = replace(decoding, on_serde_error=decoding.on_serde_error or OnSerdeError("STORE"))
-    Reader(context, properties, selection, since, decoding, fails_on_loss=fail_on_data_loss).run()
+    with Topics(context, properties, selection) as topics:
+        ledger = Ledger(context, topics, since, fails_on_loss=fail_on_data_loss)
+        if context.survey:
+            ledger.answer(context.survey)
+        else:
+            Reader(context, topics, ledger, decoding).run()

@@ -8,6 +8,7 @@ from streams.engine.journal import revival
 from streams.engine.records.commands import Restart, Resume, Start
 from streams.engine.records.cursors import Advance, ReadCursor
 from streams.engine.records.flows import DeleteFlow, SetSkip, SkipEntry
+from streams.engine.records.positions import HoldPositions, Span, SteerPositions
 from streams.engine.records.unstarted import Parked
 from streams.ops.backup import restoring, saving
 from streams.ops.backup.file import read_file
@@ -198,3 +199,15 @@ def test_a_file_that_cannot_be_restored_says_why(tmp_path, content, words):
     (tmp_path / "backup").write_bytes(content)
     with pytest.raises(SetupError, match=words):
         list(read_file(tmp_path / "backup"))
+
+
+def test_positions_and_a_reprocess_go_on_even_those_of_a_deleted_flow(source, move):
+    flow = flow_with({"type": "test.NewItems", "source": "none"}, WATCH["flow_id"])
+    source.deploy(flow)
+    source.do(HoldPositions, **WATCH, readers={"log": []})
+    source.do(SteerPositions, **WATCH, seek={"log": 7}, reprocess={"log": Span(offset=2, end=5)})
+    source.do(DeleteFlow, namespace="test", flow_id=WATCH["flow_id"])
+    target = move(source, 7)
+    target.deploy(flow)
+    cursor = target.do(HoldPositions, **WATCH, readers={"log": []}).cursor
+    assert (cursor.positions["log"].offset, cursor.reprocess.left) == (7, 3)

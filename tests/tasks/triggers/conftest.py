@@ -1,1 +1,4 @@
-from tests.support.watching import engine  # noqa: F401
+from tests.support.watching import (
+    engine,  # noqa: F401
+    topic,  # noqa: F401
+)

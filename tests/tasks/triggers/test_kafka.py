@@ -1,29 +1,25 @@
 """The Kafka trigger against a real broker."""
 
 import json
+import time
 from contextlib import closing
 from datetime import UTC, datetime
 
 import msgspec
 import pytest
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import Producer, TopicCollection, TopicPartition
 
-from streams.engine.records.cursors import ReadCursor
+from streams.engine.records.cursors import Advance, Firing
+from streams.engine.records.flows import DeleteFlow
+from streams.engine.records.positions import HoldPositions, Move, SteerPositions
+from streams.engine.records.reports import Report
 from streams.runtime.kafka.broker import free_port
 from streams.tasks import Cancelled
-from streams.tasks.triggers import TriggerContext
+from streams.tasks.triggers.partitioned import PartitionedContext
 from tests.support.engine import KEY, KafkaEngine
 from tests.support.processes import HEADRACE
 from tests.support.watching import flow_with
 from tests.support.worker import Worker
-from tests.tasks.topics import Topic
-
-
-@pytest.fixture
-def topic(broker, monkeypatch):
-    monkeypatch.setattr("streams.tasks.triggers.kafka_reader.DISCOVER_SECONDS", 0.5)
-    monkeypatch.setattr("streams.triggers.runner.REALTIME_RETRY_SECONDS", 0.5)
-    return Topic(broker.address)
 
 
 def values(engine, count, flow_id="flow"):
@@ -98,7 +94,7 @@ def test_a_topic_or_partition_that_appears_later_is_read_from_its_start(engine, 
     engine.deploy(flow_with(topic.trigger(reset=None)))
     engine.deploy(flow_with(topic.trigger(reset=None, topic=None, topicPattern=f"{topic.name}.*"), "pattern"))
     assert engine.error() == f"Kafka: there is no topic {topic.name}"
-    engine.until(lambda: engine.cursor("pattern").value)
+    engine.until(lambda: engine.table("flow").get("main:test:pattern/position/selection", b"").count(b"note"))
     topic.create(1).send("a")
     engine.fired(1)
     topic.grow(2)
@@ -169,8 +165,8 @@ def test_a_topic_that_is_made_anew_under_a_reader_is_read_once_from_its_start(en
     assert values(engine, 4) == ["a", "b", "c", "d"]
 
 
-class Call(TriggerContext):
-    """Ends when its cursor has come to an offset."""
+class Call(PartitionedContext):
+    """Keeps its offsets in its cursor, as during an upgrade. It ends when they have come to `end`."""
 
     def commit(self, events=(), cursor=None):
         self.values += [each["value"] for each in events]
@@ -246,7 +242,7 @@ def test_on_another_cluster_it_does_not_begin_at_the_end(topic, read):
 
 
 def test_an_unreachable_cluster_and_a_wrong_property_are_named(engine, topic, monkeypatch):
-    monkeypatch.setattr("streams.tasks.triggers.kafka_reader.REQUEST_SECONDS", 2)
+    monkeypatch.setattr("streams.tasks.triggers.kafka_topics.REQUEST_SECONDS", 2)
     engine.add_triggers()
     engine.deploy(flow_with(topic.trigger(properties={"bootstrap.servers": f"127.0.0.1:{free_port()}"})))
     engine.deploy(flow_with(topic.trigger(properties=topic.settings | {"colour": "red"}), "wrong"))
@@ -254,11 +250,11 @@ def test_an_unreachable_cluster_and_a_wrong_property_are_named(engine, topic, mo
     assert "Connection refused" in engine.error()
 
 
-def test_replicas_share_the_flows_and_take_over_from_one_that_is_killed(tmp_path, cluster, processes, topic):
+def test_replicas_share_a_triggers_partitions_and_take_over_from_one_that_is_killed(
+    tmp_path, cluster, processes, topic
+):
     topic.create()
     with KafkaEngine(tmp_path, cluster) as engine:
-        partition = engine.installation.codec.partition
-        flows = {partition("flow-command", f"main:test:{name}"): name for name in "abcdefgh"}.values()
         replicas = [
             processes.start(
                 *(HEADRACE, "serve", "trigger", "--kafka", cluster.address, "--prefix", cluster.prefix),
@@ -268,26 +264,103 @@ def test_replicas_share_the_flows_and_take_over_from_one_that_is_killed(tmp_path
             )
             for disk in ("one", "two")
         ]
-        group = f"{cluster.prefix}trigger"
 
         def shares():
-            members = topic.admin.describe_consumer_groups([group])[group].result().members
-            return [len(member.assignment.topic_partitions) for member in members]
+            latest = {each.replica: each for each in engine.messages("replica-report", Report)}
+            return [len(it.records) for each in latest.values() for it in each.trigger_lags]
 
-        engine.until(
-            lambda: all("Ready" in processes.output(each) for each in replicas) and shares() == [1, 1]
-        )
-        engine.deploy(*(flow_with(topic.trigger(), name) for name in flows))
-        topic.send(*map(str, range(10)))
-        engine.until(lambda: all(engine.ids(name) for name in flows))
+        engine.deploy(flow_with(topic.trigger()))
+        engine.until(lambda: time.sleep(0.2) or shares() == [1, 1])
+        for partition in (0, 1):
+            topic.send(*map(str, range(300 * partition, 300 * partition + 300)), partition=partition)
+        engine.until(lambda: engine.ids("flow"))
         replicas[0].kill()
-        topic.send(*map(str, range(10, 20)))
-        for name in flows:
-            engine.until(lambda name=name: len(engine.ids(name)) >= 20)
-            assert sorted(
-                int(engine.get(each)["trigger"]["variables"]["value"]) for each in engine.ids(name)
-            ) == [*range(20)]
-            cursor = engine.do(ReadCursor, namespace="test", flow_id=name, trigger_id="watch").cursor
-            assert cursor.value["topics"][topic.name]["next"] == {"0": 20, "1": 0}
+        for partition in (0, 1):
+            topic.send(str(600 + partition), partition=partition)
+
+        def started():
+            return sorted(int(engine.head(each).trigger.variables["value"]) for each in engine.ids("flow"))
+
+        engine.until(lambda: started()[-2:] == [600, 601] and len(started()) >= 602)
+        assert started() == [*range(602)]
         replicas[1].terminate()
         assert replicas[1].wait(60) == 0
+
+
+def test_no_edit_of_its_flow_reads_a_record_again(engine, topic):
+    topic.create(1)
+    engine.add_triggers()
+    first = topic.trigger(since="2020-01-01T00:00:00Z")
+    edits = [{}, {"groupId": "other"}, {}, {"id": "renamed"}, {"since": "2019-01-01T00:00:00Z"}, None, {}]
+    sent = []
+    for edit in edits:
+        if edit is None:
+            engine.do(DeleteFlow, namespace="test", flow_id="flow")
+        else:
+            engine.deploy(flow_with(first | edit))
+        sent.append(str(len(sent)))
+        topic.send(sent[-1])
+        engine.until(lambda edit=edit: edit is None or sent[-1] in values(engine, 1))
+    assert values(engine, 1) == sent
+
+
+def test_two_triggers_of_one_flow_each_get_every_record_with_its_trace(engine, topic):
+    trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+    topic.create().send("a", headers={"traceparent": trace})
+    topic.send("b", headers={"traceparent": b"\xff"}, partition=1)
+    engine.add_triggers()
+    late = topic.trigger(id="late", disabled=True)
+    engine.deploy(flow_with({}) | {"triggers": [topic.trigger(id="early"), late]})
+    engine.fired(2)
+    engine.deploy(flow_with({}) | {"triggers": [topic.trigger(id="early"), late | {"disabled": False}]})
+    engine.fired(4)
+    heads = map(engine.head, engine.ids("flow"))
+    assert {(each.trigger.id, each.trigger.variables["value"], each.trace) for each in heads} == {
+        (name, *record) for name in ("early", "late") for record in (("a", trace), ("b", None))
+    }
+
+
+def test_the_first_releases_cursor_is_taken_over_whole_and_once(engine, topic):
+    topic.create().send("read", "next")
+    topic.send("read too", "unselected", partition=1)
+    [described] = topic.admin.describe_topics(TopicCollection([topic.name])).values()
+    cluster = topic.admin.describe_cluster().result().cluster_id
+    released = {
+        "selection": {
+            "group": "old",
+            "topics": [topic.name],
+            "pattern": None,
+            "partitions": [],
+            "cluster": cluster,
+        },
+        "topics": {topic.name: {"id": str(described.result().topic_id), "next": {"0": 1, "1": 1}}},
+    }
+    trigger = topic.trigger(since="2020-01-01T00:00:00Z")
+    engine.deploy(flow_with(trigger | {"partitions": [0]}))
+    address = {"namespace": "test", "flow_id": "flow", "trigger_id": "watch", "revision": 1}
+    engine.do(Advance, **address, version=0, value=released)
+    engine.add_triggers()
+    assert values(engine, 1) == ["next"]
+    stale = engine.ask(Advance, **address, version=1, value=released, firings=[Firing(execution_id="stale")])
+    assert (stale.verdict, engine.cursor().value) == ("conflict", "positions")
+    engine.deploy(flow_with(topic.trigger(reset=None, id="renamed")))
+    assert values(engine, 2) == ["next", "unselected"]
+
+
+def test_a_cut_that_a_position_remembers_stops_it_until_a_seek(engine, topic):
+    topic.create(1).send("a", "b")
+    replica = engine.add_triggers()
+    engine.deploy(flow_with(topic.trigger()))
+    engine.fired(2)
+    replica.stop()
+    [name] = {move.name for each in engine.messages("flow-command", Advance) for move in each.moves} - {
+        "selection"
+    }
+    address = {"namespace": "test", "flow_id": "flow", "trigger_id": "watch"}
+    position = engine.do(HoldPositions, **address, readers={name: []}).cursor.positions[name]
+    other_record = Move(name=name, version=position.version, offset=2, note={"last": [1, 7]})
+    engine.do(Advance, **address, revision=1, version=0, moves=[other_record])
+    engine.add_triggers()
+    assert "was cut back after it had been read to offset 2" in engine.error()
+    engine.do(SteerPositions, **address, seek={name: 1})
+    assert (values(engine, 3), engine.cursor().error) == (["a", "b", "b"], None)

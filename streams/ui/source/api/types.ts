@@ -182,6 +182,23 @@ export interface TriggerState extends FlowName {
   error?: string;
   backfill?: { currentDate?: string; paused?: boolean; number: number; priority?: number };
   backfills?: number;
+  lag?: number;
+  steerings?: number;
+  reprocess?: {
+    state: "RUNNING" | "DONE" | "CANCELLED";
+    startDate: string;
+    total: number;
+    left: number;
+    lost: number;
+    started: number;
+  };
+}
+
+export interface PartitionRange {
+  topic: string;
+  partition: number;
+  start: number | null;
+  end: number;
 }
 
 export interface Ticks {

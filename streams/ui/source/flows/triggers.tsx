@@ -9,6 +9,7 @@ import { Action } from "../parts/action";
 import { Card, Empty, Field, Loaded, Notice, Table, When } from "../parts/basics";
 import { givenValues, InputFields } from "../parts/inputs";
 import { givenPriority, PriorityField } from "../parts/slots";
+import { KAFKA_TRIGGER, Progress, SteerPositions, urlOf } from "./positions";
 
 type Trigger = NonNullable<Flow["triggers"]>[number];
 
@@ -48,9 +49,6 @@ export function Triggers({ name, flow, inputs }: { name: FlowName; flow: Flow; i
 
 const idOf = ({ namespace, flowId, triggerId }: TriggerState) => ({ namespace, flowId, triggerId });
 
-const urlOf = ({ namespace, flowId, triggerId }: TriggerState, rest: string) =>
-  api(`/triggers/${namespace}/${flowId}/${triggerId}/${rest}`);
-
 interface Props {
   state: TriggerState;
   revision: number;
@@ -88,6 +86,7 @@ function Row({ trigger, state, revision, inputs }: Props & { trigger: Trigger })
             Locked by <a href={executionLink(state, executionId)}>{executionId}</a>
           </p>
         )}
+        <Progress state={state} />
         {error && <p class="text toned bad">{error}</p>}
       </td>
       <td>
@@ -96,6 +95,7 @@ function Row({ trigger, state, revision, inputs }: Props & { trigger: Trigger })
             <StartBackfill state={state} revision={revision} inputs={inputs} />
           )}
           {backfill && <SteerBackfill state={state} />}
+          {trigger.type === KAFKA_TRIGGER && <SteerPositions state={state} />}
           {executionId && (
             <Action label="Unlock" title={`Unlock ${trigger.id}?`} run={() => write("POST", unlock)}>
               <p>It may then fire before its last execution is over.</p>
