@@ -21,6 +21,7 @@ SLOW = {
     "tasks/scripts/test_ansible.py": 5,
     "system/test_packaging.py": 60,
     "ops/test_monitoring.py": 60,
+    "tasks/triggers/test_kafka.py::test_replicas_share": 16,
     # Browsers
     "ui/test_installed.py": 60,
     "ui/": 40,

@@ -106,7 +106,7 @@ UNFIT = {
     ],
 )
 def test_an_event_that_does_not_fit_is_handled_blamed_and_can_be_restarted(engine, part, event, cause):
-    handler = {"id": "park", "type": "Log", "message": "{{ labels.shop }}"}
+    handler = {"id": "park", "type": "Log", "message": "{{ labels.shop }}: {{ errorLogs()[0].message }}"}
     inputs = [{"id": "order", "type": "STRING", "required": False}]
     engine.deploy(flow_with(ITEMS | UNFIT[part], inputs=inputs, errors=[handler], concurrency={"limit": 1}))
     firing = Firing(execution_id="bad", variables=event, gated=part == "conditions")
@@ -114,6 +114,26 @@ def test_an_event_that_does_not_fit_is_handled_blamed_and_can_be_restarted(engin
     ended, reason = engine.end("bad"), f"What the trigger `watch` has received {cause}"
     assert (ended.state, ended.runs) == ("FAILED", [("park", "SUCCESS")])
     assert engine.head("bad").reason.startswith(reason)
-    assert engine.lines("bad") == [("ERROR", engine.head("bad").reason), ("INFO", "north")]
+    assert engine.lines("bad")[-1][1].startswith(f"north: {reason}")
+    engine.do(Restart, "bad")
+    assert engine.end("bad").runs == [("note", "SUCCESS")]
+
+
+@pytest.mark.parametrize("key", [ORDER, "{{ secret('TOKEN') }}" + ORDER])
+def test_so_is_one_that_does_not_fit_a_key_of_the_flow(engine, key):
+    handler = {"id": "park", "type": "Log", "message": "parked"}
+    engine.deploy(flow_with(ITEMS, errors=[handler], concurrency={"limit": 1, "key": key}))
+    firing = Firing(execution_id="bad", variables={"value": "{oops", "error": "it is not JSON"})
+    engine.do(Advance, **WATCH, revision=1, version=0, firings=[firing])
+    assert engine.end("bad").runs == [("park", "SUCCESS")]
+    assert engine.installation.vault("main").reveal(engine.head("bad").reason).endswith("it is not JSON")
+    engine.do(Restart, "bad")
+    assert (engine.end("bad").state, engine.get("bad").runs) == ("FAILED", [("park", "SUCCESS")])
+
+
+def test_such_an_execution_can_be_restarted_though_its_flow_has_no_handler(engine):
+    engine.deploy(flow_with(ITEMS | UNFIT["labels"]))
+    advance(engine, 0, "bad")
+    assert (engine.end("bad").state, engine.get("bad").runs) == ("FAILED", [])
     engine.do(Restart, "bad")
     assert engine.end("bad").runs == [("note", "SUCCESS")]

@@ -9,7 +9,7 @@ from streams.engine.executions.places import Places, parent_path, places_of
 from streams.engine.executions.runs import Runs
 from streams.engine.ids import task_run_id
 from streams.engine.levels import FIRST_LEVEL
-from streams.engine.records.rows import Execution, Phase, TaskRun
+from streams.engine.records.rows import Execution, Phase, Stage, TaskRun
 from streams.engine.records.states import State
 from streams.engine.times import iso_date
 from streams.flow.model import Flow, Kind
@@ -137,20 +137,26 @@ class Variables(Mapping[str, Any]):
     def _error_logs(self) -> list[Any]:
         head, runs = self._head, self._lookup().runs
         failed = sorted((run for run in runs.under("") if run.error), key=lambda run: run.number)
+        errors = [
+            (run.task_id, task_run_id(head.id, run.number), run.attempt_count, run.history[-1].at, run.error)
+            for run in failed[:ERROR_LOGS_MAX]
+        ]
+        if head.reason and head.stage is Stage.ACTIVE:  # Its trigger's event has failed it, before any task.
+            errors.insert(0, ("", "", 0, head.history[-1].at, head.reason))
         return [
             {
                 "tenantId": head.tenant,
                 "namespace": head.namespace,
                 "flowId": head.flow_id,
-                "taskId": run.task_id,
+                "taskId": task_id,
                 "executionId": head.id,
-                "taskRunId": task_run_id(head.id, run.number),
-                "attemptNumber": max(0, run.attempt_count - 1),
-                "timestamp": iso_date(run.history[-1].at),
+                "taskRunId": run_id,
+                "attemptNumber": max(0, attempts - 1),
+                "timestamp": iso_date(at),
                 "level": "ERROR",
-                "message": run.error,
+                "message": message,
             }
-            for run in failed[:ERROR_LOGS_MAX]
+            for task_id, run_id, attempts, at, message in errors
         ]
 
 

@@ -59,9 +59,8 @@ def admit(asked: Asked) -> Answer | None:
 
 def _failed_event(asked: Asked, error: Exception) -> Answer:
     """Blames the event, and keeps the inputs and labels that can be made, for the flow's `errors`."""
-    start, event = asked.argument, asked.vault.open(asked.variables.get("trigger")) or {}
-    cause = f"cannot be read: {event['error']}" if "error" in event else f"does not fit the flow: {error}"
-    text = f"What the trigger `{start['eventOf']}` has received {cause}"
+    start = asked.argument
+    text = _blaming_event(asked, start["eventOf"], error)
     answer: Answer = {"inputs": None, "labels": {}, "error": asked.line(text), "isHandled": True}
     with suppress(*USER_ERRORS):
         answer["inputs"] = _inputs(asked)
@@ -69,6 +68,12 @@ def _failed_event(asked: Asked, error: Exception) -> Answer:
         with suppress(*USER_ERRORS):
             answer["labels"] = check_labels(answer["labels"] | asked.labels({key: template}))
     return answer
+
+
+def _blaming_event(asked: Asked, trigger_id: str, error: Exception) -> str:
+    event = asked.vault.open(asked.variables.get("trigger")) or {}
+    cause = f"cannot be read: {event['error']}" if "error" in event else f"does not fit the flow: {error}"
+    return f"What the trigger `{trigger_id}` has received {cause}"
 
 
 def _inputs(asked: Asked) -> Any:
@@ -108,8 +113,20 @@ def _admitted(asked: Asked) -> Answer | None:
     return answer
 
 
-@question(lambda asked: [*asked.flow.keys.values(), asked.flow.priority])
+@question(
+    lambda asked: [*asked.flow.keys.values(), asked.flow.priority, asked.argument and "{{ trigger.error }}"]
+)
 def keys(asked: Asked) -> Answer:
+    """The argument is the outside trigger whose event is to be blamed for an error, if there is one."""
+    try:
+        return _keys(asked)
+    except USER_ERRORS as error:
+        if not asked.argument:
+            raise
+        raise PropertyError(_blaming_event(asked, asked.argument, error)) from None
+
+
+def _keys(asked: Asked) -> Answer:
     """The execution's priority, and the key for each word: as a digest, and as it may be shown."""
     digests, shown = {}, {}
     for word, template in asked.flow.keys.items():

@@ -11,7 +11,7 @@ from confluent_kafka import Producer, TopicCollection, TopicPartition
 
 from streams.engine.records.cursors import Advance, Firing
 from streams.engine.records.flows import DeleteFlow
-from streams.engine.records.positions import HoldPositions, Move, SteerPositions
+from streams.engine.records.positions import HoldPositions, Move, Span, SteerPositions
 from streams.engine.records.reports import Report
 from streams.runtime.kafka.broker import free_port
 from streams.tasks import Cancelled
@@ -347,15 +347,18 @@ def test_the_first_releases_cursor_is_taken_over_whole_and_once(engine, topic):
     assert values(engine, 2) == ["next", "unselected"]
 
 
+def position_name(engine):
+    moves = (move for each in engine.messages("flow-command", Advance) for move in each.moves or ())
+    return next(move.name for move in moves if move.name != "selection")
+
+
 def test_a_cut_that_a_position_remembers_stops_it_until_a_seek(engine, topic):
     topic.create(1).send("a", "b")
     replica = engine.add_triggers()
     engine.deploy(flow_with(topic.trigger()))
     engine.fired(2)
     replica.stop()
-    [name] = {move.name for each in engine.messages("flow-command", Advance) for move in each.moves} - {
-        "selection"
-    }
+    name = position_name(engine)
     address = {"namespace": "test", "flow_id": "flow", "trigger_id": "watch"}
     position = engine.do(HoldPositions, **address, readers={name: []}).cursor.positions[name]
     other_record = Move(name=name, version=position.version, offset=2, note={"last": [1, 7]})
@@ -364,3 +367,15 @@ def test_a_cut_that_a_position_remembers_stops_it_until_a_seek(engine, topic):
     assert "was cut back after it had been read to offset 2" in engine.error()
     engine.do(SteerPositions, **address, seek={name: 1})
     assert (values(engine, 3), engine.cursor().error) == (["a", "b", "b"], None)
+
+
+def test_a_reprocess_passes_a_deduplication_key_and_a_seek_does_not(engine, topic):
+    topic.create(1).send("a", "a")
+    engine.add_triggers()
+    engine.deploy(flow_with(topic.trigger(deduplicationKey="{{ trigger.value }}")))
+    engine.fired(1)
+    name, address = position_name(engine), {"namespace": "test", "flow_id": "flow", "trigger_id": "watch"}
+    engine.do(SteerPositions, **address, seek={name: 0}, reprocess={name: Span(offset=0, end=1)})
+    topic.send("b")
+    engine.until(lambda: "b" in values(engine, 3))
+    assert values(engine, 3) == ["a", "a", "b"]

@@ -55,7 +55,8 @@ def passed_on(caller: Caller, child: str, successor: str) -> ChildEnded:
 
 def check_restartable(head: Execution) -> None:
     """A FAILED execution with no failed task run, as when its child was mended, goes on where it was."""
-    if not head.failed_runs and not (head.state is State.FAILED and head.run_count):
+    has_begun = head.run_count or any(each.state is State.RUNNING for each in head.history)
+    if not head.failed_runs and not (head.state is State.FAILED and has_begun):
         raise Refused("invalid", "No task run has failed, so there is nothing to restart")
 
 

@@ -14,7 +14,6 @@ from streams.engine.executions.jobs import ask
 from streams.engine.executions.lifecycle import endings, gates
 from streams.engine.executions.stages import enter
 from streams.engine.executions.step import Step
-from streams.engine.executions.tasks import blocks
 from streams.engine.executions.work import Work
 from streams.engine.ids import digest_of_key
 from streams.engine.questions import about_executions
@@ -92,9 +91,8 @@ def on_start(step: Step, start: Start) -> None:
         trigger_id=start.trigger.id if start.gated and start.trigger else None,
         checks=start.trigger is None and start.inputs_are == "raw",
     )
-    if start.trigger and not (start.parent_id or step.is_first_level):
-        outside = (each.id for each in step.flow.triggers if each.kind == "outside")
-        admit.event_of = start.trigger.id if start.trigger.id in outside else UNSET
+    if not start.parent_id:
+        admit.event_of = gates.outside_trigger(step) or UNSET
     if start.trigger and not start.parent_id and _has_purpose(step, start.trigger, start.gated):
         admit.purpose_of = start.trigger.id
     if start.deduplication_key is not None:
@@ -226,7 +224,7 @@ def _accept(step: Step, request: str | None, answer: dict[str, Any], *, reopens:
     step.reply(request)
     _set_deadlines(step)
     if "isHandled" in answer:
-        _fail_event(step, answer["error"])
+        gates.fail_event(step, answer["error"])
     elif "error" in answer:
         endings.explain(step, answer["error"])
         endings.stop(step, State.FAILED)
@@ -289,15 +287,6 @@ def _choose_revision(step: Step, start: Start) -> None:
         )
     if start.labels and (objection := label_objection(start.labels)):
         raise Refused("invalid", objection)
-
-
-def _fail_event(step: Step, reason: str) -> None:
-    """Nobody waits to be told of an event that does not fit, so the flow's `errors` run, with no slot."""
-    endings.explain(step, reason)
-    step.effects += claims.leave_place(step.head)
-    enter(step.head, Stage.ACTIVE)
-    step.change(State.RUNNING)
-    blocks.run_main(step, step.runs.root, State.FAILED)
 
 
 def _turn_away(step: Step, request: str | None, refusal: Refused) -> None:

@@ -73,8 +73,9 @@ class RenderKeys(Work, tag="render_keys"):
             seek_slot(step, force=True)
         if head.stage not in (Stage.SCHEDULED, Stage.REOPENING) or head.gate_names is not None:
             return
+        event_of = outside_trigger(step)
         try:
-            controls.take_keys(step, ask(step, root, about_executions.keys))
+            controls.take_keys(step, ask(step, root, about_executions.keys, event_of))
         except Deferred:
             # Its sender has had the reply, and the next start may get its keys sooner.
             if head.place is None and step.flow.keeps_order:
@@ -82,10 +83,31 @@ class RenderKeys(Work, tag="render_keys"):
                 step.effects.append(TakePlace(flow=head.flow_key, execution_id=head.id))
             raise
         except Failure as failure:
-            endings.explain(step, str(failure))
-            endings.stop(step, State.FAILED)
+            if event_of:
+                fail_event(step, str(failure))
+            else:
+                endings.explain(step, str(failure))
+                endings.stop(step, State.FAILED)
         else:
             seek_slot(step, force=self.force)
+
+
+def outside_trigger(step: Step) -> str | None:
+    """The id of the outside trigger whose event the execution runs for."""
+    if not (origin := step.head.trigger) or step.is_first_level:
+        return None
+    return next(
+        (each.id for each in step.flow.triggers if (each.id, each.kind) == (origin.id, "outside")), None
+    )
+
+
+def fail_event(step: Step, reason: str) -> None:
+    """Nobody waits to be told of an event that does not fit, so the flow's `errors` run, with no slot."""
+    endings.explain(step, reason)
+    step.effects += claims.leave_place(step.head)
+    enter(step.head, Stage.ACTIVE)
+    step.change(State.RUNNING)
+    blocks.run_main(step, step.runs.root, State.FAILED)
 
 
 def ask_again(step: Step) -> None:
