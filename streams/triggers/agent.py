@@ -16,8 +16,8 @@ from streams.engine.records.reports import TriggerFault, TriggerLag
 from streams.flow.loading.loader import FlowError
 from streams.flow.model import Trigger
 from streams.installation import Installation
-from streams.tasks.triggers.partitioned import KAFKA_TRIGGER
-from streams.triggers.partitioned_call import Share
+from streams.tasks.triggers.kafka import KAFKA_TRIGGER
+from streams.triggers.kafka.call import Share
 from streams.triggers.runner import TriggerRunner
 
 logger = logging.getLogger(__name__)

@@ -19,8 +19,8 @@ from streams.flow.triggers.conditions import Facts, holds
 from streams.flow.vault import Vault, size_of
 from streams.runtime.errors import Unavailable
 from streams.tasks import Cancelled, Identity, TaskError
-from streams.tasks.triggers.partitioned import RecordEvent
 from streams.tasks.triggers.plugin import Event, TriggerContext
+from streams.triggers.kafka.context import RecordEvent
 
 logger = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from streams.flow.properties import parse_duration
 from streams.flow.vault import SEALED
 from streams.tasks import Cancelled, TaskError, run_task, specs
 from streams.triggers.call import TriggerCall
-from streams.triggers.partitioned_call import PartitionedCall, Share
+from streams.triggers.kafka.call import KafkaCall, Share
 
 logger = logging.getLogger(__name__)
 
@@ -76,14 +76,14 @@ class TriggerRunner(Thread):
         known = self._client, self._revision, self._trigger, self._note_error
         if self.share is None:
             return TriggerCall(*known, exclusive=not self._is_realtime)
-        return PartitionedCall(*known, self.share, self._note_lag)
+        return KafkaCall(*known, self.share, self._note_lag)
 
     def _note_lag(self, lag: Mapping[int, int]) -> None:
         self.lag = lag
 
     def _survey(self, call: TriggerCall) -> None:
         """Keeps the lag current while the trigger does not read, which is when it grows."""
-        if isinstance(call, PartitionedCall) and time.monotonic() > self._next_survey:
+        if isinstance(call, KafkaCall) and time.monotonic() > self._next_survey:
             try:
                 call.note_lag({(each.topic, each.partition): each.lag for each in call.look()})
             except TaskError:

@@ -1,5 +1,7 @@
 """Seek, reprocess and lag, from the command line and the API, on a real topic."""
 
+from datetime import UTC, datetime, timedelta
+
 import httpx
 import pytest
 
@@ -47,11 +49,12 @@ def ran(api, total):
 
 
 def test_a_seek_goes_back_to_a_time_and_forward_to_an_offset(api, topic):
-    topic.create().send("old", timestamp=1_600_000_000_000)
+    lately = datetime.now(UTC) - timedelta(minutes=1)  # Retention would remove a record of long ago.
+    topic.create().send("old", timestamp=round(lately.timestamp() * 1000) - 1000)
     topic.send("new")
     api.deploy(flow_with(topic.trigger()))
     ran(api, 2)
-    back = "--to", "2021-01-01T00:00:00Z"
+    back = "--to", lately.isoformat()
     assert "Up to 1 records would be repeated, and up to 0 would be" in trigger(
         api, "seek", *back, "--dry-run"
     )
@@ -108,7 +111,7 @@ def test_a_range_runs_again_but_no_record_that_has_yet_to_run(api, topic):
 
 
 def test_only_the_records_whose_latest_run_failed_run_again(api, server, topic, monkeypatch):
-    monkeypatch.setattr("streams.tasks.triggers.kafka_reprocess.JUMP_OFFSETS", 1)
+    monkeypatch.setattr("streams.triggers.kafka.reprocess.JUMP_OFFSETS", 1)
     server.set_secret(api.tenant, "TOPIC", topic.name)
     topic.create().send("bad 1", "good 1", "good 2", "bad 2", "bad 3")
     topic.send("bad 4", partition=1)
@@ -148,7 +151,7 @@ def test_a_request_that_cannot_be_meant_changes_nothing(api, topic, monkeypatch)
         assert words in api.refused(f"POST {PATH}/{query}", 422)
     assert "no reprocess under way" in api.refused(f"POST {PATH}/reprocess/cancel", 409)
     assert "steerings" not in state(api)
-    monkeypatch.setattr("streams.tasks.triggers.kafka_topics.REQUEST_SECONDS", 1)
+    monkeypatch.setattr("streams.triggers.kafka.topics.REQUEST_SECONDS", 1)
     api.deploy(flow_with(topic.trigger(properties={"bootstrap.servers": f"127.0.0.1:{free_port()}"})))
     assert "Connection refused" in api.refused(f"GET {PATH}/positions", 503)
     api.deploy(flow_with({"type": "Schedule", "cron": "@daily"}))

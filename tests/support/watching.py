@@ -92,11 +92,11 @@ def engine(tmp_path):
 def topic(broker, monkeypatch):
     """A topic that is yet to be created, for a Kafka trigger that notices changes quickly."""
     for name in (
-        "tasks.triggers.kafka_reader.DISCOVER_SECONDS",
+        "triggers.kafka.reader.DISCOVER_SECONDS",
         "triggers.runner.REALTIME_RETRY_SECONDS",
         "triggers.runner.SURVEY_SECONDS",
     ):
         monkeypatch.setattr(f"streams.{name}", 0.5)
-    for name in ("triggers.runner.RECHECK_SECONDS", "triggers.partitioned_call.LISTEN_SECONDS"):
+    for name in ("triggers.runner.RECHECK_SECONDS", "triggers.kafka.call.LISTEN_SECONDS"):
         monkeypatch.setattr(f"streams.{name}", 0.2)
     return Topic(broker.address)

@@ -11,7 +11,7 @@ from streams.flow.loading.loader import FlowError, Loaded, load, load_flow
 from streams.flow.model import Flow
 from streams.flow.triggers.rings import Name, Rings
 from streams.tasks import specs
-from streams.tasks.triggers.partitioned import KAFKA_TRIGGER
+from streams.tasks.triggers.kafka import KAFKA_TRIGGER
 
 
 def load_source(call: Call, source: str) -> Loaded:

@@ -15,8 +15,9 @@ from streams.engine.times import to_millis
 from streams.flow.model import Flow, Trigger
 from streams.flow.properties import PropertyError, parse_instant
 from streams.tasks import Cancelled, TaskError
-from streams.tasks.triggers.partitioned import KAFKA_TRIGGER, Standing
-from streams.triggers.partitioned_call import PartitionedCall
+from streams.tasks.triggers.kafka import KAFKA_TRIGGER
+from streams.triggers.kafka.call import KafkaCall
+from streams.triggers.kafka.context import Standing
 
 EARLIEST, LATEST = "earliest", "latest"
 POINT = "earliest, latest, an offset, or a time such as 2030-01-31T09:00:00Z"
@@ -91,7 +92,7 @@ async def survey(call: Call, namespace: str, flow_id: str, trigger_id: str, *poi
 
 
 def _look(call: Call, revision: Revision, trigger: Trigger, times: list[int]) -> Surveyed:
-    with closing(PartitionedCall(call.backend.agents.client, revision, trigger)) as context:
+    with closing(KafkaCall(call.backend.agents.client, revision, trigger)) as context:
         try:
             found = context.look(times)
         except Cancelled:

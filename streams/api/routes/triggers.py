@@ -25,7 +25,7 @@ from streams.engine.times import iso_date, to_millis
 from streams.flow.model import Flow, Trigger
 from streams.flow.properties import parse_instant
 from streams.history import Page
-from streams.tasks.triggers.partitioned import KAFKA_TRIGGER
+from streams.tasks.triggers.kafka import KAFKA_TRIGGER
 
 routes = Routes()
 

@@ -15,7 +15,8 @@ from streams.engine.records.positions import HoldPositions, Move, Span, SteerPos
 from streams.engine.records.reports import Report
 from streams.runtime.kafka.broker import free_port
 from streams.tasks import Cancelled
-from streams.tasks.triggers.partitioned import PartitionedContext
+from streams.triggers.kafka import reader
+from streams.triggers.kafka.context import ReaderContext
 from tests.support.engine import KEY, KafkaEngine
 from tests.support.processes import HEADRACE
 from tests.support.watching import flow_with
@@ -156,7 +157,7 @@ def test_records_that_were_removed_unread_stop_it_until_the_loss_is_accepted(eng
 
 
 def test_a_topic_that_is_made_anew_under_a_reader_is_read_once_from_its_start(engine, topic, monkeypatch):
-    monkeypatch.setattr("streams.tasks.triggers.kafka_reader.DISCOVER_SECONDS", 3600)
+    monkeypatch.setattr("streams.triggers.kafka.reader.DISCOVER_SECONDS", 3600)
     topic.create().send("a")
     engine.add_triggers()
     engine.deploy(flow_with(topic.trigger()))
@@ -165,8 +166,10 @@ def test_a_topic_that_is_made_anew_under_a_reader_is_read_once_from_its_start(en
     assert values(engine, 4) == ["a", "b", "c", "d"]
 
 
-class Call(PartitionedContext):
+class Call(ReaderContext):
     """Keeps its offsets in its cursor, as during an upgrade. It ends when they have come to `end`."""
+
+    read = reader.read
 
     def commit(self, events=(), cursor=None):
         self.values += [each["value"] for each in events]
@@ -242,7 +245,7 @@ def test_on_another_cluster_it_does_not_begin_at_the_end(topic, read):
 
 
 def test_an_unreachable_cluster_and_a_wrong_property_are_named(engine, topic, monkeypatch):
-    monkeypatch.setattr("streams.tasks.triggers.kafka_topics.REQUEST_SECONDS", 2)
+    monkeypatch.setattr("streams.triggers.kafka.topics.REQUEST_SECONDS", 2)
     engine.add_triggers()
     engine.deploy(flow_with(topic.trigger(properties={"bootstrap.servers": f"127.0.0.1:{free_port()}"})))
     engine.deploy(flow_with(topic.trigger(properties=topic.settings | {"colour": "red"}), "wrong"))

@@ -1,4 +1,4 @@
-"""One call of a trigger that reads partitions, on one of the replicas that share them."""
+"""One call of a Kafka trigger, on one of the replicas that share its partitions."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,9 +11,11 @@ from streams.engine.records.flows import Revision
 from streams.engine.records.positions import POSITIONS_MAX, HoldPositions, Move, TriggerPosition
 from streams.flow.model import Trigger
 from streams.tasks import TaskError, run_task
-from streams.tasks.triggers.partitioned import PartitionedContext, Standing, Survey
+from streams.tasks.triggers.kafka import Source
 from streams.tasks.triggers.plugin import Event
 from streams.triggers.call import TriggerCall
+from streams.triggers.kafka import reader
+from streams.triggers.kafka.context import ReaderContext, Standing, Survey
 
 LISTEN_SECONDS = 3.0  # A reader with nothing to commit asks this often whether it has been steered.
 
@@ -38,7 +40,7 @@ class Share(NamedTuple):
 WHOLE = Share(frozenset([0]), 1, 0, is_spread=True)
 
 
-class PartitionedCall(TriggerCall, PartitionedContext):
+class KafkaCall(TriggerCall, ReaderContext):
     def __init__(
         self,
         client: Client,
@@ -56,6 +58,9 @@ class PartitionedCall(TriggerCall, PartitionedContext):
         self._share = share
         self._note_lag = note_lag
         self._heard_at = time.monotonic()
+
+    def read(self, source: Source) -> None:
+        reader.read(self, source)
 
     def look(self, times: Sequence[int] = ()) -> list[Standing]:
         """Surveys the partitions that this replica owns. Raises TaskError if the trigger cannot."""

@@ -1,4 +1,4 @@
-"""What a trigger that reads a topic's partitions has besides a cursor. Plugins are not offered it."""
+"""What the reader has besides a cursor: positions, a share of the partitions, and a way to tell its lag."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 from streams.engine.records.positions import Move, TriggerPosition
 from streams.flow.model import Trigger
-from streams.tasks.triggers.plugin import Event, TriggerContext
-
-KAFKA_TRIGGER = "io.kestra.plugin.kafka.RealtimeTrigger"
+from streams.tasks.triggers.kafka import KafkaContext
+from streams.tasks.triggers.plugin import Event
 
 
 class RecordEvent(dict[str, Any]):
@@ -43,7 +42,7 @@ class Survey:
     found: list[Standing] = field(default_factory=list)
 
 
-class PartitionedContext(TriggerContext):
+class ReaderContext(KafkaContext):
     """The defaults are those of a trigger that runs alone, and keeps its offsets in its cursor."""
 
     has_positions = False  # It has none while a replica of the first release may be running.

@@ -15,20 +15,28 @@ from streams.tasks import TaskError
 from streams.tasks.core.batches import in_blocks
 from streams.tasks.families.kafka import offsets
 from streams.tasks.families.kafka.records import Decoding
-from streams.tasks.triggers.kafka_ledger import Ledger
-from streams.tasks.triggers.kafka_reprocess import Reprocess
-from streams.tasks.triggers.kafka_topics import BATCH_BYTES, Topics, event_of
-from streams.tasks.triggers.partitioned import PartitionedContext
+from streams.tasks.triggers.kafka import Source
+from streams.triggers.kafka.context import ReaderContext
+from streams.triggers.kafka.ledger import Ledger
+from streams.triggers.kafka.reprocess import Reprocess
+from streams.triggers.kafka.topics import BATCH_BYTES, Topics, event_of
 
 POLL_SECONDS = 0.25
 DISCOVER_SECONDS = 10.0  # how often to look for new topics and partitions
 LAG_SECONDS = 1.0
 
 
+def read(context: ReaderContext, source: Source) -> None:
+    with Topics(context, source.properties, source.selection) as topics:
+        ledger = Ledger(context, topics, source.since, fails_on_loss=source.fails_on_loss)
+        if context.survey:
+            ledger.answer(context.survey)
+        else:
+            Reader(context, topics, ledger, source.decoding).run()
+
+
 class Reader:
-    def __init__(
-        self, context: PartitionedContext, topics: Topics, ledger: Ledger, decoding: Decoding
-    ) -> None:
+    def __init__(self, context: ReaderContext, topics: Topics, ledger: Ledger, decoding: Decoding) -> None:
         self._context = context
         self._topics = topics
         self._ledger = ledger

@@ -11,16 +11,16 @@ from streams.engine.records.positions import Move, Span, TriggerPosition
 from streams.tasks.core.batches import in_blocks
 from streams.tasks.families.kafka.offsets import Partition, is_out_of_range
 from streams.tasks.families.kafka.records import Decoding
-from streams.tasks.triggers.kafka_topics import BATCH_BYTES, Topics, event_of
-from streams.tasks.triggers.partitioned import PartitionedContext
 from streams.tasks.triggers.plugin import Event
+from streams.triggers.kafka.context import ReaderContext
+from streams.triggers.kafka.topics import BATCH_BYTES, Topics, event_of
 
 POLL_SECONDS = 0.02  # Live records wait meanwhile.
 JUMP_OFFSETS = 10_000  # A longer gap between two wanted records is not read through.
 
 
 class Reprocess:
-    def __init__(self, context: PartitionedContext, topics: Topics, decoding: Decoding) -> None:
+    def __init__(self, context: ReaderContext, topics: Topics, decoding: Decoding) -> None:
         self._context = context
         self._topics = topics
         self._decoding = decoding

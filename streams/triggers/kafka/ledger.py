@@ -18,9 +18,10 @@ from streams.engine.records.positions import Move, TriggerPosition
 from streams.engine.times import to_millis
 from streams.tasks import TaskError
 from streams.tasks.families.kafka.offsets import Partition, TopicOffsets
-from streams.tasks.triggers.kafka_topics import Selection, Topics, position_name
-from streams.tasks.triggers.partitioned import PartitionedContext, Standing, Survey
+from streams.tasks.triggers.kafka import Selection
 from streams.tasks.triggers.plugin import Event
+from streams.triggers.kafka.context import ReaderContext, Standing, Survey
+from streams.triggers.kafka.topics import Topics, position_name
 
 MEMORY = "selection"
 TAKEN_OVER = "positions"  # As the cursor, it makes the first release stop, and not read everything again.
@@ -58,7 +59,7 @@ class _Note(msgspec.Struct, omit_defaults=True):
 
 class Ledger:
     def __init__(
-        self, context: PartitionedContext, topics: Topics, since: datetime | None, *, fails_on_loss: bool
+        self, context: ReaderContext, topics: Topics, since: datetime | None, *, fails_on_loss: bool
     ) -> None:
         self.fails_on_loss = fails_on_loss
         self.offsets: dict[str, TopicOffsets] = {}

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
-import msgspec
 from confluent_kafka import Consumer, IsolationLevel, Message, TopicPartition
 from confluent_kafka.admin import AdminClient
 
@@ -20,7 +19,8 @@ from streams.tasks.families.kafka.connection import client_settings, consumer_se
 from streams.tasks.families.kafka.offsets import Partition
 from streams.tasks.families.kafka.records import Decoding
 from streams.tasks.run import read_property
-from streams.tasks.triggers.partitioned import PartitionedContext, RecordEvent
+from streams.tasks.triggers.kafka import Selection
+from streams.triggers.kafka.context import ReaderContext, RecordEvent
 
 REQUEST_SECONDS = 10.0
 BATCH_RECORDS = 250
@@ -29,20 +29,10 @@ BATCH_BYTES = 150_000  # A batch's variables must still fit a record once they a
 _SELECTING = {"topic": str | list[str] | None, "topicPattern": str | None, "partitions": list[int] | None}
 
 
-class Selection(msgspec.Struct):
-    group: str
-    topics: list[str]
-    pattern: str | None
-    partitions: list[int]
-    cluster: str | None = None
-
-
 class Topics(ExitStack):
     """Inside its `with`, Kafka's errors become a TaskError."""
 
-    def __init__(
-        self, context: PartitionedContext, properties: Mapping[str, str], selection: Selection
-    ) -> None:
+    def __init__(self, context: ReaderContext, properties: Mapping[str, str], selection: Selection) -> None:
         super().__init__()
         self.selection = selection
         self.ids: dict[str, str] = {}  # of the selected topics that exist, by name
@@ -141,7 +131,7 @@ def position_name(cluster: str | None, topic_id: str, partition: Partition) -> s
     return derived_id(cluster, topic_id, *partition)
 
 
-def event_of(context: PartitionedContext, decoding: Decoding, record: Any) -> RecordEvent | None:
+def event_of(context: ReaderContext, decoding: Decoding, record: Any) -> RecordEvent | None:
     """Returns None for a record that is not wanted."""
     if (variables := decoding.decode(context, record)) is None:
         return None
