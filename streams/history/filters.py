@@ -131,9 +131,13 @@ class Search:
         is_child = self._c.is_child if "is_child" in self._c else self._c.trigger_execution_id.is_not(None)
         return is_child if one_of(text_of(value), ("CHILD", "MAIN")) == "CHILD" else not_(is_child)
 
-    def level(self, _operation: str, value: Any) -> Condition:
-        least = LEVELS[one_of(text_of(value), LEVELS)]
-        return self._c.level.in_([name for name, rank in LEVELS.items() if rank >= least])
+    def level(self, operation: str, value: Any) -> Condition:
+        """As in Kestra 1.3, EQUALS gives the lowest level that is wanted."""
+        if operation == "IN":
+            return self._c.level.in_([one_of(each, LEVELS) for each in texts_of(value)])
+        holds = operator.ge if operation == "EQUALS" else _COMPARISONS[operation]
+        given = LEVELS[one_of(text_of(value), LEVELS)]
+        return self._c.level.in_([name for name, rank in LEVELS.items() if holds(rank, given)])
 
     def attempt(self, _operation: str, value: Any) -> Condition:
         if not 0 <= (number := int(text_of(value))) < 2**31:
@@ -261,7 +265,7 @@ _EXECUTION_FIELDS = _SHARED_FIELDS | {
 }
 _LOG_FIELDS = _SHARED_FIELDS | {
     "q": (Search.line_words, _EQUALITY),
-    "level": (Search.level, _EQUALITY),
+    "level": (Search.level, (*_MEMBERSHIP, "GREATER_THAN_OR_EQUAL_TO", "LESS_THAN_OR_EQUAL_TO")),
     "executionId": (_column("execution_id"), _TEXT),
     "taskId": (_column("task_id"), _TEXT),
     "taskRunId": (_column("task_run_id"), _TEXT),

@@ -89,7 +89,7 @@ async def matching(call: Call, sort: tuple[str, ...] = ()) -> list[Revision]:
 @routes.on("GET /flows/source", extras=(unsupported("regex", "false"), unsupported("scope", "ALL")))
 async def search_sources(
     call: Call,
-    q: Annotated[str, Meta(max_length=1000)] = "",
+    q: Annotated[str, Meta(max_length=200)] = "",
     namespace: str = "",
     case_sensitive: bool = False,
     whole_word: bool = False,

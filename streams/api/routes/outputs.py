@@ -1,7 +1,7 @@
 """The values of an execution: its outputs as Kestra 2.0 gives them, and templates rendered over it."""
 
 from bisect import bisect_left
-from itertools import takewhile
+from itertools import count, takewhile
 from secrets import token_hex
 from typing import Any, cast
 
@@ -26,6 +26,8 @@ from streams.history import HistoryUnavailable
 from streams.pebble import NeedsWorker, TemplateError, render
 
 routes = Routes()
+
+READS_MAX = 100_000  # One step of a template, such as `errorLogs()`, can read every row.
 
 
 class HasOutputs(Part, kw_only=True):
@@ -99,8 +101,11 @@ class _StoredRows:
     def __init__(self, rows: dict[str, bytes]) -> None:
         self._rows = rows
         self._keys = sorted(rows)
+        self._reads = count()
 
     def get(self, key: str, _kind: type | None = None) -> Any:
+        if next(self._reads) > READS_MAX:
+            raise NeedsWorker("so many task runs")
         return decode_row(self._rows[key]) if key in self._rows else None
 
     def keys(self, prefix: str, start: str, limit: int) -> list[str]:

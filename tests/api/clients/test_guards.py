@@ -1,6 +1,7 @@
 """What the routes for Kestra's clients refuse, hide and leave as it was."""
 
 import csv
+from dataclasses import replace
 from io import BytesIO, StringIO
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -9,8 +10,9 @@ import pytest
 from streams.api.auth.access import Access
 from streams.api.flows.sources import with_value
 from streams.api.limits import BODY_BYTES_MAX
+from streams.api.routes import outputs
 from streams.flow.vault import SEALED
-from tests.support.api import Caller
+from tests.support.api import Caller, MemoryServer
 from tests.support.engine import source_of
 from tests.support.flows import HELLO, PAUSES, named
 
@@ -75,6 +77,13 @@ def test_eval_does_no_work_without_a_bound_and_reaches_nothing(server, api):
         "{{ read('a.txt') }}",
     ):
         assert "Only a task can render this" in evaluated(api, execution, template)["error"]
+
+
+def test_eval_reads_only_so_many_task_runs(api, monkeypatch):
+    monkeypatch.setattr(outputs, "READS_MAX", 50)
+    execution, template = api.run(HELLO), "{% for n in range(1, N) %}{{ errorLogs() | length }}{% endfor %}"
+    assert evaluated(api, execution, template.replace("N", "3")) == {"result": "000"}
+    assert "so many task runs" in evaluated(api, execution, template.replace("N", "99"))["error"]
 
 
 def test_a_reader_gets_no_secret_and_no_webhooks_key(server, api, ended):
@@ -196,3 +205,13 @@ def test_a_move_replaces_nothing(api):
     api.refused("POST /namespaces/test/files/directory?path=file/inner", 409)
     api.ok("PUT /namespaces/test/files?from=a/one&to=b/100%25 é")
     assert api.ok("GET /namespaces/test/files/search?q=*") == ["/b/100% é", "/b/two", "/file"]
+
+
+def test_switching_a_flow_never_changes_its_dialect(tmp_path):
+    with MemoryServer(tmp_path) as server, Caller(server.url) as api:
+        api.deploy(HELLO)
+        installation = server.installation
+        installation.catalog.configure(0, replace(installation.settings, dialects={"test": "2.0"}))
+        [skipped] = api.ok("POST /flows/disable/by-query?namespace=test")["skipped"]
+        assert "dialect 1.3" in skipped["message"]
+        assert api.ok("GET /flows/test/flow")["dialect"] == "1.3"

@@ -458,6 +458,9 @@ def test_logs_are_read_and_deleted(client, api):
     assert said(it) == ["one", "two"]
     assert logs.download_logs_from_execution(task_id="b", min_level="INFO", **it).endswith("INFO two")
     assert [each.message for each in logs.search_logs(filters=where("QUERY", "two")).results] == ["two"]
+    for operation, total in (("GREATER_THAN_OR_EQUAL_TO", 0), ("LESS_THAN_OR_EQUAL_TO", 1), ("NOT_IN", 1)):
+        by_level = {"field": "level", "operation": operation, "value": "WARN"}
+        assert logs.search_logs(filters=[by_level, *where("QUERY", "two")]).total == total
     with closing(logs.follow_logs_from_execution(min_level="INFO", **it)) as lines:
         assert [next(lines).message for _ in range(2)] == [None, "one"]
     logs.delete_logs_from_execution(task_id="a", attempt=1, **it)
