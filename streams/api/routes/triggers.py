@@ -12,7 +12,7 @@ from streams.api.executions.creation import check_input_names
 from streams.api.flows import backfills
 from streams.api.http import searches
 from streams.api.http.route_call import Call, names_of
-from streams.api.http.routing import Instant, Number, PageSize, Routes
+from streams.api.http.routing import Instant, Number, PageSize, Routes, unsupported
 from streams.api.routes.flows import written
 from streams.engine.records import flows
 from streams.engine.records.base import Part
@@ -81,6 +81,9 @@ class TriggerChange(TriggerId, kw_only=True, forbid_unknown_fields=True):
     lag: Any = None
     reprocess: Any = None
     steerings: Any = None
+    updated_at: Any = None
+    next_evaluation_date: Any = None
+    locked: Any = None
 
 
 class TriggerState(TriggerId, kw_only=True):
@@ -97,11 +100,19 @@ class TriggerState(TriggerId, kw_only=True):
     lag: int | None = None  # the records that a Kafka trigger has yet to read, if that is known
     reprocess: Reprocess | None = None  # its latest
     steerings: int = 0  # what `ifSteerings` takes
+    # Kestra 2.0's clients read these in place of `date`, `next_execution_date` and `execution_id`.
+    updated_at: Instant | None = None
+    next_evaluation_date: Instant | None = None
+    locked: bool = False
 
 
 class Described(Part, kw_only=True):
+    """Each part is there twice: under Kestra 1.3's name, and under 2.0's."""
+
     abstract_trigger: dict[str, Any]
     trigger_context: TriggerState
+    trigger: dict[str, Any]
+    state: TriggerState
 
 
 class Declared(NamedTuple):
@@ -117,7 +128,7 @@ _FIELDS: Mapping[str, Callable[[Declared], Any]] = {
 }
 
 
-@routes.on("GET /triggers/search", extras=(searches.FILTERS,))
+@routes.on("GET /triggers/search", extras=(searches.FILTERS, unsupported("dateFilter")))
 async def search_triggers(
     call: Call, page: Number = 1, size: PageSize = 10, sort: tuple[str, ...] = ()
 ) -> Page[Described]:
@@ -125,13 +136,13 @@ async def search_triggers(
     found = await _search(call, await call.revisions(), sort, page, size)
     states = await _states(call, found.results)
     described = [
-        Described(abstract_trigger=_as_written(each), trigger_context=state)
-        for each, state in zip(found.results, states, strict=True)
+        Described(abstract_trigger=trigger, trigger_context=state, trigger=trigger, state=state)
+        for trigger, state in zip(map(_as_written, found.results), states, strict=True)
     ]
     return Page(described, found.total)
 
 
-@routes.on("GET /triggers/{namespace}/{flow_id}")
+@routes.on("GET /triggers/{namespace}/{flow_id}", extras=(searches.FILTERS,))
 async def list_triggers(
     call: Call,
     namespace: str,
@@ -288,6 +299,8 @@ def _state(call: Call, declared: Declared, status: FlowStatus) -> TriggerState:
             labels=[Label(key=key, value=value) for key, value in backfill.labels.items()] or None,
             priority=backfill.priority,
         )
+    state.updated_at, state.next_evaluation_date = state.date, state.next_execution_date
+    state.locked = state.execution_id is not None
     return state
 
 

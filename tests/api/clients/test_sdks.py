@@ -197,7 +197,6 @@ def test_every_call_gets_a_501_or_has_its_own_route_and_a_test_here(client, api)
         known = [each.encode_name for each in route.query] + [
             it.get(NAMES, it["name"]) for it in route.extras
         ]
-        known += ["q", "dateFilter"] if path.startswith("/api/v1/zz/triggers/") else []
         ignored = [key for key, _ in parse_qsl(query) if not re.fullmatch("|".join(known), key)]
         faults += [f"{name} sends `{key}`, which is ignored" for key in ignored]
     assert not faults, "\n".join(faults)
@@ -482,8 +481,10 @@ def test_triggers_are_switched(sdk, client, api):
     assert triggers.disabled_triggers_by_ids(request={"triggers": [DAILY], "disabled": True}) == {"count": 1}
     assert is_disabled() and column(triggers.export_triggers(), "disabled") == ["true"]
     assert triggers.disabled_triggers_by_query(disabled=False, filters=daily) == {"count": 1}
-    assert not is_disabled() and triggers.search_triggers(filters=daily)["total"] == 1
+    [found] = triggers.search_triggers(filters=daily)["results"]
+    assert not is_disabled() and found["abstractTrigger"]["id"] == found["trigger"]["id"] == "daily"
     if sdk.major == 2:
+        assert sdk.package.ApiTriggerState.from_dict(found["state"]).next_evaluation_date > datetime.now(UTC)
         assert (
             triggers.disable_trigger_by_id(request=DAILY | {"disabled": True})["disabled"]
             is is_disabled()
