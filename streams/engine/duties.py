@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 from enum import Enum
+from typing import NoReturn
 
 from streams.engine.context import RuleContext
 from streams.engine.effects import Count, Effect, Notice
@@ -140,21 +141,25 @@ def _missed(head: Execution, change: StateChange, listener: Revision, error: Exc
 def _match(context: RuleContext, head: Execution, command: EvaluateTrigger, host: Host) -> list[Effect]:
     """A trigger that reads task runs, or the outside world, goes to the executor ahead of the purge."""
     vault = Vault(context.settings.cipher, head.tenant)
-    asked = Asked(
-        tenant=head.tenant,
-        flow=NO_FLOW,
-        task=NO_FLOW.root,
-        argument=match_argument(head, command, None),
-        variables=Variables(head, NO_FLOW, context.settings, vault),
-        vault=vault,
-        host=host,
-        catalog=context.catalog,
-        as_of=context.as_of,
-    )
     try:
-        return fire(context, head, command, about_triggers.match(asked))
+        asked = Asked(
+            tenant=head.tenant,
+            flow=NO_FLOW,
+            task=NO_FLOW.root,
+            argument=match_argument(context, head, command, None, _no_task_runs),
+            variables=Variables(head, NO_FLOW, context.settings, vault),
+            vault=vault,
+            host=host,
+            catalog=context.catalog,
+            as_of=context.as_of,
+        )
+        return fire(context, head, command, asked.argument, about_triggers.match(asked))
     except NeedsWorker:
         return [command]
+
+
+def _no_task_runs() -> NoReturn:
+    raise NeedsWorker("task runs")
 
 
 def _head_of(change: StateChange) -> Execution:
@@ -176,6 +181,7 @@ def _head_of(change: StateChange) -> Execution:
         outputs=view.outputs,
         variables=view.variables,
         labels={label.key: unquoted(label.value) for label in view.labels},
+        trigger=view.trigger,
         original_id=view.original_id,
         epoch=change.epoch,
         depth=change.depth,

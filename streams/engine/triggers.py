@@ -1,6 +1,6 @@
 """Flow triggers: who listens to a state change, and what a match starts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from streams import exact_json
@@ -14,7 +14,8 @@ from streams.engine.records.commands import Adopt, Audience, EvaluateTrigger, St
 from streams.engine.records.events import StateChange
 from streams.engine.records.flows import RequirementsMet, Revision
 from streams.engine.records.rows import CORRELATION_ID, Execution, Origin
-from streams.engine.records.states import State
+from streams.engine.records.states import FINAL, State
+from streams.engine.times import iso_date
 from streams.engine.views import log_line_of
 from streams.flow.model import Flow
 from streams.flow.triggers.interests import interests
@@ -52,13 +53,32 @@ def upstream_of(head: Execution, state: State, at: int, retried: Sequence[State]
 
 
 def match_argument(
-    head: Execution, change: EvaluateTrigger, retried: Sequence[State] | None
+    context: RuleContext,
+    head: Execution,
+    change: EvaluateTrigger,
+    retried: Sequence[State] | None,
+    runs: Callable[[], Sequence[tuple[str, State]]],
 ) -> dict[str, Any]:
+    """`runs` gives the task and the state of each task run, oldest first. It may raise NeedsWorker."""
     upstream = upstream_of(head, change.state, change.at, retried)
+    listener = context.catalog.revision(change.audience.flow_key, change.audience.revision, context.as_of)
+    if listener and listener.dialect == "2.0":
+        told = upstream["trigger"]
+        told["startDate"] = iso_date(head.history[0].at)
+        if change.state in FINAL or change.state is State.PAUSED:
+            told["endDate"] = iso_date(change.at)
+        # Looking through the task runs has no bound, so it is done only for a flow that asks.
+        if "lastTaskId" in listener.source or "firstFailedTaskId" in listener.source:
+            for task_id, state in runs():
+                told["lastTaskId"] = task_id
+                if state is State.FAILED:
+                    told.setdefault("firstFailedTaskId", task_id)
     return {"audience": exact_json.to_builtins(change.audience), "upstream": upstream}
 
 
-def fire(context: RuleContext, head: Execution, change: EvaluateTrigger, match: Any) -> list[Effect]:
+def fire(
+    context: RuleContext, head: Execution, change: EvaluateTrigger, argument: Any, match: Any
+) -> list[Effect]:
     """The effects of the answer to the question `match`."""
     audience = change.audience
     revision = context.catalog.revision(audience.flow_key, audience.revision, context.as_of)
@@ -70,9 +90,8 @@ def fire(context: RuleContext, head: Execution, change: EvaluateTrigger, match: 
     start = None
     if "error" in match:
         effects.append(log_line_of(head, child, 1, change.at, "WARN", match["error"]))
-    else:
+    if "error" not in match or flow.dialect == "2.0":
         [trigger] = (each for each in flow.triggers if each.id == audience.trigger_id)
-        variables = upstream_of(head, change.state, change.at, None)["trigger"]
         _, namespace, flow_id = revision.flow.split(":")
         start = Start(
             execution_id=child,
@@ -81,23 +100,25 @@ def fire(context: RuleContext, head: Execution, change: EvaluateTrigger, match: 
             namespace=namespace,
             flow_id=flow_id,
             revision=revision.revision,
-            inputs=match["inputs"],
+            failure=match.get("error"),
+            inputs=match.get("inputs"),
             inputs_are="untyped",
             input_templates=match["templates"],
-            labels=match["labels"] | {CORRELATION_ID: head.labels.get(CORRELATION_ID, head.id)},
-            trigger=Origin(id=trigger.id, type=trigger.type, variables=variables),
+            labels=match.get("labels", {}) | {CORRELATION_ID: head.labels.get(CORRELATION_ID, head.id)},
+            trigger=Origin(id=trigger.id, type=trigger.type, variables=argument["upstream"]["trigger"]),
             depth=head.depth + 1,
             descent=rings.descent_below(context, head),
         )
     adopt = Adopt(execution_id=head.id, child=child, change=change.change)
     if match["latches"]:
+        is_keyed = head.outputs and flow.dialect == "2.0"
         met = RequirementsMet(
             flow=audience.flow_key,
             revision=audience.revision,
             trigger_id=audience.trigger_id,
             met=match["latches"],
             at=change.at,
-            outputs=head.outputs,
+            outputs={head.namespace: {head.flow_id: head.outputs}} if is_keyed else head.outputs,
             start=start,
             adopt=adopt,
         )

@@ -160,12 +160,13 @@ class TimeWindow:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Preconditions:
-    """Requirements that must all be met within one window. A MultipleCondition becomes one of these."""
+    """Requirements that must be met within one window. A MultipleCondition or a `dependsOn` becomes one."""
 
     id: str
     requirements: Mapping[str, tuple[Condition, ...]]  # One is met when all of its conditions hold.
     window: TimeWindow = TimeWindow()
     reset_on_success: bool = True
+    needed: int | None = None  # how many must be met, if not all
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)

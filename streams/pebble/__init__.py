@@ -7,10 +7,11 @@ from streams.pebble.dialects import DIALECTS, Dialect
 from streams.pebble.errors import NeedsWorker, TemplateError
 from streams.pebble.formats.ion import ion_text, parse_ion
 from streams.pebble.functions.general import ERROR_LOGS
+from streams.pebble.functions.outside import IN_INPUTS
 from streams.pebble.host import Host, SteadyHost, Watch
 from streams.pebble.java.strings import trim
 from streams.pebble.limits import Budget
-from streams.pebble.patterns import full_match, java_pattern
+from streams.pebble.patterns import finds, full_match, java_pattern
 from streams.pebble.printing import json_text, plain, printed, printed_with_nulls
 from streams.pebble.references import RenderedTwice, references
 from streams.pebble.renderer import Printer
@@ -19,6 +20,8 @@ from streams.pebble.templates import check, evaluate, is_template, render, rende
 __all__ = [
     "DIALECTS",
     "ERROR_LOGS",
+    "IN_INPUTS",
+    "Budget",
     "Dialect",
     "Host",
     "NeedsWorker",
@@ -30,12 +33,14 @@ __all__ = [
     "check",
     "dialect_names",
     "evaluate",
+    "finds",
     "from_ion",
     "full_match",
     "groups_differently",
     "is_template",
     "is_true",
     "java_pattern",
+    "plain",
     "printed",
     "printed_with_nulls",
     "references",

@@ -7,7 +7,7 @@ from streams.pebble.attributes import attribute, call_method, header
 from streams.pebble.calls import compile_filter, compile_function, compile_test, or_else
 from streams.pebble.errors import TemplateError, Undefined, syntax_error
 from streams.pebble.limits import check_text
-from streams.pebble.operators import OPERATORS
+from streams.pebble.operators import OPERATORS, ORDERINGS
 from streams.pebble.printing import java_string, map_key
 from streams.pebble.renderer import Evaluate, Macro, Renderer, Routine, Template, Visible
 from streams.pebble.syntax.nodes import Node
@@ -123,6 +123,8 @@ def _binary(node: Node, left: Evaluate, right: Evaluate) -> Evaluate:
     if symbol in ("??", "???"):
         return or_else(left, right, also_null=symbol == "??")
     apply = OPERATORS[symbol]
+    if symbol in ORDERINGS:
+        return _ordering(symbol, left, right)
     recoverable = symbol in ("contains", "isIn")
 
     def operate(renderer: Renderer) -> Any:
@@ -136,6 +138,23 @@ def _binary(node: Node, left: Evaluate, right: Evaluate) -> Evaluate:
             raise
 
     return operate
+
+
+def _ordering(symbol: str, left: Evaluate, right: Evaluate) -> Evaluate:
+    """Only 2.0 compares two texts, and lets `??` see through a comparison."""
+    apply, compare = OPERATORS[symbol], ORDERINGS[symbol]
+
+    def order(renderer: Renderer) -> Any:
+        try:
+            first, second = left(renderer), right(renderer)
+        except Undefined as undefined:
+            undefined.recoverable &= renderer.host.dialect == "2.0"
+            raise
+        if isinstance(first, str) and isinstance(second, str) and renderer.host.dialect == "2.0":
+            return compare(call_method(renderer, first, "compareTo", [second], 0), 0)
+        return apply(renderer, first, second)
+
+    return order
 
 
 def _concat(_: Node, *parts: Evaluate) -> Evaluate:

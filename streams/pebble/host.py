@@ -61,7 +61,10 @@ class Host:
         raise NeedsWorker("kv")
 
     def read(self, path: str, namespace: str | None, revision: int | None) -> str:
-        """The text of a namespace file, or of a `kestra://`, `nsfile://` or `file://` URI."""
+        """The text of a namespace file, or of a `kestra://`, `nsfile://` or `file://` URI.
+
+        Binary Ion is its Base64 in the dialect 2.0, and its text in 1.3.
+        """
         raise NeedsWorker("read")
 
     def read_rows(self, uri: str) -> Iterator[Any]:
@@ -93,6 +96,10 @@ class Host:
     ) -> Any:
         """The response's body: a JSON value if it is JSON, else text. `body` is a JSON value or None."""
         raise NeedsWorker("http")
+
+    def subflow(self, call: Mapping[str, Any]) -> dict[str, Any]:
+        """Runs a flow, and gives its `id`, `state`, `outputs` and `labels`. `call` has the arguments."""
+        raise NeedsWorker("subflow")
 
     def encrypt(self, key: str, text: str) -> str:
         """Base64 of a 12-byte nonce and then the AES-GCM ciphertext, under the base64 `key`."""

@@ -104,6 +104,7 @@ def _is_in(budget: Budget, part: Any, whole: Any) -> bool:
     return contains(budget, [java_string(budget, item) for item in candidates], java_string(budget, part))
 
 
+ORDERINGS = {"<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge}
 OPERATORS: dict[str, Operator] = {
     "+": _add,
     "-": _subtract,
@@ -111,10 +112,7 @@ OPERATORS: dict[str, Operator] = {
     "==": equals,
     "equals": equals,
     "!=": lambda budget, left, right: not equals(budget, left, right),
-    "<": _comparison("<", operator.lt),
-    ">": _comparison(">", operator.gt),
-    "<=": _comparison("<=", operator.le),
-    ">=": _comparison(">=", operator.ge),
+    **{symbol: _comparison(symbol, compare) for symbol, compare in ORDERINGS.items()},
     "contains": contains,
     "isIn": _is_in,
 }

@@ -67,6 +67,17 @@ def full_match(pattern: str, text: str, host: Host) -> bool:
         return compiled.fullmatch(text, timeout=timeout) is not None
 
 
+def finds(pattern: str, text: str, host: Host) -> bool:
+    """Whether some part of the text matches the pattern."""
+    timeout = None if _translated(pattern).linear_search else host.match_timeout()
+    with _explained(pattern):
+        return java_pattern(pattern).search(text, timeout=timeout) is not None
+
+
+def first_match(renderer: Renderer, text: str, pattern: str) -> "Match[str] | None":
+    return next(_find_all(renderer, pattern, text), None)
+
+
 def _pay(renderer: Renderer, pattern: str, text: str) -> None:
     translation = _translated(pattern)
     renderer.spend(len(pattern) * _COMPILE_STEPS_PER_CHARACTER + translation.size)

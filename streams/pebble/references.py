@@ -32,9 +32,11 @@ EVERYTHING: Path = ()
 _IMPLICIT: dict[str, list[Path]] = {
     **{name: [("flow", "namespace")] for name in NAMESPACED},
     "currentEachOutput": [("parents",), ("taskrun", "value")],
+    "env": [("envs",)],
     "errorLogs": [(ERROR_LOGS,)],
     "fetchContext": [EVERYTHING],
     "printContext": [EVERYTHING],
+    "subflow": [("labels", "system")],
     "tasksWithState": [("tasks",)],
 }
 _UNKNOWABLE = (TemplateError, NeedsWorker, RecursionError)

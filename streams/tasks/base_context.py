@@ -5,11 +5,11 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
-from typing import IO, BinaryIO, NamedTuple, TypeVar
+from typing import IO, Any, BinaryIO, NamedTuple, TypeVar
 
 from streams.flow.vault import Cipher, Vault
 from streams.pebble import Dialect
@@ -65,6 +65,7 @@ class BaseContext:
         self.secrets_used: set[str] = set()
         self.vault = Vault(services.cipher, identity.tenant, self.secrets_used)
         self.named_files: set[str] | None = None  # the URIs that the flow names, or None to trust any
+        self.run_subflow: Callable[[Mapping[str, Any]], dict[str, Any]] | None = None  # A worker sets it.
         self.cancelled = False
         self.is_let_go = False  # The cancel is no kill: another delivery follows, and may attach to the work.
         self.pace = Pace((identity.tenant, identity.namespace, identity.flow_id))
@@ -200,6 +201,7 @@ class BaseContext:
             del ending  # Its traceback refers to this frame, and the cycle would keep the task's values.
 
     def close(self) -> None:
+        self.run_subflow = None
         if self._scratch_dir is not None:
             remove_tree(self._scratch_dir)
             self._scratch_dir = None

@@ -1,6 +1,7 @@
 """The outside world, as a template on a worker sees it."""
 
 import base64
+import io
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -12,11 +13,13 @@ from streams import exact_json
 from streams.flow.masking import revealing_parts
 from streams.flow.properties import PropertyError, convert
 from streams.pebble import Host, TemplateError, Watch
+from streams.pebble.formats.ion import BINARY_ION
 from streams.storage import StorageError, namespace_file_uri
 from streams.storage.uris import SCHEME
 from streams.tasks.base_context import BaseContext
 from streams.tasks.errors import TaskError
 from streams.tasks.files.globs import MATCH_TIMEOUT_SECONDS
+from streams.tasks.files.ion import ion_lines
 from streams.tasks.files.rows import json_of, read_rows, write_rows
 from streams.tasks.http.content import BadContent, text_of, with_charset
 from streams.tasks.http.options import Options
@@ -75,6 +78,11 @@ class WorkerHost(Host):
             raise TemplateError(
                 f"{path} is over the {MAX_READ_BYTES >> 20} MiB that a template can read; pass on its URI"
             )
+        if content.startswith(BINARY_ION):
+            if self.dialect == "2.0":
+                return base64.b64encode(content).decode()
+            with _as_template_error():
+                return "".join(f"{line}\n" for line in ion_lines(self._context, io.BytesIO(content), path))
         return _text(content, path, "save it as UTF-8, or pass on its URI")
 
     def read_rows(self, uri: str) -> Iterator[Any]:
@@ -131,6 +139,11 @@ class WorkerHost(Host):
                 method, uri, query or {}, {**defaults, **(headers or {})}, content=content
             )
             return exchange(self._context, request, settings, lambda response: read_value(response, settings))
+
+    def subflow(self, call: Mapping[str, Any]) -> dict[str, Any]:
+        if self._context.run_subflow is None:
+            raise TemplateError("`subflow` needs a running engine")
+        return self._context.run_subflow(call)
 
     def encrypt(self, key: str, text: str) -> str:
         nonce = os.urandom(_NONCE_BYTES)

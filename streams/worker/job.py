@@ -2,9 +2,10 @@
 
 import time
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import count
 from queue import Empty, SimpleQueue
 from threading import Lock
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from streams import exact_json
 from streams.engine.executions.jobs import JOB_BYTES_MAX, split_pages
 from streams.engine.executions.variables import server_variables
+from streams.engine.ids import derived_id
 from streams.engine.levels import FIRST_LEVEL
 from streams.engine.questions import QUESTIONS
 from streams.engine.questions.asking import USER_ERRORS, Asked, Failure, log_line
@@ -225,8 +227,14 @@ class RunningJob:
             raise LookupError(f"the catalog has no revision {job.revision} of {job.namespace}.{job.flow_id}")
         flow = catalog.compile(revision, job.catalog)
         task, host = flow.task(job.task_id), self._context.host
+        self._context.run_subflow = partial(self._run_subflow, count())
         asked = Asked(job.tenant, flow, task, argument, variables, self._vault, host, catalog, job.catalog)
         return QUESTIONS[question](asked)
+
+    def _run_subflow(self, calls: Iterator[int], call: Mapping[str, Any]) -> dict[str, Any]:
+        from streams.worker.subflows import run_subflow
+
+        return run_subflow(self._installation, self._context, derived_id(self.job.key, next(calls)), call)
 
     def _fetch(self) -> Any:
         job = self.job

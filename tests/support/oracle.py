@@ -4,17 +4,19 @@ import json
 import subprocess
 import sys
 
-from tests.support.shared import KESTRA
-
-ORACLE = KESTRA / "oracle" / "oracle"
+from tests.support.shared import KESTRA, KESTRA_2
 
 
 class Oracle:
+    def __init__(self, dialect="1.3"):
+        self.dialect = dialect
+        self.folder = KESTRA if dialect == "1.3" else KESTRA_2
+
     def __enter__(self):
-        if not ORACLE.exists():
-            sys.exit("Kestra's oracle is absent: expected it in ../shared/kestra/oracle")
+        if not (program := self.folder / "oracle" / "oracle").exists():
+            sys.exit(f"Kestra's oracle is absent: expected it in ../shared/{self.folder.name}/oracle")
         self.process = subprocess.Popen(
-            [ORACLE], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+            [program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
         )
         return self
 

@@ -1,7 +1,7 @@
 """Webhooks. The key in the path stands in for credentials."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -17,7 +17,9 @@ from streams.api.executions.lookup import Execution
 from streams.api.http import bodies
 from streams.api.http.route_call import Call, names_of
 from streams.api.http.routing import BYTES, JSON, Routes, named_by
+from streams.api.http.webhook_bodies import read_webhook
 from streams.api.server import HEADER_NAMES
+from streams.engine.executions.lifecycle.admission import CONDITIONS_NOT_MET
 from streams.engine.executions.variables import describe_flow, nest, server_variables
 from streams.engine.records.commands import Start
 from streams.engine.records.events import Reply
@@ -64,7 +66,7 @@ async def fire_webhook(call: Call, namespace: str, flow_id: str, key: str) -> Re
         raise ApiError(409, "The flow or its webhook is disabled")
 
     async def start(execution_id: str) -> Reply:
-        variables = await _fitted_variables(call, (namespace, flow_id, execution_id))
+        variables = await _fitted_variables(call, (namespace, flow_id, execution_id), revision, trigger)
         command = Start(
             execution_id=execution_id,
             actor=revision.actor,
@@ -80,8 +82,25 @@ async def fire_webhook(call: Call, namespace: str, flow_id: str, key: str) -> Re
         reply = await call.ask(command, call.installation.catalog.offset)  # `_find` has just caught up.
         if is_hidden(reply.message):  # It was made from a secret, and this caller has no credentials.
             reply.message = "The trigger's inputs or conditions cannot be worked out"
-        return accept_start(call, reply, {"invalid": 409})
+        if revision.dialect == "1.3":
+            return accept_start(call, reply, {"invalid": 409})
+        if reply.verdict == "conflict" and reply.message == CONDITIONS_NOT_MET:
+            raise _NotWanted
+        return accept_start(call, reply)
 
+    try:
+        return await _answer(call, revision, trigger, start)
+    except _NotWanted:
+        return Response(status_code=204)
+
+
+class _NotWanted(Exception):
+    """A 2.0 trigger's `when` does not hold, which is no error to the caller."""
+
+
+async def _answer(
+    call: Call, revision: Revision, trigger: Trigger, start: Callable[[str], Awaitable[Reply]]
+) -> Response:
     if trigger.event:
         await start(execution_id_for(call, revision))
         return Response(status_code=202)
@@ -123,13 +142,21 @@ async def _find(call: Call, namespace: str, flow_id: str, key: str) -> tuple[Rev
     raise unknown
 
 
-async def _fitted_variables(call: Call, execution: tuple[str, str, str]) -> Any:
+async def _fitted_variables(
+    call: Call, execution: tuple[str, str, str], revision: Revision, trigger: Trigger
+) -> Any:
     """Returns the trigger's variables. A thread is costly, so only a long parse or a write gets one."""
-    body = await bodies.read(call.request)
-    if len(body) <= _QUICK_BODY_BYTES and size_of(variables := _variables(call, body)) <= VALUE_BYTES_MAX:
+    if revision.dialect == "2.0":
+        body, more = await read_webhook(call, execution, trigger.properties.get("fetchType", "FETCH"))
+    else:
+        body, more = await bodies.read(call.request), {}
+    if (
+        len(body) <= _QUICK_BODY_BYTES
+        and size_of(variables := _variables(call, body) | more) <= VALUE_BYTES_MAX
+    ):
         return variables
     vault = call.installation.vault(call.tenant, execution)
-    return await run_in_threadpool(lambda: vault.fit(_variables(call, body)))
+    return await run_in_threadpool(lambda: vault.fit(_variables(call, body) | more))
 
 
 def _variables(call: Call, body: bytes) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from streams.engine.context import RuleContext
-from streams.engine.executions.variables import describe_flow, server_variables
+from streams.engine.executions.variables import describe_flow, nest, server_variables
 from streams.engine.questions.asking import USER_ERRORS, core_host
 from streams.engine.times import to_datetime, to_millis
 from streams.flow.model import Condition, Flow, Trigger
@@ -30,6 +30,7 @@ class Dates:
         self._variables = server_variables(context.settings) | {
             "flow": describe_flow(tenant, flow, revision),
             "vars": flow.variables,
+            "labels": nest(flow.labels),
         }
 
     def after(self, at: int) -> int | None:

@@ -1,4 +1,4 @@
-"""Preconditions: requirements that executions meet. A trigger fires once all are met within a window."""
+"""Preconditions: requirements that executions meet. A trigger fires once enough are met within a window."""
 
 from streams.engine.effects import Effect, Rows
 from streams.engine.ids import derived_id
@@ -13,7 +13,7 @@ from streams.flow.triggers.windows import window_at
 def meet(rows: Rows, trigger: Trigger, match: RequirementsMet) -> list[Effect]:
     windows = [(each, _note(rows, each, match)) for each in trigger.preconditions]
     if match.start is None or not all(
-        window and set(window.met) >= set(each.requirements) for each, window in windows
+        window and len(window.met) >= (each.needed or len(each.requirements)) for each, window in windows
     ):
         return []
     outputs = None
@@ -22,9 +22,8 @@ def meet(rows: Rows, trigger: Trigger, match: RequirementsMet) -> list[Effect]:
         if each.reset_on_success:
             rows.delete(_key(match, each))
     if outputs and match.start.trigger:
-        match.start.trigger.variables["outputs"] = (
-            deep_merge(outputs, match.outputs) if match.outputs else outputs
-        )
+        variables = match.start.trigger.variables
+        variables["outputs"] = deep_merge(outputs, variables.get("outputs", outputs))
     return started(match.start, match.adopt)
 
 

@@ -48,7 +48,7 @@ def call(asked: Asked) -> dict[str, Any]:
         if name.startswith("system.") or (inherits and name not in child.labels)
     } | asked.labels(asked.task.properties.get("labels"))
     given = asked.with_nulls().kept_map(asked.task.properties.get("inputs"))
-    in_child = asked.seeing(
+    in_child = asked.in_dialect(child.dialect).seeing(
         flow=describe_flow(asked.tenant, child, revision.revision),
         execution={"id": asked.argument["child"]},
         vars=child.variables,

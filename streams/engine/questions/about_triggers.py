@@ -1,7 +1,6 @@
 """Whether a state change fires a flow trigger, and with what."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import Any
 
 from streams.engine.executions.variables import describe_flow
@@ -69,13 +68,24 @@ def match(asked: Asked) -> dict[str, Any] | None:
     """Returns None if this state change does not fire the trigger."""
     upstream = asked.argument["upstream"]
     flow, trigger = _listener(asked)
-    asked = replace(asked, flow=replace(asked.flow, dialect=flow.dialect)).seeing(
+    told = upstream["trigger"]
+    ended = {"endDate": told["endDate"]} if "endDate" in told else {}
+    # A 2.0 trigger's `when` sees the upstream execution as that sees itself.
+    as_upstream = asked.in_dialect(flow.dialect).seeing(
+        flow={
+            "id": told["flowId"],
+            "namespace": told["namespace"],
+            "revision": told["flowRevision"],
+            "tenantId": asked.tenant,
+        },
+        execution={**asked.variables["execution"], "state": told["state"], **ended},
+    )
+    asked = as_upstream.seeing(
         flow=describe_flow(asked.tenant, flow, asked.argument["audience"]["revision"]),
-        execution={**asked.variables["execution"], "state": upstream["trigger"]["state"]},
-        trigger=upstream["trigger"],
+        trigger=told,
         **({"vars": flow.variables} if flow.variables else {}),
     )
-    facts = facts_of(asked, upstream)
+    facts = facts_of(as_upstream if flow.dialect == "2.0" else asked, upstream)
     if not all_hold(trigger.conditions, facts):
         return None
     requirements = {

@@ -46,6 +46,7 @@ class Asked:
         self.host.dialect = self.flow.dialect
 
     def render(self, template: Any) -> Any:
+        self.host.dialect = self.flow.dialect  # A copy from `in_dialect` shares the host.
         how = pebble.render if type(template) is str else pebble.render_value
         return how(template, Opened(self.variables, self.vault), self.host, self.printer)
 
@@ -62,6 +63,12 @@ class Asked:
     def with_nulls(self) -> "Asked":
         """Renders a value that is handed on as data, where a map must keep its null values."""
         return replace(self, printer=pebble.printed_with_nulls)
+
+    def in_dialect(self, dialect: pebble.Dialect) -> "Asked":
+        """Renders the templates of another flow, such as a listener or a child."""
+        return (
+            self if dialect == self.flow.dialect else replace(self, flow=replace(self.flow, dialect=dialect))
+        )
 
     def seeing(self, **variables: Any) -> "Asked":
         return replace(self, variables=ChainMap(variables, self.variables))  # type: ignore[arg-type]

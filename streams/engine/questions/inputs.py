@@ -8,7 +8,7 @@ from streams.flow.inputs.resolving import resolve_inputs
 from streams.flow.model import Input
 from streams.flow.properties import convert
 from streams.flow.vault import is_hidden, quoted
-from streams.pebble import is_template, to_text
+from streams.pebble import IN_INPUTS, is_template, to_text
 
 
 def checked_inputs(asked: Asked, declared: tuple[Input, ...], given: Any, *, typed: bool = True) -> Any:
@@ -41,7 +41,7 @@ def checked_inputs(asked: Asked, declared: tuple[Input, ...], given: Any, *, typ
         if isinstance(template, str) and not is_template(template):
             return asked.render(template)
         with asked.apart():
-            rendered = asked.seeing(inputs=packed(so_far)).render(template)
+            rendered = asked.seeing(inputs=packed(so_far), **{IN_INPUTS: True}).render(template)
             # `so_far` is not sealed yet, so a default that is a template may have read any of it.
             if behind := vault.secrets.union(*secrets.values()):
                 secrets.update({each.id: behind for each in declared if each.defaults is template})

@@ -59,6 +59,7 @@ class Start(Action, kw_only=True):
     schedule_date: int | None = None
     trigger: Origin | None = None
     gated: bool = False  # It runs only if its trigger's conditions hold.
+    failure: str | None = None  # Why its trigger could not make its inputs. It ends FAILED at once.
     locks: str | None = None
     caller: Caller | None = None
     depth: int = 0

@@ -93,7 +93,7 @@ def _looks_at_its_own_flow(condition: Node) -> Iterator[Finding]:
     yield warning(("type",), f"{short_name(condition)} tests the flow that declares it", way_out)
 
 
-_LENGTH = {
+LENGTH = {
     "window": Field(DURATION, default="P1D"),
     "windowAdvance": Field(
         Value(timedelta, parse=partial(parse_duration, signed=True)), "Shifts the window."
@@ -107,7 +107,7 @@ WINDOWED = {
             "timeWindow",
             {"type": Field(choice(*_WINDOW_KEYS), default="DURATION_WINDOW")}
             | dict.fromkeys(("startTime", "endTime", "deadline"), Field(Value(time)))
-            | _LENGTH,
+            | LENGTH,
             rules=(_window_fits_its_type, _window_has_length),
         )
     ),
@@ -154,7 +154,7 @@ CONDITION_TYPES = by_name(
     _condition("Not", "None of the conditions holds.", _NESTED, no_windows("conditions")),
     _condition("Or", "One of the conditions holds.", _NESTED, no_windows("conditions")),
     _condition("MultipleCondition", "Deprecated: use `preconditions`.",
-               WINDOWED | _LENGTH | {"conditions": filled(MapOf(Family("condition")))},
+               WINDOWED | LENGTH | {"conditions": filled(MapOf(Family("condition")))},
                no_windows("conditions"), _window_has_length),
     _condition("FlowCondition", "Deprecated: use ExecutionFlow.",
                {"namespace": required(TEXT), "flowId": required(TEXT)}, _looks_at_its_own_flow),

@@ -46,7 +46,7 @@ DIALECT_WORDS: dict[Dialect, list[str]] = {
         "flow checks.when", "flow workerSelector", "flow policyRefs", "flow quotas", "flow draft",
         "task workerSelector", "task policyRefs", "trigger workerSelector", "trigger policyRefs",
         "trigger when",
-        "FORM", "ION", "REUSABLE_INPUTS", "JSON jsonSchema",
+        "FORM", "ION", "JSON jsonSchema",
         "SELECT values.value", "MULTISELECT values.value",
     ],
 }

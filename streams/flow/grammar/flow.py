@@ -28,10 +28,11 @@ from streams.flow.grammar.shapes import (
     filled,
     required,
 )
-from streams.flow.grammar.tasks import ANY_TASK, ENGINE_TASKS, HANDLERS, WORKER_GROUP, worker_shape
+from streams.flow.grammar.tasks import ANY_TASK, ENGINE_TASKS, HANDLERS, worker_shape
 from streams.flow.grammar.triggers import ANY_TRIGGER, TRIGGERS, outside_shape
+from streams.flow.grammar.workers import PLACEMENT
 from streams.flow.problems import Finding
-from streams.flow.spec import TaskSpec
+from streams.flow.spec import Refused, TaskSpec
 from streams.flow.unquoted import Unresolved
 from streams.pebble import DIALECTS
 
@@ -76,13 +77,14 @@ _SLAS = by_name(
 _CHECK = Shape(
     "a check",
     {
-        "condition": filled(CONDITION),
+        "when": filled(CONDITION),
         "message": filled(TEXT),
         "behavior": Field(
             choice("BLOCK_EXECUTION", "FAIL_EXECUTION", "CREATE_EXECUTION"), default="BLOCK_EXECUTION"
         ),
         "style": Field(choice("ERROR", "SUCCESS", "WARNING", "INFO"), default="INFO"),
     },
+    old_spellings={"condition": "when"},
 )
 _LISTENER = Shape(
     "a listener",
@@ -129,12 +131,15 @@ FLOW = Shape(
         **FLOW_CONTROL,
         "retry": Field(Family("retry"), "For every task without a nearer policy."),
         "sla": Field(ListOf(Family("sla"))),
-        "workerGroup": Field(WORKER_GROUP, "For every task without its own."),
+        **PLACEMENT,
         "pluginDefaults": Field(PLUGIN_DEFAULTS),
         "extend": Field(Value(Any), "A blueprint's own description; not read."),
     },
     ignored={
         "taskDefaults": "the flow has `pluginDefaults`, which replaces it",
+        "policyRefs": "there are no policies",
+        "quotas": Refused("`rate` limits how often a flow starts", lambda quotas: not quotas),
+        "draft": Refused("every revision that is deployed runs; `disabled` keeps a flow from starting"),
         **dict.fromkeys(("revision", "updated", "deleted", "tenantId", "source"), "the server sets it"),
     },
     rules=(

@@ -1,7 +1,7 @@
 """The input types, which outputs have too."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -27,15 +27,16 @@ from streams.flow.grammar.shapes import (
     warning,
 )
 from streams.flow.graph import dependency_faults
-from streams.flow.problems import Finding
-from streams.flow.properties import PropertyError
+from streams.flow.inputs.json_schema import check_schema
+from streams.flow.problems import Finding, Path
+from streams.flow.properties import PropertyError, expected
 from streams.flow.unquoted import resolved
 
 INPUT_LIST = ListOf(Family("input"), unique_ids=True)
 
 _ITEM_TYPE = choice(
     "STRING", "INT", "FLOAT", "BOOL", "BOOLEAN", "DATETIME", "DATE", "TIME", "DURATION", "FILE", "JSON",
-    "URI", "YAML", "EMAIL",
+    "URI", "YAML", "EMAIL", "ION",
 )  # fmt: skip
 _TEXT_TYPES = ("STRING", "SECRET", "SELECT", "ENUM")
 
@@ -60,16 +61,34 @@ def check_pattern(pattern: str) -> None:
         raise PropertyError(str(error)) from None
 
 
+def leaves(inputs: Sequence[Node]) -> Iterator[tuple[Path, Node]]:
+    """Each input that takes a value, and where it is. Those in a FORM get its id before their own."""
+    for index, each in enumerate(inputs):
+        if each.get("type") != "FORM":
+            yield (index,), each
+            continue
+        form = {"id": each.get("id")} | {
+            key: each[key] for key in ("displayName", "description") if key in each
+        }
+        shared = {"form": form} | ({"dependsOn": each["dependsOn"]} if "dependsOn" in each else {})
+        for place, child in enumerate(each.get("inputs", ())):
+            yield (index, "inputs", place), shared | child | {"id": f"{each.get('id')}.{child.get('id')}"}
+
+
 def dependencies_are_sound(key: str) -> Rule:
     """The rule for a map that has a list of inputs under `key`."""
 
     def rule(node: Node) -> Iterator[Finding]:
+        inputs = [((key, *path), each) for path, each in leaves(node.get(key, ())) if "id" in each]
+        in_forms = {each["id"] for _, each in inputs if "form" in each}
+        for path, each in inputs:
+            if each["id"] in in_forms and "form" not in each:
+                yield Finding((*path, "id"), f"a FORM has `{each['id']}` too", "rename one", "duplicate")
         entries = [
-            (each["id"], each.get("dependsOn", {}).get("inputs", ()), (key, index, "dependsOn", "inputs"))
-            for index, each in enumerate(node.get(key, ()))
-            if "id" in each
+            (each["id"], each.get("dependsOn", {}).get("inputs", ()), (*path, "dependsOn", "inputs"))
+            for path, each in inputs
         ]
-        return dependency_faults("input", entries)
+        yield from dependency_faults("input", entries)
 
     return rule
 
@@ -87,6 +106,19 @@ def _default_is_a_file(node: Node) -> Iterator[Finding]:
     if not (isinstance(default, str) and (pebble.is_template(default) or re.match("(ns)?file:", default))):
         message = "the `defaults` of a FILE must be a file:// or nsfile:// URI"
         yield Finding(("defaults",), message, "name a namespace file, as in nsfile:///data.csv")
+
+
+def _form_only_groups(form: Node) -> Iterator[Finding]:
+    for key in sorted(form.keys() & {"defaults", "prefill"}):
+        yield Finding((key,), f"a FORM cannot have `{key}`", "set it on the inputs inside")
+    for index, each in enumerate(form.get("inputs", ())):
+        if each.get("type") == "FORM":
+            yield Finding(("inputs", index, "type"), "a FORM cannot hold another", "move its inputs up")
+
+
+def _check_option(option: Any) -> None:
+    if isinstance(option, dict) and ("value" not in option or option.keys() - {"label", "value"}):
+        raise expected("text, or a map of `label` and `value`", option)
 
 
 def _has_values(node: Node) -> Iterator[Finding]:
@@ -109,7 +141,7 @@ _SHARED = {
 }
 _VALIDATOR = Field(Value(str, parse=check_pattern), "A regular expression for the whole value.")
 _CHOICES = {
-    "values": Field(ListOf(TEXT)),
+    "values": Field(ListOf(Value(str | dict[str, str], parse=_check_option))),
     "expression": Field(TEMPLATE, "Renders to the list of values."),
     "allowCustomValue": Field(FLAG, default=False),
     "autoSelectFirst": Field(FLAG, "Takes the first value as the default.", default=False),
@@ -132,7 +164,11 @@ def _bounded(name: str, annotation: Any, *bounds: str) -> Shape:
 
 INPUTS = by_name(
     *(_input(name, {"validator": _VALIDATOR}) for name in ("STRING", "SECRET")),
-    *(_input(name, {}) for name in ("BOOL", "BOOLEAN", "JSON", "YAML", "URI", "EMAIL")),
+    *(_input(name, {}) for name in ("BOOL", "BOOLEAN", "ION", "YAML", "URI", "EMAIL")),
+    _input(
+        "JSON", {"jsonSchema": Field(Value(Any, parse=check_schema), "A JSON Schema, of the draft 2020-12.")}
+    ),
+    _input("FORM", {"inputs": required(INPUT_LIST)}, _form_only_groups),
     _bounded("INT", int, "min", "max"),
     _bounded("FLOAT", Decimal, "min", "max"),
     _bounded("DURATION", timedelta, "min", "max"),
@@ -155,7 +191,7 @@ _OUTPUT = Shape(
     "an output",
     {
         "id": required(DOTTED_ID),
-        "type": required(choice(*INPUTS)),
+        "type": required(choice(*(name for name in INPUTS if name != "FORM"))),
         "value": required(TYPED_LATER),
         "required": Field(FLAG, "If false, an output that cannot be rendered is left out.", default=True),
         "description": Field(TEXT),

@@ -108,6 +108,15 @@ DOTTED_ID = Value(
 POOL = Value(str, DOTTED_ID.pattern, DOTTED_ID.explanation, max_length=150)
 
 
+def _check_zone(name: str) -> None:
+    from streams.flow.triggers.calendar import parse_zone  # It is slow to import, and seldom needed.
+
+    parse_zone(name)
+
+
+ZONE = Value(str, parse=_check_zone)
+
+
 def choice(*words: str) -> Value:
     return Value(Literal[words])
 

@@ -32,6 +32,7 @@ from streams.flow.grammar.shapes import (
     required,
     warning,
 )
+from streams.flow.grammar.workers import PLACEMENT
 from streams.flow.graph import dependency_faults
 from streams.flow.model import Kind
 from streams.flow.problems import Finding
@@ -42,11 +43,6 @@ CORE, OWN = "io.kestra.plugin.core.", "headrace."
 FOR_EACH_ITEM = f"{CORE}flow.ForEachItem"
 GENERATED_SUFFIXES = ("_split", "_items", "_merge")  # on the ids of a ForEachItem's children
 
-WORKER_GROUP = Shape(
-    "workerGroup",
-    {"key": Field(TEMPLATE, "Only workers of this group take the work.")},
-    ignored={"fallback": Refused("a job always waits for a worker of its group", lambda way: way == "WAIT")},
-)
 MODIFIERS = {
     "id": required(ID),
     "type": required(TEXT),
@@ -59,7 +55,7 @@ MODIFIERS = {
     "allowWarning": Field(FLAG, "Turns WARNING into SUCCESS.", default=False),
     "logLevel": Field(Value(Level), "Drops log lines below this level."),
     "logToFile": Field(FLAG, "Writes the log to a file in storage.", default=False),
-    "workerGroup": Field(WORKER_GROUP),
+    **PLACEMENT,
     "pool": Field(
         POOL, "Each attempt takes a slot of this pool. Only a task that runs in one go may have it."
     ),
@@ -69,7 +65,11 @@ MODIFIERS = {
         default="AT_LEAST_ONCE",
     ),
 }
-IGNORED_MODIFIERS = {"version": "one version of each plugin is installed", "assets": "assets are not tracked"}
+IGNORED_MODIFIERS = {
+    "version": "one version of each plugin is installed",
+    "assets": "assets are not tracked",
+    "policyRefs": "there are no policies",
+}
 # Every task may have a `description`. For these types it is a property too, which they send to a service.
 SEND_DESCRIPTION = (
     "io.kestra.plugin.jira.issues.Create",
@@ -129,9 +129,9 @@ def _children_are_runnable(directory: Node) -> Iterator[Finding]:
         if kind_of(child) not in RUNNABLE:
             message = "only runnable tasks are allowed in a WorkingDirectory"
             yield Finding(("tasks", index, "type"), message, "move this one outside it")
-        if "workerGroup" in child:
-            message = "a task in a WorkingDirectory cannot have its own `workerGroup`"
-            yield Finding(("tasks", index, "workerGroup"), message, "set it on the WorkingDirectory")
+        for key in PLACEMENT.keys() & child:
+            message = f"a task in a WorkingDirectory cannot have its own `{key}`"
+            yield Finding(("tasks", index, key), message, "set it on the WorkingDirectory")
 
 
 def _task(

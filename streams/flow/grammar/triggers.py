@@ -6,8 +6,10 @@ from typing import Literal
 
 from streams.flow.grammar import events
 from streams.flow.grammar.conditions import WINDOWED, no_windows, short_name
+from streams.flow.grammar.depends_on import DEPENDS_ON, UPSTREAM, minimum_fits, names_exist
 from streams.flow.grammar.inputs import check_pattern
 from streams.flow.grammar.shapes import (
+    CONDITION,
     CONDITIONS,
     DURATION,
     FLAG,
@@ -16,6 +18,7 @@ from streams.flow.grammar.shapes import (
     TEMPLATE,
     TEXT,
     TYPED_LATER,
+    ZONE,
     Field,
     Labels,
     ListOf,
@@ -45,6 +48,7 @@ _SHARED = {
     "description": Field(TEXT),
     "disabled": Field(FLAG, default=False),
     "conditions": Field(CONDITIONS, "All must hold."),
+    "when": Field(CONDITION, "It must hold."),
     "inputs": Field(MapOf(TYPED_LATER), "The inputs of the execution."),
     "labels": Field(Labels(are_templates=True), "The labels of the execution."),
     "stopAfter": Field(STATES, "Disables the trigger when an execution ends in one of these."),
@@ -53,14 +57,14 @@ _SHARED = {
 }
 _IGNORED = {
     **IGNORED_MODIFIERS,
-    "workerGroup": "this trigger does not run on a worker",
+    **dict.fromkeys(("workerGroup", "workerSelector"), "this trigger does not run on a worker"),
     "interval": "it concerns polling triggers",
     "failOnTriggerError": "a trigger's error is shown in its state, and starts no execution",
     **dict.fromkeys(("logLevel", "minLogLevel", "logToFile"), "this trigger has no log of its own"),
 }
-# Kestra runs plugins' triggers on a worker, where these two properties have an effect.
+# Kestra runs plugins' triggers on a worker, where these properties have an effect.
 _IGNORED_OUTSIDE = _IGNORED | {
-    name: Refused(_IGNORED[name]) for name in ("workerGroup", "failOnTriggerError")
+    name: Refused(_IGNORED[name]) for name in ("workerGroup", "workerSelector", "failOnTriggerError")
 }
 _NEVER_STOPS = {"stopAfter": "as in Kestra 1.3, only schedules and triggers from outside can stop"}
 
@@ -79,12 +83,6 @@ def outside_shape(spec: TaskSpec) -> Shape:
     }
     rules = (no_windows("conditions"), events.purpose_is_sound, *spec.rules)
     return Shape(spec.type, fields, spec.description, spec.aliases, ignored=ignored, rules=rules)
-
-
-def _check_zone(name: str) -> None:
-    from streams.flow.triggers.calendar import parse_zone  # It is slow to import, and seldom needed.
-
-    parse_zone(name)
 
 
 def _cron_is_sound(schedule: Node) -> Iterator[Finding]:
@@ -125,10 +123,6 @@ def _filter_has_its_operand(node: Node) -> Iterator[Finding]:
             yield Finding(("value",), str(error), "as it is, the filter never holds", severity="warning")
 
 
-_UPSTREAM_FLOW = Shape(
-    "an upstream flow",
-    {"namespace": Field(TEXT), "flowId": Field(TEXT), "states": Field(STATES), "labels": Field(MapOf(TEXT))},
-)
 _COMPARISONS = (
     "EQUAL_TO", "NOT_EQUAL_TO", "IN", "NOT_IN", "IS_TRUE", "IS_FALSE", "IS_NULL", "IS_NOT_NULL",
     "STARTS_WITH", "ENDS_WITH", "REGEX", "CONTAINS",
@@ -152,7 +146,8 @@ _WHERE = Shape(
     },
 )
 _PRECONDITIONS = Shape(
-    "preconditions", WINDOWED | {"flows": Field(ListOf(_UPSTREAM_FLOW)), "where": Field(ListOf(_WHERE))}
+    "preconditions",
+    WINDOWED | {"flows": Field(ListOf(Shape("an upstream flow", UPSTREAM))), "where": Field(ListOf(_WHERE))},
 )
 DEFAULT_MCP_SERVER = "default"
 _TOOL_NAME = Value(
@@ -168,7 +163,7 @@ _TOOL_HINTS = Shape(
     ignored={"returnDirect": "MCP has no such hint"},
 )
 _CALENDAR = {
-    "timezone": Field(Value(str, parse=_check_zone), default="UTC"),
+    "timezone": Field(ZONE, default="UTC"),
     "recoverMissedSchedules": Field(choice("ALL", "LAST", "NONE"), "Which missed dates run.", default="ALL"),
 }
 
@@ -203,7 +198,10 @@ TRIGGERS = by_name(
         {
             "states": Field(STATES, "By default every final state, and PAUSED."),
             "preconditions": Field(_PRECONDITIONS, "What must all have happened within one window."),
+            **DEPENDS_ON,
         },
+        minimum_fits,
+        names_exist,
         ignored=_NEVER_STOPS,
     ),
     _trigger(
@@ -239,6 +237,9 @@ TRIGGERS = by_name(
             "returnOutputs": Field(FLAG, "Answers with the flow's outputs.", default=False),
             "responseContentType": Field(choice("application/json", "text/plain")),
             "responseCode": Field(Template(int)),
+            "fetchType": Field(
+                choice("FETCH", "STORE", "NONE"), "STORE puts the body in a file.", default="FETCH"
+            ),
         },
         _webhook_keeps_no_window,
         ignored=_NEVER_STOPS,

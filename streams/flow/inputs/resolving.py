@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from streams.flow.graph import in_order
+from streams.flow.inputs.json_schema import check_json
 from streams.flow.inputs.types import as_json, parse
 from streams.flow.model import Input, Output
 from streams.flow.properties import PropertyError, convert, expected, parse_instant
@@ -112,7 +113,8 @@ def _resolve(declared: Input, value: Any, render: Callable[[Any], Any], host: Ho
     choices = properties.get("values", [])
     if "expression" in properties:
         offered = convert(render(properties["expression"]), list[Any])
-        choices = [to_text(each) for each in offered if each is not None]
+        values = (each.get("value", each) if isinstance(each, dict) else each for each in offered)
+        choices = [to_text(each) for each in values if each is not None]
 
     if _is_missing(declared, value):
         if declared.defaults is not None:
@@ -129,6 +131,8 @@ def _resolve(declared: Input, value: Any, render: Callable[[Any], Any], host: Ho
     _check_bounds(declared, parsed)
     _check_choices(declared, parsed, choices, item_type)
     _check_text(declared, parsed, host)
+    if "jsonSchema" in properties:
+        check_json(properties["jsonSchema"], parsed, host)
     return as_json(parsed)
 
 

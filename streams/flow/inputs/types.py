@@ -4,13 +4,15 @@ import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
-from streams import exact_json
+from streams import exact_json, pebble
 from streams.flow.limits import Budget
 from streams.flow.loading.document import read_documents
 from streams.flow.problems import FlowError
 from streams.flow.properties import PropertyError, convert, expected, parse_duration, parse_instant
+from streams.pebble.formats.ion import parse_ion
 
 _URI = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:(?:[^\s\"<>\\^`{|}%]|%[0-9a-fA-F]{2})+")
 _EMAIL = re.compile(r"|[\w!#$%&'\u2019*+/=?`{|}~^.-]+@[a-zA-Z0-9.-]+", re.ASCII)
@@ -77,6 +79,18 @@ def _json(value: Any) -> Any:
         raise PropertyError(f"not valid JSON: {error}") from None
 
 
+def _ion(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    try:
+        values = list(islice(parse_ion(pebble.Budget(), value.removeprefix("\ufeff")), 2))
+    except (ValueError, pebble.TemplateError) as error:
+        raise PropertyError(str(error)) from None
+    if len(values) > 1:
+        raise PropertyError("a second Ion value begins; give only one")
+    return pebble.plain(values[0]) if values else None
+
+
 def _yaml(value: Any) -> Any:
     if not isinstance(value, str):
         return value
@@ -111,6 +125,7 @@ _PARSERS: Mapping[str, Callable[[Any], Any]] = {
     "TIME": _time,
     "DURATION": lambda value: parse_duration(value, signed=True),
     "JSON": _json,
+    "ION": _ion,
     "YAML": _yaml,
     "URI": _matching(_URI, "a URI with a scheme, such as https://example.com/a"),
     "EMAIL": _matching(_EMAIL, "an email address"),

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 
 from streams.flow.grammar.shapes import Node
 from streams.flow.grammar.tasks import CORE
+from streams.flow.grammar.workers import worker_group
 from streams.flow.loading.task_builder import (
     TaskBuilder,
     build_inputs,
     build_output,
     build_retry,
     optional_duration,
+    without,
 )
 from streams.flow.loading.trigger_builder import TriggerBuilder
 from streams.flow.model import Check, Concurrency, Debounce, Flow, Kind, Listener, Rate, Sla, Task
@@ -25,7 +27,7 @@ def build_flow(
     own_words: tuple[str, ...],
     dialect: Dialect,
 ) -> Flow:
-    tasks = TaskBuilder(specs, node.get("workerGroup", {}).get("key") or None, dialect).tasks
+    tasks = TaskBuilder(specs, worker_group(node), dialect).tasks
     triggers = TriggerBuilder(node["namespace"], node["id"], node.get("inputs", ()))
     root = Task(
         id="",
@@ -53,7 +55,9 @@ def build_flow(
         outputs=tuple(map(build_output, node.get("outputs", ()))),
         variables=node.get("variables", {}),
         labels=node.get("labels", {}),
-        checks=tuple(Check(**each) for each in node.get("checks", ())),
+        checks=tuple(
+            Check(condition=each["when"], **without(each, "when")) for each in node.get("checks", ())
+        ),
         sla=tuple(map(_sla, node.get("sla", ()))),
         concurrency=_concurrency(node["concurrency"]) if "concurrency" in node else None,
         rate=_rate(node["rate"]) if "rate" in node else None,

@@ -5,9 +5,10 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from streams.flow.grammar.inputs import as_declared, current_input_type
+from streams.flow.grammar.inputs import as_declared, current_input_type, leaves
 from streams.flow.grammar.shapes import Node
 from streams.flow.grammar.tasks import CORE, ENGINE_TASKS, FOR_EACH_ITEM, MODIFIERS, SEND_DESCRIPTION, kind_of
+from streams.flow.grammar.workers import worker_group
 from streams.flow.graph import bypassing
 from streams.flow.model import Input, Kind, Output, Retry, Task
 from streams.flow.properties import parse_duration
@@ -58,10 +59,21 @@ def build_inputs(nodes: Sequence[Node]) -> tuple[Input, ...]:
             properties={
                 key: as_declared(each, node)
                 for key, each in without(node, "id", "type", "required", "defaults").items()
-            },
+            }
+            | _options(node.get("values", ())),
         )
-        for node in nodes
+        for _, node in leaves(nodes)
     )
+
+
+def _options(values: Sequence[Any]) -> Node:
+    """Parts the labelled options of a SELECT into plain `values` and `valueLabels`."""
+    if not (labelled := [each for each in values if isinstance(each, dict)]):
+        return {}
+    return {
+        "values": [each["value"] if isinstance(each, dict) else each for each in values],
+        "valueLabels": {each["value"]: each.get("label", each["value"]) for each in labelled},
+    }
 
 
 def build_output(node: Node) -> Output:
@@ -109,7 +121,7 @@ class TaskBuilder:
             log_to_file=node.get("logToFile", False),
             pool=node.get("pool"),
             at_most_once=node.get("delivery") == "AT_MOST_ONCE",
-            worker_group=node.get("workerGroup", {}).get("key") or self._worker_group,
+            worker_group=worker_group(node) or self._worker_group,
             **fields,
         )
 

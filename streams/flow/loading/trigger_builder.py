@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from streams.flow.grammar.conditions import short_name
+from streams.flow.grammar.depends_on import DEPENDS_ON, WINDOW_TYPES, window_types
 from streams.flow.grammar.events import OF_TRIGGERS
-from streams.flow.grammar.inputs import as_declared
+from streams.flow.grammar.inputs import as_declared, leaves
 from streams.flow.grammar.shapes import Node
 from streams.flow.grammar.triggers import TRIGGER_KINDS
 from streams.flow.loading.task_builder import without
@@ -15,13 +16,13 @@ _DEFAULT_STATES = (
 )  # fmt: skip
 _OWN_FIELDS = (
     "id", "type", "disabled", "conditions", "scheduleConditions", "inputs", "labels", "stopAfter",
-    "allowConcurrent", "states", "preconditions",
+    "allowConcurrent", "states", "preconditions", "when", *DEPENDS_ON,
 )  # fmt: skip
 
 
 class TriggerBuilder:
     def __init__(self, namespace: str, flow_id: str, inputs: Sequence[Node]) -> None:
-        self._inputs = {each["id"]: each for each in inputs}
+        self._inputs = {each["id"]: each for _, each in leaves(inputs)}
         self._namespace = namespace
         self._flow_id = flow_id
 
@@ -30,6 +31,7 @@ class TriggerBuilder:
         conditions = [*node.get("conditions", ()), *node.get("scheduleConditions", ())]
         preconditions = [_preconditions(node["preconditions"])] if "preconditions" in node else []
         if kind == "flow":
+            preconditions += [_depends_on(node)] if node.get("dependsOn") else []
             preconditions += [self._multiple(each) for each in conditions if _is_multiple(each)]
             conditions = [each for each in conditions if not _is_multiple(each)]
         return Trigger(
@@ -37,7 +39,7 @@ class TriggerBuilder:
             type=node["type"],
             kind=kind,
             disabled=node.get("disabled", False),
-            conditions=self.conditions(conditions),
+            conditions=self.conditions(conditions) + _when(node, raises=kind == "outside"),
             inputs={
                 name: as_declared(each, self._inputs.get(name, {}))
                 for name, each in node.get("inputs", {}).items()
@@ -101,7 +103,29 @@ def _upstream(flow: Node) -> tuple[Condition, ...]:
     conditions = [Condition(kind="Filter", properties=each) for each in filters]
     if "labels" in flow:
         conditions.append(Condition(kind="ExecutionLabels", properties={"labels": flow["labels"]}))
-    return tuple(conditions)
+    return (*conditions, *_when(flow))
+
+
+def _when(node: Node, *, raises: bool = False) -> tuple[Condition, ...]:
+    """A `when` that cannot be rendered means no, unless that would drop an event unseen."""
+    if "when" not in node:
+        return ()
+    return (Condition(kind="When", properties={"expression": node["when"], "raises": raises}),)
+
+
+def _depends_on(trigger: Node) -> Preconditions:
+    window = trigger.get("window", {})
+    kind = next(iter(window_types(window)), "DURATION_WINDOW")
+    return Preconditions(
+        id=f"depends_on_{trigger['id']}",
+        requirements={
+            f"dependsOn[{index}]": _upstream(each) for index, each in enumerate(trigger["dependsOn"])
+        },
+        window=TimeWindow(
+            type=kind, properties={WINDOW_TYPES[kind].get(key, key): window[key] for key in window}
+        ),
+        needed={"ANY": 1, "AT_LEAST": trigger.get("minSatisfied")}.get(trigger.get("mode", "ALL")),
+    )
 
 
 def _windowed(node: Node, requirements: dict[str, tuple[Condition, ...]]) -> Preconditions:

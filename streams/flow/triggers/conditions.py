@@ -3,12 +3,12 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
-from functools import lru_cache
 from typing import Any, get_args
 
 from streams.flow.model import Comparison, Condition, DayInMonth, State, Weekday
 from streams.flow.properties import PropertyError, convert, parse_instant
-from streams.pebble import Host, full_match, is_template, is_true
+from streams.pebble import Host, TemplateError, full_match, is_template, is_true
+from streams.pebble.dates.days import is_at_position, is_holiday
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -140,29 +140,24 @@ def _day_week(given: _Given) -> bool:
 
 
 def _day_week_in_month(given: _Given) -> bool:
-    from calendar import monthrange
-
-    day, wanted = given.day, given.get("dayInMonth", DayInMonth)
-    if wanted == "LAST":
-        return _day_week(given) and day.day + 7 > monthrange(day.year, day.month)[1]
-    return _day_week(given) and (day.day - 1) // 7 == get_args(DayInMonth).index(wanted)
-
-
-@lru_cache(maxsize=64)
-def _holidays(country: str, subdivision: str | None, year: int) -> frozenset[date]:
-    import holidays
-
-    observed = country in ("US", "GB")  # There, Kestra's calendar moves a holiday off a weekend.
-    try:
-        return frozenset(holidays.country_holidays(country, subdivision, year, observed=observed))
-    except NotImplementedError as error:
-        raise PropertyError(f"PublicHoliday: {error}; use ISO 3166 codes such as DE and BY") from None
+    return is_at_position(given.day, given.get("dayInMonth", DayInMonth)) and _day_week(given)
 
 
 def _public_holiday(given: _Given) -> bool:
-    day, country = given.day, given.get("country", default="US").strip().upper()
-    subdivision = given.get("subDivision", default="").strip().upper().removeprefix(f"{country}-")
-    return day in _holidays(country, subdivision or None, day.year)
+    place = given.get("country", default="US"), given.get("subDivision", default="")
+    try:
+        return is_holiday(given.day, *place)
+    except ValueError as error:
+        raise PropertyError(f"PublicHoliday: {error}") from None
+
+
+def _when(given: _Given) -> bool:
+    try:
+        return is_true(given.get("expression"))
+    except TemplateError:
+        if given.condition.properties.get("raises"):
+            raise
+        return False
 
 
 def _filter(given: _Given) -> bool:
@@ -197,6 +192,7 @@ _RULES: Mapping[str, Callable[[_Given], bool]] = {
     "ExecutionOutputs": lambda given: given.execution.has_outputs() and given.get("expression", bool),
     "HasRetryAttempt": lambda given: any(map(given.admits, given.execution.retried_states())),
     "Expression": lambda given: given.get("expression").strip() not in ("", "false"),
+    "When": _when,
     "DateTimeBetween": _date_time_between,
     "TimeBetween": _time_between,
     "DayWeek": _day_week,

@@ -98,7 +98,7 @@ def _decided(condition: Condition, facts: Facts) -> bool | None:
     if condition.kind in ("Or", "Not"):
         nested = {_decided(each, facts) for each in condition.conditions}
         return None if None in nested and True not in nested else (True in nested) == (condition.kind == "Or")
-    is_by_name = condition.kind in ("ExecutionFlow", "ExecutionNamespace", "Expression") or (
+    is_by_name = condition.kind in ("ExecutionFlow", "ExecutionNamespace", "Expression", "When") or (
         condition.kind == "Filter" and condition.properties["field"] in ("NAMESPACE", "FLOW_ID")
     )
     try:

@@ -154,6 +154,22 @@ def _replace(renderer: Renderer, value: Any, pairs: Mapping[Any, Any], regexp: b
     return _each_text(renderer, value, change)
 
 
+FILTERS.add("regexReplace", as_text, regex=as_text, replacement=as_text)(patterns.replace)
+
+
+@FILTERS.add("regexMatch", optional(as_text), takes_null=True, regex=as_text)
+def _regex_match(renderer: Renderer, value: str | None, pattern: str) -> bool:
+    return value is not None and patterns.first_match(renderer, value, pattern) is not None
+
+
+@FILTERS.add("regexExtract", as_text, regex=as_text, group=optional(truncated, 0))
+def _regex_extract(renderer: Renderer, value: str, pattern: str, group: int) -> str | None:
+    match = patterns.first_match(renderer, value, pattern)
+    if group < 0 or (match and group > match.re.groups):
+        raise ValueError(f"the pattern has no group {group}")
+    return match[group] if match else None
+
+
 @FILTERS.add("escapeChar", anything, type=text)
 def _escape_quotes(renderer: Renderer, value: Any, kind: str) -> Any:
     if kind.lower() not in _QUOTE_ESCAPES:

@@ -27,6 +27,8 @@ _NOT_NUMBERS = (
     r""""(?:[^"\\]|\\.)*+"?|'''(?:[^'\\]|\\.|'(?!''))*+'{0,3}|'(?:[^'\\]|\\.)*+'?"""
     r"|//[^\r\n]*|/\*.*?(?:\*/|\Z)|\{\{[\w+/=\s]*"
 )
+BINARY_ION = b"\xe0\x01\x00\xea"  # Binary Ion starts with these bytes.
+_IN_BASE64 = "4AEA6"  # Its Base64 starts with this, as no Ion text can.
 _LEAST_BUFFER_BYTES = 4096
 _OPEN_STEPS = 50
 _VALUE_STEPS = 4
@@ -76,14 +78,20 @@ def _quoted(text: str, quote: str) -> str:
 
 
 def parse_ion(budget: Budget, text: str) -> Iterator[Any]:
-    """Each top-level value, with timestamps as ISO text and blobs as base64. Raises ValueError."""
+    """Each top-level value, with timestamps as ISO text and blobs as base64. Raises ValueError.
+
+    The text may also be the Base64 of binary Ion, as `read` gives it.
+    """
     from amazon.ion.exceptions import IonException
     from amazon.ion.simpleion import IonPyValueModel, loads
 
     budget.spend(_OPEN_STEPS + len(text) // 4)
     budget.spend_on_document(text)
-    _pay_for_long_numbers(budget, text)
-    data = utf8(text)
+    if text.startswith(_IN_BASE64):
+        data = binascii.a2b_base64(text)
+    else:
+        _pay_for_long_numbers(budget, text)
+        data = utf8(text)
     try:
         for value in loads(
             data,
@@ -109,6 +117,8 @@ def _pay_for_long_numbers(budget: Budget, text: str) -> None:
 
 
 def _read(budget: Budget, value: Any, levels: int) -> Any:
+    if type(value) is int:
+        check_digits(value.bit_length() * 3 // 10)  # Binary Ion has not been searched for long numbers.
     if value is None or type(value) in (str, int, float, bool):
         return value
     check_nesting(levels)

@@ -13,6 +13,7 @@ from streams.pebble.signatures import (
     FUNCTIONS,
     anything,
     boolean,
+    items,
     mapping,
     optional,
     text,
@@ -118,6 +119,19 @@ def _current_each_output(renderer: Renderer, outputs: Any) -> Any:
     for value in loop_values(renderer):
         outputs = outputs.get(value) if isinstance(outputs, Mapping) and isinstance(value, str) else None
     return outputs
+
+
+@FUNCTIONS.add("loopOutputs", outputs=items, name=text)
+def _loop_outputs(renderer: Renderer, passes: Any, name: str) -> list[Any]:
+    renderer.spend_on_items(len(passes))
+    outputs = (each.get("outputs") if isinstance(each, Mapping) else None for each in passes)
+    return [each.get(name) if isinstance(each, Mapping) else None for each in outputs]
+
+
+@FUNCTIONS.add("env", name=text, default=optional(anything))
+def _env(renderer: Renderer, name: str, default: Any) -> Any:
+    value = renderer.read("envs", name)
+    return default if value in (None, "") else value
 
 
 @FUNCTIONS.add("tasksWithState", state=text)

@@ -6,11 +6,14 @@ from typing import Any
 from streams.pebble.limits import OUTSIDE_STEPS
 from streams.pebble.printing import java_string, json_text, parse_json, plain
 from streams.pebble.renderer import Renderer
-from streams.pebble.signatures import FUNCTIONS, anything, as_text, boolean, mapping, optional, text
+from streams.pebble.signatures import FUNCTIONS, anything, as_text, boolean, mapping, optional, text, whole
 from streams.pebble.values import List, weigh
 
 # These functions default their namespace to `flow.namespace`.
 NAMESPACED = frozenset({"secret", "kv", "read", "fileURI", "fileExists", "fileSize", "isFileEmpty"})
+
+IN_INPUTS = "#inInputs"  # This variable is true while the declaration of an input is rendered.
+_SUBFLOW_DEPTH_MAX = 3
 
 
 def _namespace(renderer: Renderer, named: str | None) -> str | None:
@@ -19,11 +22,15 @@ def _namespace(renderer: Renderer, named: str | None) -> str | None:
     return namespace if isinstance(namespace, str) else None
 
 
-@FUNCTIONS.add("secret", key=text, namespace=optional(text), subkey=optional(text))
-def _secret(renderer: Renderer, key: str, namespace: str | None, subkey: str | None) -> str:
+@FUNCTIONS.add(
+    "secret", key=text, namespace=optional(text), subkey=optional(text), full=optional(boolean, False)
+)
+def _secret(renderer: Renderer, key: str, namespace: str | None, subkey: str | None, full: bool) -> Any:
+    if full and subkey:
+        raise ValueError("give `subkey` or `full`, not both")
     secret = renderer.host.secret(key, _namespace(renderer, namespace))
     if not subkey:
-        return secret
+        return {"value": secret} if full else secret
     try:
         parts = parse_json(renderer, secret)
     except ValueError:
@@ -53,16 +60,26 @@ def _kv(renderer: Renderer, key: str, named: str | None, error_on_missing: bool)
     return None
 
 
-@FUNCTIONS.add("read", path=text, namespace=optional(text), version=optional(as_text))
-def _read(renderer: Renderer, path: str, namespace: str | None, version: str | None) -> str:
-    namespace = _namespace(renderer, namespace)
+_FILE: dict[str, Any] = {
+    "path": text,
+    "namespace": optional(text),
+    "version": optional(as_text),
+    "revision": optional(as_text),
+}
+
+
+@FUNCTIONS.add("read", **_FILE)
+def _read(
+    renderer: Renderer, path: str, namespace: str | None, version: str | None, revision: str | None
+) -> str:
+    namespace, version = _namespace(renderer, namespace), version or revision
     return renderer.host.read(path, namespace, None if version is None else int(version))
 
 
-@FUNCTIONS.add("fileURI", path=text, namespace=optional(text), version=optional(as_text))
-def _file_uri(renderer: Renderer, path: str, namespace: str | None, version: str | None) -> str:
-    if version is not None:
-        raise ValueError("`version` is not supported; `read` takes one")
+@FUNCTIONS.add("fileURI", **_FILE)
+def _file_uri(renderer: Renderer, path: str, namespace: str | None, *revisions: str | None) -> str:
+    if any(revisions):
+        raise ValueError("`version` and `revision` are not supported; `read` takes them")
     return renderer.host.file_uri(path, _namespace(renderer, namespace))
 
 
@@ -101,6 +118,34 @@ def _http(renderer: Renderer, uri: str, method: str, *rest: Mapping[Any, Any] | 
     response = renderer.host.http(uri, method.upper(), *plain(rest))
     weigh(renderer, response)
     return response
+
+
+@FUNCTIONS.add(
+    "subflow",
+    namespace=text,
+    id=text,
+    inputs=optional(mapping, {}),
+    revision=optional(whole),
+    labels=optional(mapping, {}),
+    timeout=optional(text, "PT1M"),
+)
+def _subflow(renderer: Renderer, *arguments: Any) -> Any:
+    if not renderer.read(IN_INPUTS):
+        raise ValueError("only the declaration of an input may call it; use a Subflow task here")
+    renderer.spend(OUTSIDE_STEPS)
+    weigh(renderer, arguments)
+    call = dict(zip(FUNCTIONS["subflow"].parameters, plain(arguments), strict=True))
+    labels = {
+        str(key): java_string(renderer, each) for key, each in call["labels"].items() if each is not None
+    }
+    if any(key.startswith("system.") and key != "system.correlationId" for key in labels):
+        raise ValueError("labels that start with `system.` are reserved")
+    if (depth := int(renderer.read("labels", "system", "subflowDepth") or 0)) >= _SUBFLOW_DEPTH_MAX:
+        raise ValueError(f"inputs have called flows {_SUBFLOW_DEPTH_MAX} deep. Is there a ring?")
+    labels |= {"system.from": "subflow", "system.subflowDepth": str(depth + 1)}
+    execution = renderer.host.subflow(call | {"labels": labels})
+    weigh(renderer, execution)
+    return execution
 
 
 @FUNCTIONS.add("encrypt", key=text, plaintext=text)

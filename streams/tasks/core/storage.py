@@ -12,7 +12,8 @@ from streams.storage.executions import delete_all_but_values
 from streams.storage.uris import open_to_flows
 from streams.tasks import Context, Inline, TaskError, Unrendered, task
 from streams.tasks.core import batches
-from streams.tasks.files.lines import encode_line, extension_of, read_lines
+from streams.tasks.files.ion import encode_row, is_binary_ion
+from streams.tasks.files.lines import MAX_LINE_LENGTH, encode_line, extension_of, read_lines
 from streams.tasks.files.local import InputFiles, find_outputs, store_output_files, write_input_files
 from streams.tasks.files.text import known_charset_and_zone
 
@@ -35,10 +36,15 @@ def concat(
     context: Context, *, files: list[str], separator: str = "", extension: str = ".tmp"
 ) -> dict[str, Any]:
     """Joins files into one, with the separator after each."""
+    binary = {each for each in files if is_binary_ion(context, each)}
+    as_text = binary if separator or binary != set(files) else ()  # Binary Ion cannot stand beside text.
     with context.create(uri := context.new_uri(extension)) as target:
         for each in files:
-            with context.open(each) as source:
-                context.copy(source, target)
+            if each in as_text:
+                target.writelines(map(encode_line, read_lines(context, each)))
+            else:
+                with context.open(each) as source:
+                    context.copy(source, target)
             target.write(separator.encode())
     return {"uri": uri}
 
@@ -159,12 +165,17 @@ def _item(number: int, line: str) -> dict[str, Any]:
 
 
 def _write_items(context: Context, verdicts: Iterable[tuple[str, bool]]) -> dict[str, Any]:
+    from amazon.ion.simpleion import loads
+
     processed = dropped = 0
     with context.create(uri := context.new_uri(".ion")) as file:
         for line, is_kept in verdicts:
             processed += 1
-            if is_kept:
+            if not is_kept:
+                dropped += 1
+            elif context.identity.dialect == "1.3":
                 file.write(encode_line(line))
             else:
-                dropped += 1
+                rows = loads(encode_line(line), single_value=False, text_buffer_size_limit=MAX_LINE_LENGTH)
+                file.writelines(encode_row(context, row) for row in rows)
     return {"uri": uri, "processedItemsTotal": processed, "droppedItemsTotal": dropped}

@@ -5,12 +5,20 @@ from collections.abc import Iterator
 
 from streams.tasks.base_context import BaseContext
 from streams.tasks.errors import TaskError
+from streams.tasks.files.ion import ion_lines, is_binary_ion
 
 MAX_LINE_LENGTH = 16 * 2**20
 
 
 def read_lines(context: BaseContext, uri: str, charset: str = "utf-8") -> Iterator[str]:
-    """Lines with no BOM, LF, CRLF or CR. Bytes that are not text survive the trip through `encode_line`."""
+    """Lines with no BOM, LF, CRLF or CR. Bytes that are not text survive the trip through `encode_line`.
+
+    The lines of binary Ion are its rows, as text.
+    """
+    if is_binary_ion(context, uri):
+        with context.open(uri) as file:
+            yield from ion_lines(context, file, uri)
+        return
     with context.open(uri) as file, io.TextIOWrapper(file, charset, "surrogateescape") as text:
         line = text.readline(MAX_LINE_LENGTH + 2).removeprefix("\ufeff")
         while line:

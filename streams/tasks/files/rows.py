@@ -11,6 +11,7 @@ import msgspec
 from streams import exact_json
 from streams.tasks.base_context import BaseContext
 from streams.tasks.errors import TaskError
+from streams.tasks.files.ion import encode_row
 from streams.tasks.files.lines import MAX_LINE_LENGTH
 
 MAX_NESTING = 100
@@ -42,16 +43,15 @@ def read_rows(context: BaseContext, uri: str) -> Iterator[Any]:
 
 
 def write_rows(context: BaseContext, rows: Iterable[Any]) -> dict[str, Any]:
-    """Stores rows, one on each line. Returns the outputs `uri` and `size`, the number of rows."""
+    """Stores rows. Returns the outputs `uri` and `size`, the number of rows."""
     from amazon.ion.exceptions import IonException
-    from amazon.ion.simpleion import dumps
 
     size = 0
     with context.create(uri := context.new_uri(".ion")) as file:
         for size, row in enumerate(rows, 1):
             context.check_cancelled()
             try:
-                file.write(f"{dumps(_to_ion(row, 0), binary=False, omit_version_marker=True)}\n".encode())
+                file.write(encode_row(context, _to_ion(row, 0)))
             except (IonException, ValueError) as error:
                 raise TaskError(f"row {size} cannot be written as Ion: {error}") from None
     return {"uri": uri, "size": size}

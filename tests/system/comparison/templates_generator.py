@@ -30,6 +30,8 @@ VARIABLES = {
     "inner": "{{ record[key].c }}",
     "guarded": "{% raw %}{{ word }}{% endraw %}",
     "flow": {"id": "sample", "namespace": "company.team", "tenantId": "main"},
+    "envs": {"a": "one", "b": ""},
+    "passes": [{"outputs": {"a": 1, "b": "x"}}, {"outputs": {"a": [2]}}, {"item": {}}],
     "taskrun": {"value": "inside"},
     "parents": [{"taskrun": {"value": "outside"}}],
     "outputs": {"each": {"outside": {"inside": {"value": 1}, "other": {"value": 2}}}},
@@ -107,6 +109,9 @@ LEAVES = {
     "program": _each(
         "'.' ; '.a' ; '.[0]' ; '.[]' ; 'length' ; 'keys' ; 'map(type)' ; '{n: length}' ; '.b.c' ; '('"
     ),
+    "weekday": _each("'MONDAY' ; 'thursday' ; 'Saturday' ; 'SUNDAY' ; 'sunday, thursday' ; '' ; 'DAY'"),
+    "position": _each("'FIRST' ; 'second' ; 'THIRD' ; 'FOURTH' ; 'last' ; 'FIFTH'"),
+    "country": _each("'FR' ; 'de' ; 'US' ; 'GB' ; 'IT' ; 'ZZ'"),
     "arithmetic": _each("+ ; - ; * ; / ; %"),
     "comparison": _each("== ; != ; < ; > ; <= ; >= ; equals"),
     "test": _each("null ; defined ; empty ; iterable ; map ; even ; odd ; json"),
@@ -200,13 +205,36 @@ BRANCHES = {
         <prose>{% raw %}{{ a }}{% endraw %}<template>
     """),
 }
+# What the dialect 2.0 adds. The operators are written without brackets, so that their precedence shows.
+NEW_BRANCHES = {
+    "whole": _each("""
+        dayOfMonth(<date>) ; monthOfYear(<date>) ; hourOfDay(<date>) ; <absent> ?? <whole> <arithmetic> <whole>
+        <whole> ??? <whole> <arithmetic> <whole> ; <whole> <arithmetic> <absent> ?? <whole>
+    """),
+    "text": _each("""
+        dayOfWeek(<date>) ; dayOfWeek(<any>) ; <any> | regexReplace(<regex>, <replacement>)
+        <text> | regexExtract(<regex>) ; <any> | regexExtract(<regex>, <index>) ; env(<needle>, <text>)
+        <text> ?? <text> | upper ; <absent> ?? <text> ~ <text> ; <text> ~ <absent> ?? <text>
+    """),
+    "boolean": _each("""
+        <text> <comparison> <text> ; <date> <comparison> <date> ; isWeekend(<date>) ; <any> | regexMatch(<regex>)
+        isDayWeekInMonth(<date>, <weekday>, <position>) ; isLastWorkingDay(<date>)
+        isLastWorkingDay(<date>, <weekday>) ; isPublicHoliday(<date>, <country>) ; <text> ~ <text> isIn <list>
+        <absent> ?? <any> <comparison> <any> ; <any> <comparison> <absent> ?? <any> ; not <any> isIn <list>
+        <whole> + 1 isIn <list> == <boolean> ; <absent> ?? <any> is <test> ; <any> | startsWith(<any>)
+    """),
+    "list": _each("loopOutputs(passes, <needle>) ; loopOutputs(<list>, 'a') ; <absent> ?? <index>..<index>"),
+    "any": _each("env(<any>) ; env(name=<needle>, default=<any>)"),
+}
 _TYPES = ("whole", "decimal", "text", "boolean", "list", "map")
 _SLOT = re.compile(rf"<({'|'.join([*LEAVES, *BRANCHES, 'number'])})(=1)?>")
 
 
 class Generator:
-    def __init__(self, seed):
+    def __init__(self, seed, dialect="1.3"):
         self.random = random.Random(seed)
+        added = NEW_BRANCHES if dialect == "2.0" else {}
+        self.branches = {kind: phrases + added.get(kind, []) for kind, phrases in BRANCHES.items()}
         self.parts = []
 
     def template(self):
@@ -231,7 +259,7 @@ class Generator:
             phrase = self.phrase(slot[1], depth - self.random.choice((1, 1, 2)))
             return repeated.setdefault(slot[0], phrase) if slot[2] else phrase
 
-        text = _SLOT.sub(fill, self.random.choice(BRANCHES[kind]))
+        text = _SLOT.sub(fill, self.random.choice(self.branches[kind]))
         self.parts.append(text if kind == "template" else "{{ " + text + " }}")
         return text
 

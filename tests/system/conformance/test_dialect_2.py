@@ -16,9 +16,6 @@ pytestmark = needs_kestra_2_data
 
 # By pattern of ids: the cases that fail, and why.
 EXCEPTIONS = {
-    "trigger/*": "`when` and `dependsOn` do not load yet",
-    "inputs/*": "The new inputs do not load yet",
-    "checks/*": "`when` does not load yet",
 }
 
 CASES = json.loads((KESTRA_2 / "cases.json").read_text()) if KESTRA_2.is_dir() else []
@@ -43,7 +40,11 @@ def outcome_of(engine, flows, inputs):
         flow = [engine.deploy_source(source) for source in flows][-1]
     except FlowError:
         return {"refused": "deploy"}
-    reply = engine.try_start(flow.id, inputs, flow.namespace)
+    as_sent = {
+        name: value if isinstance(value, str) or "$file" in str(value) else json.dumps(value)
+        for name, value in inputs.items()
+    }
+    reply = engine.try_start(flow.id, as_sent, flow.namespace)
     if reply.verdict != "done":
         return {"refused": "start"}
 

@@ -38,6 +38,8 @@ from streams.engine.triggers import DEPTH_MAX
 from streams.flow.loading.loader import FlowError
 from streams.flow.vault import size_of
 
+CONDITIONS_NOT_MET = "The trigger's conditions do not hold"
+
 
 def new_execution(context: RuleContext, start: Start) -> Execution:
     execution_id = start.execution_id or ""
@@ -154,9 +156,7 @@ class Admit(Work, tag="admit"):
             _turn_away(step, self.request, Refused("invalid", str(failure)))
             return
         if answer is None:
-            _turn_away_quietly(
-                step, self.request, Refused("conflict", "The trigger's conditions do not hold")
-            )
+            _turn_away_quietly(step, self.request, Refused("conflict", CONDITIONS_NOT_MET))
             return
         if event := answer.get("event"):
             step.effects.append(sent := rendered_event(head.tenant, event))
@@ -285,6 +285,8 @@ def _choose_revision(step: Step, start: Start) -> None:
         raise Refused(
             "invalid", f"Flows have called or triggered each other {DEPTH_MAX} deep. Is there a ring?"
         )
+    if start.failure:
+        raise Refused("invalid", start.failure)
     if start.labels and (objection := label_objection(start.labels)):
         raise Refused("invalid", objection)
 

@@ -7,6 +7,7 @@ from streams.engine.questions import about_triggers
 from streams.engine.questions.asking import Failure
 from streams.engine.records.commands import EvaluateTrigger
 from streams.engine.records.rows import TaskRun
+from streams.engine.records.states import State
 from streams.engine.triggers import fire, match_argument
 
 
@@ -21,9 +22,14 @@ class MatchTrigger(Work, tag="match_trigger"):
 
     def do(self, step: Step, root: TaskRun) -> None:
         head, change = step.head, self.change
+
+        def runs() -> list[tuple[str, State]]:
+            return [(run.task_id, run.state) for run in sorted(step.runs.all(), key=lambda run: run.number)]
+
+        argument = match_argument(step.context, head, change, head.attempt_states, runs)
         try:
-            answer = ask(step, root, about_triggers.match, match_argument(head, change, head.attempt_states))
+            answer = ask(step, root, about_triggers.match, argument)
         except Failure as failure:
             step.log("WARN", str(failure))
             return
-        step.effects += fire(step.context, head, change, answer)
+        step.effects += fire(step.context, head, change, argument, answer)

@@ -135,7 +135,10 @@ export interface Input {
   suggested: string;
   displayName?: string;
   description?: string;
+  /** The FORM that it is in. */
+  form?: { id: string; displayName?: string; description?: string };
   values?: string[];
+  valueLabels?: Record<string, string>;
   allowCustomValue?: boolean;
   autoSelectFirst?: boolean;
   allowedFileExtensions?: string[];

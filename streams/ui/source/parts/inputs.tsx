@@ -1,6 +1,7 @@
 // A form made from declared inputs. The server checks the values: it alone can render their templates.
 // A field cannot hold every value exactly, so only one that was touched is read.
 
+import { Fragment } from "preact";
 import { useRef } from "preact/hooks";
 import type { Input } from "../api/types";
 import { fieldDate, isoDate } from "../format";
@@ -28,6 +29,9 @@ const TOUCHED = "touched";
 
 const isClosedChoice = (input: Input) => Boolean(input.values) && !input.allowCustomValue;
 
+const labelOf = ({ valueLabels = {} }: Input, value: string) =>
+  Object.hasOwn(valueLabels, value) ? valueLabels[value] : value;
+
 /** The text that a field starts with. It is empty for a template, which only the server can render. */
 const suggestion = ({ suggested, type }: Input) =>
   /\{[{%#]/.test(suggested) || type === "FILE" ? "" : suggested;
@@ -42,8 +46,16 @@ function suggestedChoices(input: Input): string[] {
 
 export const InputFields = ({ inputs }: { inputs: Input[] }) => (
   <>
-    {inputs.map((input) => (
-      <Watched key={input.id} input={input} />
+    {inputs.map((input, index) => (
+      <Fragment key={input.id}>
+        {input.form && input.form.id !== inputs[index - 1]?.form?.id && (
+          <div>
+            <h3>{input.form.displayName ?? input.form.id}</h3>
+            {input.form.description && <small class="muted">{input.form.description}</small>}
+          </div>
+        )}
+        <Watched input={input} />
+      </Fragment>
     ))}
   </>
 );
@@ -85,7 +97,7 @@ function InputField({ input }: { input: Input }) {
             value={value}
             defaultChecked={suggestedChoices(input).includes(value)}
           />
-          {value}
+          {labelOf(input, value)}
         </label>
       ))}
       {hint && <small>{hint}</small>}
@@ -104,13 +116,13 @@ function Control({ input }: { input: Input }) {
       <select {...shared}>
         {["", ...(input.values ?? ["true", "false"])].map((value) => (
           <option key={value} value={value} selected={value === start}>
-            {value}
+            {labelOf(input, value)}
           </option>
         ))}
       </select>
     );
   }
-  if (type === "JSON" || type === "YAML" || start.includes("\n")) {
+  if (["JSON", "YAML", "ION"].includes(type) || start.includes("\n")) {
     return <textarea rows={4} spellcheck={false} placeholder={type} defaultValue={start} {...shared} />;
   }
   const placeholder = input.values?.join(", ") ?? EXAMPLES[type];
