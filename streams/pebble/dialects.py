@@ -15,7 +15,7 @@ _OWN_NAMES: dict[Dialect, tuple[str, ...]] = {
         "dayOfMonth()", "dayOfWeek()", "env()", "hourOfDay()", "isDayWeekInMonth()", "isLastWorkingDay()",
         "isPublicHoliday()", "isWeekend()", "loopOutputs()", "monthOfYear()", "subflow()",
         "read(revision=)", "fileURI(revision=)", "secret(full=)",
-        "| regexExtract", "| regexMatch", "| regexReplace",
+        "| format", "| regexExtract", "| regexMatch", "| regexReplace",
     ),
 }  # fmt: skip
 _OWNERS = {name: dialect for dialect, names in _OWN_NAMES.items() for name in names}

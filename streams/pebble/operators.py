@@ -1,26 +1,47 @@
 """The operators that evaluate both of their operands."""
 
 import operator
+import re
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
 from streams.pebble.errors import TemplateError
-from streams.pebble.java.numbers import calculate, comparable, is_number, is_whole
-from streams.pebble.limits import COMPARED_PER_STEP, Budget
+from streams.pebble.java.numbers import Long, bounded, calculate, comparable, exact, is_number, is_whole
+from streams.pebble.java.strings import trim
+from streams.pebble.limits import COMPARED_PER_STEP, MAX_DIGITS, Budget
 from streams.pebble.printing import java_string
+from streams.pebble.renderer import Renderer
 from streams.pebble.values import List, equals, fingerprints, kind_of
 
 Operator = Callable[[Budget, Any, Any], Any]
 _INEXACT_STEPS = 10
+_WHOLE = re.compile(r"[-+]?[0-9]+")
+_FRACTION = re.compile(r"(?=.*[.eE])([-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]+)(?:[eE][-+]?[0-9]{1,9})?)[fFdD]?")
 
 
 def _mismatch(symbol: str, left: object, right: object) -> TemplateError:
     return TemplateError(f"`{symbol}` needs two numbers, not {kind_of(left)} and {kind_of(right)}")
 
 
+def _from_text(budget: Budget, value: Any) -> Any:
+    """The number that text spells, or else the value as it is."""
+    if not isinstance(value, str) or len(value) > MAX_DIGITS:
+        return value
+    budget.spend(len(value) // 8)
+    if _WHOLE.fullmatch(value):
+        return Long(value)
+    if not (fraction := _FRACTION.fullmatch(trim(value))):
+        return value
+    written = Decimal(fraction[1])
+    return float(written) if exact(float(written)) == written else bounded(written)
+
+
 def _arithmetic(symbol: str) -> Operator:
     def apply(budget: Budget, left: Any, right: Any) -> Any:
         if not (is_whole(left) and is_whole(right)):
+            if isinstance(budget, Renderer) and budget.host.dialect == "2.0":
+                left, right = _from_text(budget, left), _from_text(budget, right)
             if not (is_number(left) and is_number(right)):
                 raise _mismatch(symbol, left, right)
             budget.spend(_INEXACT_STEPS)

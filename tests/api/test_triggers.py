@@ -73,6 +73,36 @@ def test_a_disabled_webhook_starts_nothing(api, flow):
     api.refused(f"POST {HOOK}/k", 409)
 
 
+def test_a_new_webhook_whose_when_does_not_hold_answers_with_no_content(api):
+    api.deploy(hooked("when: '{{ trigger.body.go }}'"))
+    assert [api.ok(f"POST {HOOK}/k", 204, json=body) for body in ({"go": 0}, {})] == [None, None]
+    assert api.ok(f"POST {HOOK}/k", json={"go": 1})["id"]
+    assert api.ok("GET /flows/test/flow")["dialect"] == "2.0"
+
+
+@pytest.mark.parametrize(
+    ("fetch_type", "sent", "template", "wanted"),
+    [
+        ("STORE", {"content": b"a,b"}, "read(trigger.uri)", "a,b"),
+        ("NONE", {"content": b"a,b"}, "trigger.body ?? 'none'", "none"),
+        ("FETCH", {"content": b"\x80\x81\x82"}, "trigger.body", "gIGC"),
+        (
+            "FETCH",
+            {"data": {"note": "hi"}, "files": {"table": ("t.csv", b"a,b")}},
+            "trigger.formFields.note[0] ~ trigger.parts[0].filename ~ read(trigger.parts[0].uri)",
+            "hit.csva,b",
+        ),
+    ],
+)
+def test_a_new_webhook_takes_files(api, fetch_type, sent, template, wanted):
+    api.deploy(
+        hooked(
+            f"fetchType: {fetch_type}", f'tasks: [{{id: a, type: Return, format: "{{{{ {template} }}}}"}}]'
+        )
+    )
+    assert api.end(api.ok(f"POST {HOOK}/k", **sent)["id"]).values("a") == [wanted]
+
+
 def test_a_webhook_that_waits(api):
     api.deploy(hooked("wait: true", FAILS))
     assert api.ok(f"POST {HOOK}/k", 500)["state"]["current"] == "FAILED"

@@ -99,3 +99,46 @@ def test_a_stored_revision_keeps_its_dialect_whatever_its_words():
 )
 def test_a_meaning_that_hangs_on_the_default_is_doubted(text, dialects, doubted):
     assert [each.path for each in load(source_of(text), dialect=dialects).doubts] == doubted
+
+
+def trigger(properties):
+    return f"triggers: [{{id: t, type: Flow, dependsOn: [{{flowId: a}}], {properties}}}]"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("quotas: [{limit: 1}]", "error: quotas: `quotas` is not supported"),
+        ("draft: true", "error: draft: `draft` is not supported"),
+        ("policyRefs: [a]", "warning: policyRefs: `policyRefs` has no effect"),
+        ("workerSelector: {tags: [gpu, eu]}", "waits for the group `eu.gpu`"),
+        ("workerSelector: {tags: [gpu], fallback: FAIL}", "error: workerSelector.fallback"),
+        ("inputs: [{id: a, type: REUSABLE_INPUTS}]", "unknown input type"),
+        ("inputs: [{id: a, type: FORM, defaults: x, inputs: []}]", "a FORM cannot have `defaults`"),
+        ("inputs: [{id: a.b, type: INT}, {id: a, type: FORM, inputs: [{id: b, type: INT}]}]", "`a.b` too"),
+        ("inputs: [{id: a, type: SELECT, values: [{label: x}]}]", "a map of `label` and `value`"),
+        ("inputs: [{id: a, type: JSON, jsonSchema: '{'}]", "not a JSON Schema"),
+        ("inputs: [{id: a, type: JSON, jsonSchema: {type: word}}]", "not a JSON Schema: at $.type"),
+        ("inputs: [{id: a, type: JSON, jsonSchema: {patternProperties: {'(a+)+b': {}}}}]", "could backtrack"),
+        (trigger("mode: AT_LEAST"), "needs `minSatisfied`"),
+        (trigger("window: {lookback: PT0S}"), "cannot be empty"),
+        (trigger("window: {lookback: PT1H, every: PT1H}"), "more than one kind"),
+        (trigger("window: {deadline: '09:00', timezone: Mars}"), "window.timezone"),
+        (trigger("when: \"{{ state == 'FAILED' }}\""), "write `execution.state`"),
+    ],
+)
+def test_what_is_wrong_with_a_new_word_is_named(text, words):
+    [problem] = load(source_of(f"tasks: [{LOG}]\n{text}"), specs=specs()).problems
+    assert words in str(problem)
+
+
+def test_a_selectors_tags_name_a_group():
+    flow = load_flow(
+        source_of("""
+        workerSelector: {tags: [gpu]}
+        tasks:
+          - {id: a, type: Return}
+          - {id: b, type: Return, workerSelector: {tags: [us, eu], match: ANY}}
+        """)
+    )
+    assert [task.worker_group for task in flow.root.tasks] == ["gpu", "us"]

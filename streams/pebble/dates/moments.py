@@ -61,7 +61,7 @@ def _at(epoch_nanoseconds: int, zone: tzinfo | None) -> Moment:
 
 def from_epoch(number: int, zone: tzinfo) -> Moment:
     """Kestra tells the unit by the digits: 13 are milliseconds, 19 are finer, the rest seconds."""
-    length = len(str(number))
+    length = digits if (digits := len(str(abs(number)))) in (13, 19) else len(str(number))
     if length == 19 and number % 1000:
         # Kestra reads the last six digits of such a number as the microseconds.
         return _at(number // _SECOND * _SECOND + number % 10**6 * 1000, zone)

@@ -31,10 +31,26 @@ FILTERS.add("lower", as_text)(lambda _, value: value.lower())
 FILTERS.add("upper", as_text)(lambda _, value: value.upper())
 FILTERS.add("string", as_text)(lambda _, value: value)
 FILTERS.add("trim", text)(lambda _, value: strings.trim(value))
-FILTERS.add("startsWith", as_text, takes_null=True, value=as_text)(
-    lambda _, value, start: value.startswith(start)
-)
-FILTERS.add("endsWith", as_text, takes_null=True, value=as_text)(lambda _, value, end: value.endswith(end))
+
+
+def _has_affix(test: Callable[[str, str], bool]) -> Callable[[Renderer, str | None, Any], bool]:
+    def has_affix(renderer: Renderer, value: str | None, affix: Any) -> bool:
+        if value is None and renderer.host.dialect == "1.3":
+            raise ValueError("the input must be a value, not null")
+        return value is not None and test(value, as_text(renderer, affix))
+
+    return has_affix
+
+
+FILTERS.add("startsWith", optional(as_text), takes_null=True, value=anything)(_has_affix(str.startswith))
+FILTERS.add("endsWith", optional(as_text), takes_null=True, value=anything)(_has_affix(str.endswith))
+
+
+@FILTERS.add("format", as_text, variadic=True)
+def _format(renderer: Renderer, pattern: str, *arguments: Any) -> str:
+    from streams.pebble.java.string_format import format_string
+
+    return format_string(renderer, pattern, arguments)
 
 
 def _digest(algorithm: str) -> Callable[[Renderer, str], str]:

@@ -128,9 +128,9 @@ def _loop_outputs(renderer: Renderer, passes: Any, name: str) -> list[Any]:
     return [each.get(name) if isinstance(each, Mapping) else None for each in outputs]
 
 
-@FUNCTIONS.add("env", name=text, default=optional(anything))
-def _env(renderer: Renderer, name: str, default: Any) -> Any:
-    value = renderer.read("envs", name)
+@FUNCTIONS.add("env", name=text_or_null, default=optional(anything))
+def _env(renderer: Renderer, name: str | None, default: Any) -> Any:
+    value = renderer.read("envs", name or "")
     return default if value in (None, "") else value
 
 
@@ -192,8 +192,8 @@ def _ksuid(renderer: Renderer) -> str:
 def _nano_id(renderer: Renderer, length: Any, alphabet: Any) -> str:
     length = length if is_whole(length) else 21
     alphabet = alphabet if isinstance(alphabet, str) else _BASE62 + "-_"
-    if not 0 <= length <= _MAX_NANO_ID:
-        raise ValueError(f"the length must be from 0 to {_MAX_NANO_ID}")
+    if not (least := int(renderer.host.dialect == "2.0")) <= length <= _MAX_NANO_ID:
+        raise ValueError(f"the length must be from {least} to {_MAX_NANO_ID}")
     if length and not alphabet:
         raise ValueError("the alphabet is empty")
     renderer.spend(2 * length)

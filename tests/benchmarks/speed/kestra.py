@@ -14,7 +14,7 @@ from tests.benchmarks.speed.load import offer
 from tests.benchmarks.speed.rounds import Load, Round, WrongResult, scaled
 from tests.benchmarks.speed.usage import CpuMeter
 from tests.benchmarks.speed.workloads import FIVE_IFS, TWO_TASKS, WIDE_LOOP
-from tests.support.oracle import ORACLE, Oracle
+from tests.support.oracle import Oracle
 
 ENGINE = "Kestra 1.3"
 ROUND_SECONDS = 20
@@ -37,7 +37,7 @@ class Trial:
 
 def compare(bench):
     """Shows Kestra's round of each workload, and then ours at the same load."""
-    if os.environ.get("CI") or not ORACLE.exists():
+    if os.environ.get("CI") or not Oracle().folder.is_dir():
         raise RuntimeError("Kestra needs its oracle, in ../shared/kestra/oracle, and never runs in CI")
     workloads, show = (TWO_TASKS, FIVE_IFS, WIDE_LOOP), bench.report.show
 

@@ -1,6 +1,6 @@
 """Compares Headrace with Kestra on random nested flows.
 
-    python -m tests.system.comparison.flows --count 500 --seed 1
+    python -m tests.system.comparison.flows --count 500 --seed 1 --dialect 2.0
 
 They agree if every execution has the same state, outputs, labels and task runs. A difference must be of a
 known kind, or the exit status is 1. Kestra's answers are kept in the user's cache, so a second run is quick.
@@ -12,6 +12,7 @@ import random
 import sys
 from collections import defaultdict
 
+from streams.pebble import DIALECTS
 from tests.system.comparison.flows_differences import KINDS, UNEXPLAINED, Difference
 from tests.system.comparison.flows_kestra import BATCH_MAX, Kestra
 from tests.system.comparison.flows_outcomes import outcomes, run_here, tasks_of
@@ -23,7 +24,10 @@ SHRINK_BATCHES_MAX = 12
 
 def differences(kestra, cases):
     for flows, answer in zip(cases, kestra.answers(cases), strict=True):
-        ours, theirs = outcomes(flows, run_here(flows)), outcomes(flows, answer.get("executions", ()))
+        ours, theirs = (
+            outcomes(flows, run_here(flows, kestra.dialect)),
+            outcomes(flows, answer.get("executions", ())),
+        )
         if ours != theirs:
             yield Difference(flows, ours, theirs, answer.get("error", ""))
 
@@ -51,12 +55,13 @@ def main():
     parser.add_argument(
         "--shrink", type=int, default=3, metavar="N", help="how many unexplained differences to narrow down"
     )
+    parser.add_argument("--dialect", choices=DIALECTS, default="1.3")
     options = parser.parse_args()
     os.nice(10)
     chances = (random.Random(f"{options.seed}/{number}") for number in range(options.count))
-    cases = [random_flows(chance, "flow", racy=options.racy) for chance in chances]
+    cases = [random_flows(chance, "flow", racy=options.racy, dialect=options.dialect) for chance in chances]
     by_kind = defaultdict(list)
-    with Kestra() as kestra:
+    with Kestra(options.dialect) as kestra:
         for found in sorted(differences(kestra, cases), key=lambda found: size(found.flows)):
             by_kind[found.kind].append(found)
         for kind in filter(by_kind.__contains__, KINDS):

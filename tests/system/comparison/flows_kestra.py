@@ -17,8 +17,8 @@ from tests.system.comparison.random_flows import CORE, NAMESPACE
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "headrace" / "kestra-flows"
 BATCH_MAX = 8  # a saturated Kestra can bring a small machine down
-PATIENCE_SECONDS = 12  # what is still moving by then gets a second, longer try
-QUIET = timedelta(seconds=5)
+PATIENCE_SECONDS = 25  # what is still moving by then gets a second, longer try
+QUIET = timedelta(seconds=10)
 TOO_SLOW = "Kestra was still at work"
 HANGS_MAX = 15  # unfinished executions live on, so after this many the engine is replaced
 
@@ -29,16 +29,24 @@ class Kestra(ExitStack):
     oracle = None
     hangs = 0
 
+    def __init__(self, dialect):
+        super().__init__()
+        self.dialect = dialect
+        self.cache = CACHE if dialect == "1.3" else CACHE / dialect
+
+    def _file(self, flows):
+        return self.cache / f"{_key(flows)}.json"
+
     def answers(self, cases):
-        missing = list({_key(flows): flows for flows in cases if not _file(flows).exists()}.values())
-        CACHE.mkdir(parents=True, exist_ok=True)
+        missing = list({_key(flows): flows for flows in cases if not self._file(flows).exists()}.values())
+        self.cache.mkdir(parents=True, exist_ok=True)
         for patience in PATIENCE_SECONDS, 3 * PATIENCE_SECONDS:
             for start in range(0, len(missing), BATCH_MAX):
                 print(f"asking Kestra: {start} of {len(missing)}", file=sys.stderr)
                 self._fetch(missing[start : start + BATCH_MAX], patience)
-            missing = [flows for flows in missing if not _file(flows).exists()]
+            missing = [flows for flows in missing if not self._file(flows).exists()]
         return [
-            {"error": TOO_SLOW} if flows in missing else json.loads(_file(flows).read_text())
+            {"error": TOO_SLOW} if flows in missing else json.loads(self._file(flows).read_text())
             for flows in cases
         ]
 
@@ -48,14 +56,15 @@ class Kestra(ExitStack):
         answer = self._run([*sources, _launcher(batch)], patience)
         self.hangs += answer.get("timedOut", False) + HANGS_MAX * ("shut down" in answer.get("error", ""))
         if "error" not in answer:
-            is_settled = not answer["timedOut"] or _is_quiet(answer["others"])
+            everything = answer["others"] + answer.get("loops", [])
+            is_settled = not answer["timedOut"] or _is_quiet(everything)
             for flows in batch:
-                executions = [each for each in answer["others"] if each["namespace"] == _key(flows)]
+                executions = [each for each in everything if each["namespace"] == _key(flows)]
                 have_ended = all(each["state"]["current"] in FINAL for each in executions)
                 if is_settled or (have_ended and _is_quiet(executions)):
-                    _file(flows).write_text(json.dumps({"executions": executions}))
+                    self._file(flows).write_text(json.dumps({"executions": executions}))
         elif len(batch) == 1:
-            _file(batch[0]).write_text(json.dumps(answer))
+            self._file(batch[0]).write_text(json.dumps(answer))
         else:
             self._fetch(batch[: len(batch) // 2], patience)
             self._fetch(batch[len(batch) // 2 :], patience)
@@ -63,7 +72,7 @@ class Kestra(ExitStack):
     def _run(self, sources, patience):
         if self.oracle is None or self.hangs >= HANGS_MAX:
             self.close()
-            self.oracle, self.hangs = self.enter_context(Oracle()), 0
+            self.oracle, self.hangs = self.enter_context(Oracle(self.dialect)), 0
         return self.oracle.ask(run=sources, timeout=patience)
 
 
@@ -75,10 +84,6 @@ def _is_quiet(executions):
 
 def _key(flows):
     return "n" + sha256(json.dumps(flows).encode()).hexdigest()[:24]
-
-
-def _file(flows):
-    return CACHE / f"{_key(flows)}.json"
 
 
 def _source(flow, namespace):

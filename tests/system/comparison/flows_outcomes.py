@@ -38,9 +38,12 @@ class Outcome(NamedTuple):
         return self.state in FINAL
 
 
-def run_here(flows):
+def run_here(flows, dialect):
     """The executions that the flows cause in Headrace."""
-    with tempfile.TemporaryDirectory() as directory, MemoryEngine(Path(directory)) as engine:
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        MemoryEngine(Path(directory), dialects={"": dialect}) as engine,
+    ):
         engine.start(engine.deploy(*flows))
         engine.pass_time(MINUTE)
         return [engine.get(each) for each in engine.watcher.heads]

@@ -26,6 +26,7 @@ class Spot:
     may_fail: bool = True  # a failure here cuts no sibling short
     in_pause: bool = False  # then `parents` holds the time of the resume
     is_after: bool = False
+    dialect: str = "1.3"
 
     def after(self, earlier):
         return replace(self, earlier=(*self.earlier, *earlier))
@@ -49,14 +50,23 @@ _IN_LOOP = (
     "parent.taskrun.value ?? 'none'",
     "parents[1].taskrun.value ?? 'none'",
 )
+_IN_PASS = (
+    "item.value ?? 'none'",
+    "item.index ?? 'none'",
+    "item.key ?? 'none'",
+    "item.parent.value ?? 'none'",
+    "item.parents ?? 'none'",
+    "taskrun.value ?? 'none'",
+)
 
 
 def template(chance, spot, *, in_task=True):
     """One expression and no more, so that a map prints as JSON and can be compared in any key order."""
     groups = [_ANYWHERE]
+    groups += [_IN_PASS] * 2 * bool(spot.loops and spot.dialect == "2.0")
     if in_task:
         groups.append(_IN_TASK)
-        groups += [_IN_LOOP] * bool(spot.loops)
+        groups += [_IN_LOOP] * bool(spot.loops and spot.dialect == "1.3")
         groups += [("parents", "parent ?? 'none'")] * bool(spot.depth and not spot.in_pause)
         groups += [("execution.state", "execution.outputs ?? 'none'")] * spot.is_after
     groups += (_reads(chance.choice(spot.earlier), spot) for _ in range(3) if spot.earlier)
@@ -65,7 +75,9 @@ def template(chance, spot, *, in_task=True):
 
 def condition(chance, spot):
     choices = ["true", "false", "{{ inputs.count > 1 }}", "{{ inputs.flag }}", "{{ vars.color == 'red' }}"]
-    if spot.loops:
+    if spot.loops and spot.dialect == "2.0":
+        choices += ["{{ item.value ?? 'a' == 'a' }}", "{{ item.index > 0 }}"] * 2
+    elif spot.loops:
         choices += ["{{ (taskrun.value ?? parent.taskrun.value ?? 'a') == 'a' }}"] * 3
     if outside := [each for each in spot.earlier if not each.loops]:
         name = chance.choice(outside).id
@@ -82,10 +94,14 @@ def _reads(task, spot):
         found += [f"tasks.{task.id} ?? 'none'", f"outputs.{task.id} is defined"]
         if task.output and "." not in task.output:
             found += [f"outputs.{task.id} ?? 'none'"] * 2
+    if task.output == "iterationCount" and spot.dialect == "2.0":
+        found += [f"loopOutputs(outputs.{task.id}.outputs ?? [], 'result')"] * 3
     if task.output and not task.loops:
         found += [f"outputs.{task.id}.{task.output} ?? 'none'"] * 2
         found += [f"outputs.{task.id}.{task.output}"] * spot.may_fail
-    if task.output and task.loops and task.loops == spot.loops:
+    if task.output and task.loops and spot.dialect == "2.0":
+        found += [f"outputs.{task.id}.{task.output} ?? 'none'"] * 4
+    elif task.output and task.loops and task.loops == spot.loops:
         found += [f"currentEachOutput(outputs.{task.id}).{task.output} ?? 'none'"] * 4 * spot.may_fail
         found += [f"outputs.{task.id}[taskrun.value].{task.output} ?? 'none'"] * (len(spot.loops) == 1)
     return found

@@ -19,6 +19,7 @@ _OUTPUTS = {
     "output.OutputValues": "values",
     "flow.If": "evaluationResult",
     "flow.Switch": "value",
+    "flow.Loop": "iterationCount",
     "flow.LoopUntil": "iterationCount",
     "flow.Pause": "resumed.to",
     "flow.Subflow": "outputs.result",
@@ -30,10 +31,12 @@ _RETRIES = (
 )
 
 
-def random_flows(chance: random.Random, name: str, *, racy: bool, size: int | None = None) -> list[dict]:
+def random_flows(
+    chance: random.Random, name: str, *, racy: bool, size: int | None = None, dialect: str = "1.3"
+) -> list[dict]:
     """Children come first, and the last is `name`. Unless `racy`, the outcome does not depend on timing."""
-    builder = _Builder(chance, name, racy)
-    flow = builder.flow(name, Spot(), size or chance.randint(7, 13))
+    builder = (_Builder if dialect == "1.3" else _NewBuilder)(chance, name, racy)
+    flow = builder.flow(name, Spot(dialect=dialect), size or chance.randint(7, 13))
     return [*builder.children, flow]
 
 
@@ -275,7 +278,8 @@ class _Builder:
     def subflow(self, spot, name, size):
         wait, transmit = not (self.detaches and self.sometimes(0.3)), self.sometimes(0.75)
         # An Exit in the child could fail or kill its caller.
-        inside = Spot(depth=spot.depth, alone=spot.alone, may_fail=spot.may_fail or not (wait and transmit))
+        may_fail = spot.may_fail or not (wait and transmit)
+        inside = Spot(depth=spot.depth, alone=spot.alone, may_fail=may_fail, dialect=spot.dialect)
         first = len(self.made)
         child = self.flow(f"{self.name}_{name}", inside, min(size, 4))
         del self.made[first:]
@@ -291,3 +295,60 @@ class _Builder:
 
     def working_directory(self, spot, _name, size):
         return "flow.WorkingDirectory", {"tasks": self.sequence(spot, size, self.runnable)}
+
+
+class _NewBuilder(_Builder):
+    """The same in the words of the dialect 2.0."""
+
+    def leaves(self, spot):
+        # After a timed Pause in a Loop, Kestra 2.0.0 leaves the execution PAUSED.
+        return super().leaves(spot) | {self.bare_pause: not spot.loops}
+
+    def flowables(self, spot):
+        return super().flowables(spot) | {
+            self.pause: 0,
+            self.loop: 9 * (len(spot.loops) < 2),
+            self.cut_short: spot.may_fail,
+        }
+
+    def exit(self, spot, name):
+        kind, found = super().exit(spot, name)
+        return kind, {"state": found["state"].replace("CANCELED", "CANCELLED")}
+
+    def cut_short(self, _spot, name, _size):
+        """One branch fails long before the other would end."""
+
+        def task(suffix, kind, **properties):
+            return {"id": name + suffix, "type": CORE + kind, **properties}
+
+        steps = [task("_wait", "flow.Sleep", duration="PT2S"), task("_fail", "execution.Fail")]
+        slow = task("_slow", "flow.Sleep", duration="PT9S")
+        if self.sometimes(0.5):
+            slow = task("_around", "flow.Sequential", tasks=[slow, task("_next", "debug.Return", format="x")])
+        tasks = [task("_failing", "flow.Sequential", tasks=steps), slow]
+        mode = self.chance.choice(["FAIL", "CANCEL"])
+        if self.sometimes(0.3):
+            return "flow.Dag", {"onChildFailure": mode, "tasks": [{"task": each} for each in tasks]}
+        return "flow.Parallel", {"tasks": tasks} | ({"onChildFailure": mode} if mode == "CANCEL" else {})
+
+    def loop(self, spot, name, size):
+        limit, transmits = self.pick({1: 4, 0: 1, 2: 1}), self.sometimes(0.75)
+        lists = [["a", "b"], ["b", "a"], [1, 2], '["a", "b", "a"]', '[{"k": 1}, "a"]', ["a"], {"k": "a"}]
+        values = self.chance.choice(
+            [*lists, *lists, "{{ range(1, inputs.count) }}", "[]", '{"x": 1, "y": "a"}']
+        )
+        inside = spot if limit == 1 else self.beside(spot)
+        loops = (*spot.loops, Loop(name, limit != 1 and not self.racy))
+        inside, first = (
+            replace(inside, loops=loops, may_fail=inside.may_fail or not transmits),
+            len(self.made),
+        )
+        found = {
+            "values": self.or_broken(spot, values),
+            "concurrencyLimit": limit,
+            "transmitFailed": transmits,
+        }
+        found["tasks"] = self.sequence(inside, (size + 1) // 2)
+        if limit == 1 and self.sometimes(0.6):  # Outputs are in the order in which the passes end.
+            found["outputs"] = [self.flow_output(inside.after(self.made[first:]))]
+        return "flow.Loop", found

@@ -65,7 +65,7 @@ KINDS = {
         ),
         _kind(rf"{_ARRAY}.*(\||~|\+|-|#\{{|\}}b|toString|isIn|contains|==|!=|equals|empty)"),
         _kind(rf"(~|\+|#\{{|isIn|contains| - |==|!=|equals|macro|filter|merge|replace|for y).*{_ARRAY}"),
-        _kind(rf"({_VIEW}).*(replace|escapeChar|==|!=|equals|flatten)|(==|!=|equals).*({_VIEW})"),
+        _kind(rf"({_VIEW}).*(replace|escapeChar| [-+] |==|!=|equals|flatten)|(==|!=|equals).*({_VIEW})"),
         _kind(_ARRAY, theirs=r"(?i)ljava\.lang\.string"),
         _kind(r"render.*(entrySet|merge|keys|values|split)", their_error="cannot be cast"),
     ),
@@ -77,6 +77,7 @@ KINDS = {
     "an emoji is not cut in two": _kind("accents", theirs=r"\?|[\ud800-\udfff]"),
     "variables never change": _kind(r"(numbers|words|nested|list)\)? (\| (reverse|r?sort)|[-+] )"),
     "an Integer equals a Long": _either(
+        _kind(r"%0?4?[xX].*\| format", theirs="(?i)fffff"),
         _kind(rf"{_INTEGER}.*{_BY_EQUALITY}|{_BY_EQUALITY}.*{_INTEGER}"),
         _kind(
             r"sort",
@@ -87,7 +88,7 @@ KINDS = {
         _kind(
             r"\{.*:", their_error=r"cannot be cast to class java.lang.String|not supported for key|Null key"
         ),
-        _kind(r"\{\(.*\| keys"),
+        _kind(r"\{\(.*\| keys|for y in \(?\{\("),
         _kind(r"(record|tasks|\}|\.b\b).*merge\(.*(nested|\[)"),
     ),
     "null in a list or map is no error": _kind(
@@ -97,10 +98,17 @@ KINDS = {
         r"{% filter.*({% (macro|block|raw)|guarded)", our_error=""
     ),
     "numbers past 64 bits stay exact": _kind(
-        r"99999999999999999999|BIGINTEGER|[0-9]{16}.* \* | \* .*[0-9]{16}"
+        r"99999999999999999999|BIGINTEGER|[0-9]{16}.* \* | \* .*[0-9]{16}|timestampMilli.* \* "
     ),
+    "a moved holiday is one on both days": _kind("isPublicHoliday.*'(US|GB)'"),
+    "`%f` takes a whole number": _kind(r"\| format", their_error="[feE] != java.lang.(Long|Integer)"),
     "nothing may follow a lone JSON value": _kind("[jJ]son", our_error="unexpected `"),
-    "a fraction is a decimal": _either(_only_in_digits, _kind(r" % ", theirs=r"\A-?[0-9]+\.[0-9E-]+\Z")),
+    "a fraction is a decimal": _either(
+        _only_in_digits,
+        _kind("BIGDECIMAL", theirs="[0-9]E-"),
+        _kind("[0-9]e-?[0-9]", our_error="1,000 digits"),
+        _kind(r" % ", theirs=r"\A-?[0-9]+\.[0-9E-]+\Z"),
+    ),
     "a leading zero is not octal": _kind(r"'0[0-9]+'\)* \| number|yaml\(.*\b0[0-9]"),
     "the yaml filter quotes text that would change": _kind(r"'[-+.0-9][^']*'.*\| yaml"),
     "bytes that are not UTF-8": _kind("base64decode|urldecode", our_error="not UTF-8 text"),

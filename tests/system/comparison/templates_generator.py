@@ -109,6 +109,11 @@ LEAVES = {
     "program": _each(
         "'.' ; '.a' ; '.[0]' ; '.[]' ; 'length' ; 'keys' ; 'map(type)' ; '{n: length}' ; '.b.c' ; '('"
     ),
+    "wholeFormat": _each("""
+        '%d' ; '%05d|%s' ; '%-6d|%8s|' ; '%,d' ; '%+d%%' ; '%x %<o' ; '%04X' ; '%2$s %1$s' ; '%(d %b'
+        '% d%n' ; '%s %.3S' ; '%.2d' ; '%s %s %s' ; '%' ; '%q'
+    """),
+    "decimalFormat": _each("'%f' ; '%.2f' ; '%.0f' ; '%,012.1f' ; '%+.3e' ; '%E' ; '%(8.2f' ; '%d' ; '%s'"),
     "weekday": _each("'MONDAY' ; 'thursday' ; 'Saturday' ; 'SUNDAY' ; 'sunday, thursday' ; '' ; 'DAY'"),
     "position": _each("'FIRST' ; 'second' ; 'THIRD' ; 'FOURTH' ; 'last' ; 'FIFTH'"),
     "country": _each("'FR' ; 'de' ; 'US' ; 'GB' ; 'IT' ; 'ZZ'"),
@@ -208,21 +213,25 @@ BRANCHES = {
 # What the dialect 2.0 adds. The operators are written without brackets, so that their precedence shows.
 NEW_BRANCHES = {
     "whole": _each("""
-        dayOfMonth(<date>) ; monthOfYear(<date>) ; hourOfDay(<date>) ; <absent> ?? <whole> <arithmetic> <whole>
+        dayOfMonth(<date>) ; monthOfYear(<date>) ; hourOfDay(<date>)
+        <absent> ?? <whole> <arithmetic> <whole>
         <whole> ??? <whole> <arithmetic> <whole> ; <whole> <arithmetic> <absent> ?? <whole>
     """),
     "text": _each("""
+        <wholeFormat> | format(<whole>, <any>) ; <decimalFormat> | format(<decimal>) ; <text> | format(<any>)
         dayOfWeek(<date>) ; dayOfWeek(<any>) ; <any> | regexReplace(<regex>, <replacement>)
         <text> | regexExtract(<regex>) ; <any> | regexExtract(<regex>, <index>) ; env(<needle>, <text>)
         <text> ?? <text> | upper ; <absent> ?? <text> ~ <text> ; <text> ~ <absent> ?? <text>
     """),
     "boolean": _each("""
-        <text> <comparison> <text> ; <date> <comparison> <date> ; isWeekend(<date>) ; <any> | regexMatch(<regex>)
+        <text> <comparison> <text> ; <date> <comparison> <date> ; isWeekend(<date>)
+        <any> | regexMatch(<regex>)
         isDayWeekInMonth(<date>, <weekday>, <position>) ; isLastWorkingDay(<date>)
         isLastWorkingDay(<date>, <weekday>) ; isPublicHoliday(<date>, <country>) ; <text> ~ <text> isIn <list>
         <absent> ?? <any> <comparison> <any> ; <any> <comparison> <absent> ?? <any> ; not <any> isIn <list>
         <whole> + 1 isIn <list> == <boolean> ; <absent> ?? <any> is <test> ; <any> | startsWith(<any>)
     """),
+    "decimal": _each("<numeral> <arithmetic> <number> ; <number> <arithmetic> <numeral> ; -<numeral>"),
     "list": _each("loopOutputs(passes, <needle>) ; loopOutputs(<list>, 'a') ; <absent> ?? <index>..<index>"),
     "any": _each("env(<any>) ; env(name=<needle>, default=<any>)"),
 }
