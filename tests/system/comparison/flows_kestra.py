@@ -17,7 +17,7 @@ from tests.system.comparison.random_flows import CORE, NAMESPACE
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "headrace" / "kestra-flows"
 BATCH_MAX = 8  # a saturated Kestra can bring a small machine down
-PATIENCE_SECONDS = 25  # what is still moving by then gets a second, longer try
+PATIENCE_SECONDS = 45  # what is still moving by then gets a second, longer try
 QUIET = timedelta(seconds=10)
 TOO_SLOW = "Kestra was still at work"
 HANGS_MAX = 15  # unfinished executions live on, so after this many the engine is replaced

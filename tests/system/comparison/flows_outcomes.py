@@ -9,7 +9,8 @@ from typing import NamedTuple
 from streams.engine.records.states import FINAL
 from tests.support.engine import MINUTE, MemoryEngine
 
-_CONCURRENT = ("Parallel", "Dag")
+_CONCURRENT = ("Parallel", "Dag", ".Loop")  # Kestra keeps no order between the task runs of two passes.
+_PASS = ".pass"
 _UNREPEATABLE = ("executionId", "on")
 
 
@@ -52,7 +53,27 @@ def run_here(flows, dialect):
 def outcomes(flows, executions):
     """Sorted, as are the task runs of a flow in which anything is concurrent."""
     is_ordered = {flow["id"]: not any(map(is_concurrent, tasks_of(flow))) for flow in flows}
-    return sorted(_outcome(each, is_ordered[each["flowId"]]) for each in executions)
+    return sorted(_outcome(each, is_ordered[each["flowId"]]) for each in _with_passes(executions))
+
+
+def _with_passes(executions):
+    """In Kestra a Loop's pass is an execution. This makes it a task run, as it is here."""
+    by_id = {each["id"]: each | {"taskRunList": list(each.get("taskRunList") or ())} for each in executions}
+    for each in executions:
+        if loop := each.get("loopRun"):
+            owner = by_id[each["parentId"]]
+            while "loopRun" in owner:
+                owner = by_id[owner["parentId"]]
+            own = {
+                "taskId": loop["taskId"] + _PASS,
+                "parentTaskRunId": loop["taskRunId"],
+                "iteration": loop["index"],
+            }
+            owner["taskRunList"].append(own | {"id": each["id"], "state": each["state"]})
+            for run in each.get("taskRunList") or ():
+                is_first_level = run.get("parentTaskRunId") in (None, loop["taskRunId"])
+                owner["taskRunList"].append(run | ({"parentTaskRunId": each["id"]} if is_first_level else {}))
+    return [each for each in by_id.values() if "loopRun" not in each]
 
 
 def tasks_of(node):
@@ -76,9 +97,12 @@ def only_in(these, those):
 
 def _outcome(execution, is_ordered):
     by_id = {run["id"]: run for run in execution.get("taskRunList") or ()}
+    has_passes = any(run["taskId"].endswith(_PASS) for run in by_id.values())
 
     def values(run):
         own = (run["value"],) if run.get("value") is not None else ()
+        if has_passes:
+            own = (str(run.get("iteration") or 0),) * run["taskId"].endswith(_PASS)
         parent = by_id.get(run.get("parentTaskRunId"))
         return (*values(parent), *own) if parent else own
 
@@ -87,8 +111,11 @@ def _outcome(execution, is_ordered):
             run["taskId"],
             values(run),
             run["state"]["current"],
-            len(run.get("attempts") or ()),
-            _text(run.get("outputs")),
+            *(
+                (1, "")
+                if run["taskId"].endswith(_PASS)
+                else (len(run.get("attempts") or ()), _text(run.get("outputs")))
+            ),
         )
         for run in by_id.values()
     ]

@@ -1,8 +1,7 @@
-"""Kestra 2.0's cases, in memory with the clock moved and on real Kafka."""
+"""Kestra 2.0's cases, in memory with the clock moved and on real Kafka. None is excepted."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from fnmatch import fnmatch
 from uuid import uuid4
 
 import pytest
@@ -14,24 +13,10 @@ from tests.support.shared import KESTRA_2, needs_kestra_2_data
 
 pytestmark = needs_kestra_2_data
 
-# By pattern of ids: the cases that fail, and why.
-EXCEPTIONS = {
-}
-
 CASES = json.loads((KESTRA_2 / "cases.json").read_text()) if KESTRA_2.is_dir() else []
 SETTINGS = {"dialects": {"": "2.0"}, "schedules": False}
 
-
-def case_parameters():
-    return [
-        pytest.param(case, id=case["id"], marks=[pytest.mark.xfail(reason=reason) for reason in reasons[:1]])
-        for case in CASES
-        for reasons in [[reason for pattern, reason in EXCEPTIONS.items() if fnmatch(case["id"], pattern)]]
-    ]
-
-
-def is_pass(execution):
-    return execution.get("kind") == "LOOP"
+each_case = pytest.mark.parametrize("case", CASES, ids=[case["id"] for case in CASES])
 
 
 def outcome_of(engine, flows, inputs):
@@ -60,9 +45,7 @@ def outcome_of(engine, flows, inputs):
     main = executions[reply.execution.id]
     logs = [line for name, each in executions.items() for line in _logged(engine, name, each)]
     others = [
-        {"flowId": each["flowId"], "state": each.state}
-        for each in executions.values()
-        if each is not main and not is_pass(each)
+        {"flowId": each["flowId"], "state": each.state} for each in executions.values() if each is not main
     ]
     return {
         "state": main.state,
@@ -105,7 +88,7 @@ def check(found, wanted):
     assert found == wanted
 
 
-@pytest.mark.parametrize("case", case_parameters())
+@each_case
 def test_in_memory(case, tmp_path):
     with MemoryEngine(tmp_path, **SETTINGS) as engine:
         check(outcome_of(engine, case["flows"], case["inputs"]), case["expect"])
@@ -134,6 +117,6 @@ def outcomes_on_kafka(broker, tmp_path_factory):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("case", case_parameters())
+@each_case
 def test_on_kafka(case, outcomes_on_kafka):
     check(outcomes_on_kafka[case["id"]], case["expect"])
