@@ -14,7 +14,7 @@ from streams.runtime.transaction import NEVER, Transaction
 from tests.support.waiting import read_all
 from tests.system.simulation.flows import POOL_LIMIT, RATE_LIMIT, RATE_MS, compiled_revision
 
-LASTING = re.compile(r"[^#]*/slots|.*/name/shared")
+LASTING = re.compile(r"[^#]*/slots|.*/name/shared|.*/(event|id|key)/.*|~timer/\d+/\w{22}")
 PAYMENTS = b'{"type":"ChildEnded"'
 JOBS = b'{"type":"Job",'
 DECIDED = (b'{"type":"StateChange"', JOBS)
@@ -173,6 +173,7 @@ def check_promises(world):
     _check_repeats_are_seen(world)
     _check_task_runs(engine)
     _check_nothing_is_left(engine)
+    world.events.check()
     if world.seed % 4 == 0:  # it doubles the executor's work
         _check_replay(world)
 

@@ -139,7 +139,12 @@ def keep_a_tasks_slot(monkeypatch):
     monkeypatch.setattr(Step, "pass_slot", lambda *_, **__: None)
 
 
+def drop_an_event_that_nobody_takes(monkeypatch):
+    monkeypatch.setattr(rules, "_returned", lambda _: [])
+
+
 SABOTAGES = {
+    drop_an_event_that_nobody_takes: "an event reached no task",
     let_starts_scatter: "out of order",
     give_a_slot_too_many: "a key's limit was passed",
     let_no_slot_cool: "the rate was passed",

@@ -21,6 +21,7 @@ from streams.server.configuring import configure
 from streams.worker.agent import Worker
 from streams.worker.job import run_task
 from tests.support.engine import HOUR, MINUTE, NOON, SECOND, MemoryEngine
+from tests.system.simulation.events import Events
 from tests.system.simulation.flows import (
     LISTENER,
     POOL_LIMIT,
@@ -100,6 +101,7 @@ class World:
         self.at_work = []  # the workers whose jobs are on the stack
         self.is_faulty = True
         self.auditor = Auditor(self)
+        self.events = Events(self)
 
     def __enter__(self):
         chance, self._exits = self.chance, ExitStack()
@@ -126,6 +128,7 @@ class World:
             keep_executions=keep,
             keep_markers=HOUR,
             running_limit=self.running_limit,
+            writable_topics={"main": ["*"]},
         )
         self._exits.callback(engine.installation.history.close)
         engine.installation.catalog.compile = compiled_revision
@@ -141,7 +144,7 @@ class World:
 
     def play(self):
         *children, self.flow = cast_of(self.seed)
-        self.flow = with_controls(self.chance, self.flow, self.controls)
+        self.flow = self.events.into(with_controls(self.chance, self.flow, self.controls))
         if "pool" in self.controls:
             self.engine.client.ask(SetPool(name="shared", limit=POOL_LIMIT))
         self._send_flows(*children, *[LISTENER] * self.is_listened_to)
@@ -162,6 +165,7 @@ class World:
             self.skip: 0.3,
             self.open_or_end_a_transaction: 0.6,
             self.race: 1.5,
+            **self.events.moves(),
         }
         self.start()
         [count] = self.chance.choices(list(MOVES), list(MOVES.values()))
