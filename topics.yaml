@@ -38,14 +38,15 @@ flow-command:
      SetSkip, ReadCursor, Advance, CloseRing, ForgetRing, NoteWait, TakePlace, FillPlace, WatchPlaces, DescribeGate,
      DescribePools, SetPool, DeletePool,
      SendEvent, DescribeMailbox, ListExpired, AwaitEvent, StopAwaiting, ReturnEvent, ExpireEvent, KeepExpired,
-     ForgetRow, ClaimKey, FindKey, HoldPositions, SteerPositions]
+     ForgetRow, ClaimKey, FindKey, HoldPositions, SteerPositions, AddHold, RemoveHold, DescribeHold, HoldTick,
+     LetThrough]
 
 catalog:
-  purpose: Every revision of every flow, the settings and the skip list. Each process keeps a mirror of it
-  key: tenant:namespace:flow@revision, configuration@time, or skip:kind:name
+  purpose: Every revision of every flow, the settings, the holds and the skip list. Each process keeps a mirror of it
+  key: tenant:namespace:flow@revision, configuration@time, hold:scope@version, switch:trigger@version, or skip:kind:name
   partitions: 1
   cleanup: compact
-  records: [Revision, Configuration, Skipped]
+  records: [Revision, Configuration, Skipped, Held, Switched]
 
 worker-job:
   purpose: Jobs and heartbeats, partitioned by worker group. A job's tombstone also cancels it
@@ -115,7 +116,7 @@ flow-changelog:
   key: row key
   cleanup: compact
   rows: [Deployed, Slots, Claim, Arrivals, Arrival, Nesting, Ticket, Schedule, Window, Cursor, Ring, Timer, Position,
-    Mailbox, KeptEvent, Waiter, Remembered, Positions]
+    Mailbox, KeptEvent, Waiter, Remembered, Positions, HoldGate, HeldWork]
 
 dispatcher-changelog:
   purpose: Waiting jobs, and each worker's slots and leases

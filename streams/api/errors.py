@@ -22,7 +22,7 @@ from streams.storage.errors import MissingFile, StorageError, WrongStorage
 
 logger = logging.getLogger(__name__)
 
-VERDICT_STATUSES = {"missing": 404, "purged": 404, "conflict": 409, "invalid": 422}
+VERDICT_STATUSES = {"missing": 404, "purged": 404, "conflict": 409, "forbidden": 403, "invalid": 422}
 
 # Kestra's messages start with these, and scripts look for them.
 _REASONS = {404: "Not Found", 409: "Illegal state", 422: "Invalid entity"}

@@ -12,8 +12,9 @@ from streams.engine.ids import derived_id
 from streams.engine.records.base import Message
 from streams.engine.records.commands import Action
 from streams.engine.records.events import Reply
-from streams.engine.records.flows import DeleteFlow, Deploy, FlowRequest, SetSkip
+from streams.engine.records.flows import DeleteFlow, Deploy, FlowRequest, SetSkip, SteerTrigger
 from streams.engine.records.gates import DescribeGate, PoolRequest
+from streams.engine.records.holds import AddHold, HoldRequest, RemoveHold
 from streams.engine.records.mailboxes import EventRequest
 from streams.flow.model import Input
 from streams.installation import Installation
@@ -24,9 +25,9 @@ from streams.runtime.errors import TooNew, Unavailable, Unreadable
 REPLY = "reply"
 PATIENCE_SECONDS = 60.0
 
-Request = Action | FlowRequest | SetSkip | PoolRequest | DescribeGate | EventRequest
+Request = Action | FlowRequest | SetSkip | PoolRequest | DescribeGate | EventRequest | HoldRequest
 # These requests return only once their change is stable, so that every later stamp includes it.
-CATALOG_CHANGES = (Deploy, DeleteFlow, SetSkip)
+CATALOG_CHANGES = (Deploy, DeleteFlow, SetSkip, AddHold, RemoveHold, SteerTrigger)
 
 
 def new_execution_id() -> str:

@@ -1,4 +1,4 @@
-"""A mirror of the `catalog` topic: every revision of every flow, the settings and the skip list.
+"""A mirror of the `catalog` topic: every revision of every flow, the settings, the holds and the skip list.
 
 A record names the catalog offset that it may see, and is answered as of that offset whatever has
 arrived since. That is what makes a replay see the flows that the first run saw.
@@ -16,12 +16,14 @@ from msgspec.structs import replace
 
 from streams.engine.effects import Settings
 from streams.engine.records.flows import Revision, SkipEntry, Skipped
+from streams.engine.records.holds import Held, Hold, Switched, scopes_of
 from streams.engine.records.rows import Execution
 from streams.flow.loading.loader import load_flow
-from streams.flow.model import Flow
+from streams.flow.model import Flow, Trigger
 from streams.pebble import Dialect
 
 T = TypeVar("T")
+Entry = Revision | Skipped | Held | Switched
 
 SMALL_FLOWS_KEPT, LARGE_FLOWS_KEPT = 2000, 16
 SMALL_FLOW_CHARACTERS = 10_000
@@ -61,6 +63,8 @@ class Catalog:
         self._revisions: dict[str, list[_Applied]] = {}
         self._listeners: defaultdict[str, tuple[str, ...]] = defaultdict(tuple)
         self._prefix_lengths: frozenset[int] = frozenset()
+        self._holds: dict[str, list[tuple[int, Hold | None]]] = {}
+        self._switches: dict[tuple[str, str], list[tuple[int, bool]]] = {}
         self._skipped: frozenset[tuple[str, str]] = frozenset()
 
     def configure(self, offset: int, settings: Settings) -> None:
@@ -81,7 +85,13 @@ class Catalog:
             self._compiled[source] = count, flow
         return flow
 
-    def apply(self, offset: int, entry: Revision | Skipped) -> None:
+    def apply(self, offset: int, entry: Entry) -> None:
+        if isinstance(entry, Held):
+            self._holds.setdefault(entry.scope, []).append((offset, entry.hold))
+            return
+        if isinstance(entry, Switched):
+            self._switches.setdefault((entry.flow, entry.trigger_id), []).append((offset, entry.disabled))
+            return
         if isinstance(entry, Skipped):
             named = {(entry.entry.kind, entry.entry.name)}
             self._skipped = self._skipped | named if entry.skipped else self._skipped - named
@@ -137,6 +147,20 @@ class Catalog:
         keys = sorted({key for interest in interests for key in self._listeners.get(interest, ())})
         return [found for key in keys if (found := self.latest(key, as_of)) and found.interests]
 
+    def holds(self, flow_key: str | None, as_of: int) -> list[Hold]:
+        """Returns the holds that cover the flow, or else all of them."""
+        if not self._holds:
+            return []
+        scopes = scopes_of(flow_key) if flow_key else sorted(self._holds)
+        return [hold for scope in scopes if (hold := _as_of(self._holds.get(scope, ()), as_of))]
+
+    def stops_polling(self, flow_key: str, trigger: Trigger, as_of: int) -> bool:
+        """Events go on under a hold, since the timeouts of their waits do too."""
+        return not trigger.event and any(not hold.per_second for hold in self.holds(flow_key, as_of))
+
+    def is_switched_off(self, flow_key: str, trigger_id: str, as_of: int) -> bool:
+        return bool(_as_of(self._switches.get((flow_key, trigger_id), ()), as_of))
+
     def skips(self, flow_key: str, execution_id: str = "") -> bool:
         """The list applies as of now and not of an offset, since it must stop records already in the log."""
         return bool(self._skipped) and not self._skipped.isdisjoint(
@@ -166,6 +190,11 @@ class Catalog:
         recorded = self._settings[settings_count - 1][1] if settings_count else None
         defaults = recorded.plugin_defaults if recorded else self._own_defaults
         return load_flow(source, defaults=defaults, dialect=dialect)
+
+
+def _as_of(versions: Sequence[tuple[int, T]], as_of: int) -> T | None:
+    count = bisect_left(versions, as_of, key=_OFFSET)
+    return versions[count - 1][1] if count else None
 
 
 def interest_key(tenant: str, kind: str, text: str) -> str:

@@ -5,7 +5,7 @@ catalog records the level of the oldest live replica, and the rules go by the le
 also lets a replay follow the rules that were in force.
 """
 
-from streams.engine.records import commands, cursors, flows, gates, mailboxes, positions
+from streams.engine.records import commands, cursors, flows, gates, holds, mailboxes, positions
 from streams.engine.records.base import Message
 from streams.flow.loading.dialects import Dialects
 from streams.flow.loading.loader import load
@@ -25,7 +25,7 @@ _GUARDS: dict[type, tuple[str, ...]] = {
     commands.Delete: ("keep_log", "keep_metrics"),
     cursors.Advance: ("moves",),
     flows.FlowRequest: ("if_revision",),
-    flows.SteerTrigger: ("if_backfill", "if_holder"),
+    flows.SteerTrigger: ("if_backfill", "if_holder", "last_date"),
 }
 _NEW_REQUESTS: dict[tuple[type, ...], str] = {
     (gates.PoolRequest, gates.DescribeGate): "pool",
@@ -33,6 +33,7 @@ _NEW_REQUESTS: dict[tuple[type, ...], str] = {
     (flows.FindKey,): "deduplicationKey",
     (commands.Migrate,): "migrate",
     (positions.HoldPositions, positions.SteerPositions): "positions",
+    (holds.HoldRequest,): "hold",
 }
 
 

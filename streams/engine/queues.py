@@ -8,6 +8,7 @@ from streams.engine.records.jobs import Queue, Ranks
 R = TypeVar("R")
 
 COUNTED_MAX = 10_000  # Further back, a place is estimated.
+PLACES_PER_MS = 1_000_000
 LOWER_EVERY = 10  # One turn in this many goes to a lower priority.
 
 
@@ -18,6 +19,11 @@ def push(rows: Rows, prefix: str, queue: Queue, row: object) -> int:
     queue.next += 1
     queue.size += 1
     return place
+
+
+def place_at(time: int, offset: int) -> int:
+    """Returns a place that sorts by time, and within a millisecond by a record's offset."""
+    return time * PLACES_PER_MS + offset % PLACES_PER_MS
 
 
 def insert(rows: Rows, prefix: str, queue: Queue, place: int, row: object) -> int:

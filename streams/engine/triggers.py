@@ -33,7 +33,8 @@ def interests_of(tenant: str, flow: Flow) -> list[str]:
 def audiences(context: RuleContext, change: StateChange, listener: Revision) -> Iterator[Audience]:
     """Yields the listener's triggers that this change may fire. Raises FlowError if it does not load."""
     for trigger in context.compile(listener).triggers:
-        if trigger.kind == "flow" and not trigger.disabled and change.new_state in trigger.states:
+        is_off = trigger.disabled or context.catalog.is_switched_off(listener.flow, trigger.id, context.as_of)
+        if trigger.kind == "flow" and not is_off and change.new_state in trigger.states:
             yield Audience(flow_key=listener.flow, revision=listener.revision, trigger_id=trigger.id)
 
 

@@ -70,6 +70,7 @@ def task_run_view(head: Execution, run: TaskRun) -> events.TaskRunView:
             )
             for each in run.redeliveries
         ],
+        approval=run.approval,
         error=run.error,
     )
 

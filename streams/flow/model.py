@@ -44,7 +44,7 @@ class Kind(Enum):
     LOOP = auto()  # values, concurrencyLimit, transmitFailed, fetchType. Its one child is a PASS.
     PASS = auto()  # breakWhen. It has the Loop's `tasks`, `errors`, `finally` and `outputs`.
     LOOP_UNTIL = auto()  # condition, failOnMaxReached, interval, maxIterations, maxDuration
-    PAUSE = auto()  # pauseDuration, behavior
+    PAUSE = auto()  # pauseDuration, behavior, assignment, approvals, excludeStarter
     WORKING_DIRECTORY = auto()  # The properties go to the worker that opens and closes the directory.
 
     # Both: namespace, flowId, revision, inputs, labels (a map), wait, transmitFailed, inheritLabels,
@@ -274,6 +274,10 @@ class Flow:
         """Whether it matters in which order its executions reach their gates."""
         favours_newer = self.concurrency is not None and self.concurrency.behavior in ("REPLACE", "LATEST")
         return favours_newer or self.debounce is not None or any(self.keys.values())
+
+    @property
+    def has_queue(self) -> bool:
+        return self.concurrency is not None or self.keeps_order
 
     @cached_property
     def lineages(self) -> Mapping[str, tuple[Task, ...]]:

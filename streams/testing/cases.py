@@ -101,6 +101,7 @@ class Action(_Part, kw_only=True):
     labels: dict[str, str] | None = None
     cascade: bool | None = None
     actor: str | None = None
+    groups: Annotated[list[str] | None, Meta(description="The actor's, for a resume")] = None
 
     def __post_init__(self) -> None:
         millis(self.at)

@@ -111,7 +111,8 @@ class Triggers:
                 continue
             for trigger in self._live_triggers(revision, is_home=share.is_home):
                 own = share if trigger.type == KAFKA_TRIGGER else None
-                if own or share.is_home:
+                is_held = installation.catalog.stops_polling(revision.flow, trigger, as_of)
+                if (own or share.is_home) and not is_held:
                     yield _Watch(revision.flow, revision.revision, trigger.id, own), (revision, trigger)
 
     def _live_triggers(self, revision: Revision, *, is_home: bool) -> list[Trigger]:

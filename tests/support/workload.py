@@ -5,7 +5,7 @@ import json
 from streams.client.requests import new_execution_id
 from streams.engine.executions.lifecycle.recovery import SWEEP_EXECUTIONS
 from streams.engine.journal import revival
-from streams.engine.records import commands, flows, gates, mailboxes, positions, reports
+from streams.engine.records import commands, flows, gates, holds, mailboxes, positions, reports
 from streams.engine.records.cursors import Advance, Firing, ReadCursor
 from streams.engine.records.states import State
 from streams.runtime.log import Record
@@ -48,6 +48,7 @@ def everything_written(directory):
     with MemoryEngine(directory, keep_executions=HOUR, slots=2) as engine:
         _use_gates(engine)
         _use_events(engine)
+        _use_holds(engine)
         _use_everything(engine)
         records = _records(engine)
     with MemoryEngine(directory, lease=MINUTE) as engine:
@@ -102,6 +103,27 @@ def _use_events(engine):
     engine.client.send([commands.Kill(execution_id=killed), mailboxes.SendEvent(**box, keep_days=1)])
     engine.pass_time(DAY + HOUR)
     engine.do(mailboxes.ListExpired, namespace="test")
+
+
+def _use_holds(engine):
+    engine.deploy(
+        limited(
+            0,
+            triggers=[
+                {"id": "tick", "type": "Schedule", "cron": "* * * * *"},
+                {"id": "hook", "type": "Webhook", "key": "k"},
+            ],
+        )
+    )
+    engine.do(flows.SteerTrigger, namespace="test", flow_id="flow", trigger_id="hook", disabled=True)
+    engine.do(holds.AddHold, reason="a test")
+    held = engine.start()
+    engine.pass_time(MINUTE)
+    engine.do(holds.DescribeHold)
+    engine.do(flows.DeleteFlow, namespace="test", flow_id="flow")
+    engine.do(holds.RemoveHold, per_second=1)
+    engine.end(held)
+    engine.pass_time(MINUTE)
 
 
 def _use_everything(engine):

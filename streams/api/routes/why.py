@@ -157,6 +157,10 @@ def _reason(call: Call, wait: Wait, execution: ExecutionView) -> Reason:
             message = (
                 f"{who} waits for the event `{wait.name}` with the key `{call.shown(wait.key)}`{deadline}."
             )
+        case "hold":
+            holds = call.installation.catalog.holds(None, call.installation.mirror.refresh())
+            reason = "".join(f": {each.reason}" for each in holds if each.scope == wait.name)
+            message = f"It waits for the release of the hold on {wait.name or 'everything'}{reason}."
         case "child":
             message = f"{who} waits for the execution {wait.name} to end."
         case "worker":

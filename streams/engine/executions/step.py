@@ -19,7 +19,7 @@ from streams.engine.records.commands import JobEnded, Wake
 from streams.engine.records.events import LEVELS, ExecutionView, Reply, StateChange
 from streams.engine.records.gates import ReleaseSlot
 from streams.engine.records.mailboxes import StopAwaiting
-from streams.engine.records.rows import UNSTARTED, Booking, Execution, Gate, PausedRun, PoolSlot, TaskRun
+from streams.engine.records.rows import Booking, Execution, Gate, PausedRun, PoolSlot, TaskRun
 from streams.engine.records.states import FINAL, State, record
 from streams.engine.views import execution_view, log_line_of
 from streams.flow.model import Flow, Task
@@ -52,7 +52,7 @@ class Step:
         self.runs = Runs(context.rows, head, self.changed)
         self.agenda: deque[Planned] = deque()
         self.spent = 0
-        self.was_indexed = head.stage in UNSTARTED and not head.gate_names
+        self.was_indexed = head.is_indexed
         self.result: JobEnded | None = None  # The result of the job that this work booked last time.
         self.delivery = 1
         self.chained: JobEnded | None = None  # A result whose worker has gone on, to a task not yet reached.

@@ -25,7 +25,9 @@ def place_for(context: RuleContext, start: Start) -> TakePlace | None:
     key, catalog = flow_key(start.tenant, start.namespace, start.flow_id), context.catalog
     revision = catalog.revision(key, start.revision or 0, context.as_of) or catalog.latest(key, context.as_of)
     try:
-        start.has_place = bool(revision and not revision.deleted and context.compile(revision).keeps_order)
+        flow = context.compile(revision) if revision and not revision.deleted else None
+        is_held = bool(catalog.holds(key, context.as_of))
+        start.has_place = bool(flow and (flow.has_queue if is_held else flow.keeps_order))
     except FlowError:
         start.has_place = False
     return TakePlace(flow=key, execution_id=start.execution_id) if start.has_place else None
@@ -71,7 +73,8 @@ def watch(context: RuleContext, command: WatchPlaces) -> list[Effect]:
     if arrivals is None or arrivals.due != command.due:
         return []
     effects: list[Effect] = [_watch(context, command.flow, arrivals)]
-    if arrivals.queue.size and arrivals.queue.first == command.first:
+    is_held = context.catalog.holds(command.flow, context.as_of)
+    if arrivals.queue.size and arrivals.queue.first == command.first and not is_held:
         waiting = queues.peek(
             context.rows, f"{command.flow}/arrival/", arrivals.queue, SENT_AT_A_TIME, Claimant
         )

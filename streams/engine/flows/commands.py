@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from streams.engine import rings
 from streams.engine.context import RuleContext
 from streams.engine.effects import Effect, Refused, SetTimer
-from streams.engine.flows import arrivals, deadlocks, mailboxes, pools, remembering, slots, windows
-from streams.engine.flows.cursors import CursorKeeper, cursor_key
+from streams.engine.flows import arrivals, deadlocks, holds, mailboxes, pools, remembering, slots, windows
+from streams.engine.flows.cursors import CursorKeeper, cursor_key, switch
 from streams.engine.flows.schedules import Scheduler, cancel_timer, schedule_key
 from streams.engine.ids import derived_id
 from streams.engine.questions.asking import USER_ERRORS
@@ -19,6 +19,7 @@ from streams.engine.records.base import Message
 from streams.engine.records.cursors import Advance, Cursor, CursorRequest, ReadCursor
 from streams.engine.records.events import FlowStatus, Reply
 from streams.engine.records.flows import Deployed, Revision, Schedule
+from streams.engine.records.holds import AddHold, DescribeHold, HoldRequest, HoldTick, LetThrough, RemoveHold
 from streams.engine.records.positions import HoldPositions, SteerPositions
 from streams.engine.records.rows import Gate
 from streams.engine.triggers import interests_of
@@ -29,7 +30,7 @@ from streams.pebble import NeedsWorker
 TRIGGERS_MAX = 10_000
 RELOAD_MS = 10_000
 
-_REQUESTS = (flows.FlowRequest, gates.PoolRequest, gates.DescribeGate, events.EventRequest)
+_REQUESTS = (flows.FlowRequest, gates.PoolRequest, gates.DescribeGate, events.EventRequest, HoldRequest)
 
 
 def apply(context: RuleContext, command: Message) -> list[Effect]:
@@ -54,7 +55,9 @@ def refuse(command: Message, refusal: Refused) -> list[Effect]:
 
 
 def _request_slot(context: RuleContext, command: gates.RequestSlot) -> list[Effect]:
-    return (rings.request if command.gate is Gate.RING else slots.request)(context, command)
+    return {Gate.RING: rings.request, Gate.HOLD: holds.request}.get(command.gate, slots.request)(
+        context, command
+    )
 
 
 def _describe_gate(context: RuleContext, command: gates.DescribeGate) -> list[Effect]:
@@ -111,7 +114,7 @@ def _request(context: RuleContext, command: flows.FlowRequest) -> list[Effect]:
         return [gone, *_drop_triggers(context, command.key, None), *_reply(command.request, gone.revision)]
     if isinstance(command, flows.SteerTrigger):
         if (keeper := _keeper(context, command.key, command.trigger_id)) is None:
-            raise Refused("missing", f"The flow has no schedule or outside trigger {command.trigger_id}")
+            raise Refused("missing", f"The flow has no trigger {command.trigger_id}")
         effects = keeper.steer(command)
     status = slots.status(
         context, command.key, command.execution_id if isinstance(command, flows.DescribeFlow) else None
@@ -125,7 +128,7 @@ def _request(context: RuleContext, command: flows.FlowRequest) -> list[Effect]:
 
 def _serve_cursor(context: RuleContext, command: CursorRequest) -> list[Effect]:
     keeper = _keeper(context, command.key, command.trigger_id)
-    if not isinstance(keeper, CursorKeeper):
+    if not (isinstance(keeper, CursorKeeper) and keeper.is_outside):
         raise Refused("missing", f"The flow has no outside trigger {command.trigger_id}")
     _check_revision(command, _latest(context, command.key))
     effects = keeper.advance(command) if isinstance(command, Advance) else []
@@ -202,6 +205,9 @@ def _drop_triggers(context: RuleContext, key: str, flow: Flow | None) -> list[Ef
     for name, cursor in _cursors(context, key):
         if types.get(name) != cursor.trigger_type:
             context.rows.delete(name)
+            trigger_id = name.rpartition("/")[2]
+            if context.catalog.is_switched_off(key, trigger_id, context.as_of):
+                effects += switch(context, key, trigger_id, disabled=False)
     kept = {f"{key}/window/{each.id}" for trigger in triggers for each in trigger.preconditions}
     for name in context.rows.keys(f"{key}/window/", "", TRIGGERS_MAX):
         if name not in kept:
@@ -227,13 +233,12 @@ def _meet_requirements(context: RuleContext, match: flows.RequirementsMet) -> li
 
 
 def _keeper(context: RuleContext, key: str, trigger_id: str) -> Scheduler | CursorKeeper | None:
-    """The rules for a trigger that has a row."""
     if latest := _latest(context, key):
         flow = context.compile(latest)
         for trigger in flow.triggers:
             if trigger.id == trigger_id and trigger.kind == "schedule":
                 return Scheduler(context, latest, flow, trigger)
-            if trigger.id == trigger_id and trigger.kind == "outside":
+            if trigger.id == trigger_id:
                 return CursorKeeper(context, latest, flow, trigger)
     return None
 
@@ -270,6 +275,11 @@ _HANDLERS: Mapping[type, Callable[[RuleContext, Any], list[Effect]]] = {
     flows.Unlock: _to_trigger,
     flows.RequirementsMet: _to_trigger,
     flows.SetSkip: _set_skip,
+    AddHold: holds.add,
+    RemoveHold: holds.remove,
+    DescribeHold: holds.describe,
+    HoldTick: holds.hold_tick,
+    LetThrough: holds.let_through,
     flows.FindKey: remembering.find_key,
     events.ClaimKey: remembering.on_claim_key,
     events.ForgetRow: remembering.forget,

@@ -10,6 +10,7 @@ from streams.engine.flows.positions import PositionKeeper
 from streams.engine.flows.starts import serve_purpose, triggered_start
 from streams.engine.records.cursors import Advance, Cursor
 from streams.engine.records.flows import Revision, SteerTrigger, Unlock
+from streams.engine.records.holds import Switched
 from streams.engine.records.positions import (
     REPROCESS_LABEL,
     SOUGHT,
@@ -30,6 +31,7 @@ class CursorKeeper:
         self._trigger = trigger
         self._key = cursor_key(revision.flow, trigger.id)
         self.row = context.rows.get(self._key, Cursor) or Cursor(trigger_type=trigger.type)
+        self.is_outside = trigger.kind == "outside"  # The row of any other has only its switch.
         self._positions = PositionKeeper(context, revision, trigger.id, self.row)
 
     def advance(self, command: Advance) -> list[Effect]:
@@ -38,7 +40,8 @@ class CursorKeeper:
         # A trigger that is removed and added again counts its versions anew, but never under one revision.
         if command.revision != revision.revision or (moves_cursor and command.version != row.version):
             raise Refused("conflict", "The trigger has moved on")
-        is_off = row.disabled or trigger.disabled or self._flow.disabled
+        is_held = self._context.catalog.stops_polling(revision.flow, trigger, self._context.as_of)
+        is_off = row.disabled or trigger.disabled or self._flow.disabled or is_held
         # A cursor that only turns into positions may do so while the trigger is off, so that they can be set.
         is_takeover = command.moves is not None and moves_cursor and not command.firings
         if (is_off or self._context.catalog.skips(revision.flow)) and not is_takeover:
@@ -97,7 +100,13 @@ class CursorKeeper:
         if command.disabled is not None:
             row.disabled = command.disabled
         self._context.rows.put(self._key, row)
-        return []
+        return [] if self.is_outside else switch(self._context, command.key, self._trigger.id, row.disabled)
+
+
+def switch(context: RuleContext, flow: str, trigger_id: str, disabled: bool) -> list[Effect]:
+    """Webhooks and Flow triggers fire elsewhere, so the catalog must say that they are off."""
+    version = f"{context.now}.{context.offset}"
+    return [Switched(flow=flow, trigger_id=trigger_id, disabled=disabled, version=version)]
 
 
 def cursor_key(flow: str, trigger_id: str) -> str:

@@ -23,7 +23,6 @@ from streams.flow.vault import VALUE_BYTES_MAX, quoted, size_of
 
 EXPIRED_DAYS = 30
 LISTED_MAX, LISTED_BYTES_MAX = 100, 600_000
-PLACES_PER_MS = 1_000_000
 
 
 def send(context: RuleContext, command: records.SendEvent) -> list[Effect]:
@@ -45,7 +44,7 @@ def send(context: RuleContext, command: records.SendEvent) -> list[Effect]:
         at=context.now,
         expires=expires,
         # An empty mailbox has no row to count in, and a returned event must still find its place.
-        place=max(box.row.events.next, context.now * PLACES_PER_MS + context.offset % PLACES_PER_MS),
+        place=max(box.row.events.next, queues.place_at(context.now, context.offset)),
     )
     woken = box.offer(event)
     return [*box.close(), Count("events_received"), *_reply(command, "DELIVERED" if woken else "KEPT", woken)]

@@ -13,6 +13,7 @@ from streams.engine.flows.starts import triggered_start
 from streams.engine.ids import derived_id
 from streams.engine.records.commands import Start
 from streams.engine.records.flows import Backfill, Revision, Schedule, SteerTrigger, Tick, Unlock
+from streams.engine.records.holds import HoldTick, gate_of
 from streams.engine.times import iso_date, to_millis
 from streams.flow.model import Flow, Trigger
 from streams.flow.properties import convert
@@ -46,6 +47,12 @@ class Scheduler:
         row = self.row
         if tick.due != row.due:
             return []
+        for hold in self._context.catalog.holds(self._revision.flow, self._context.as_of):
+            if (
+                hold.id not in tick.passed_holds
+            ):  # It comes again on the release, and then finds its dates missed.
+                tick.passed_holds = [*tick.passed_holds, hold.id]
+                return [HoldTick(flow=gate_of(hold.scope), tick=tick)]
         row.due = None
         now = max(self._context.now, tick.due)
         backfill = self._running_backfill
@@ -80,6 +87,8 @@ class Scheduler:
             row.holder = None
         if command.disabled is not None and command.disabled != row.disabled:
             row.disabled, row.next = command.disabled, self.dates.after(now)
+        if command.last_date is not None:
+            row.last, row.next = command.last_date, self.dates.after(command.last_date)
         if row.backfill and command.pause_backfill is not None:
             row.backfill.paused = command.pause_backfill
         if command.drop_backfill:

@@ -7,12 +7,14 @@ from typing import Any, Literal
 from streams.engine.questions.asking import Asked, question
 from streams.engine.records.events import LEVELS
 from streams.engine.times import iso_date, iso_duration, to_millis
+from streams.flow.grammar.tasks import APPROVAL
 from streams.flow.model import Kind
 from streams.flow.properties import PropertyError, convert, loop_values, parse_duration
 from streams.flow.vault import VALUE_BYTES_MAX, quoted, size_of
 from streams.pebble import to_text
 
 LINES_MAX = 1000
+APPROVALS_MAX, NAMES_BYTES_MAX = 100, 20_000
 Level = Literal["TRACE", "DEBUG", "INFO", "WARN", "ERROR"]
 Answer = dict[str, Any]
 
@@ -104,7 +106,24 @@ def loop_until(asked: Asked) -> Answer:
 
 @question(lambda asked: [asked.task.properties, asked.task.timeout])
 def pause(asked: Asked) -> Answer:
-    """Says how long a pause lasts, and the state that it has if nobody resumes it."""
+    """Says how long a pause lasts, the state that it has if nobody resumes it, and who may."""
+    if not asked.task.properties.keys() & APPROVAL:
+        return _pause_length(asked)
+    named = asked.task.properties.get("assignment", {})
+    approval: Answer = {kind: convert(asked.render(names), list[str]) for kind, names in named.items()}
+    names = [name for each in approval.values() for name in each]
+    if any(map(asked.vault.holds_secret, names)) or size_of(names) > NAMES_BYTES_MAX:
+        raise PropertyError(f"`assignment` may hold no secret, and take {NAMES_BYTES_MAX:,} bytes at most")
+    if "assignment" in asked.task.properties and not any(names):
+        raise PropertyError("`assignment` names nobody")
+    approval["needed"] = needed = asked.get("approvals", int, 1)
+    most = len(set(names)) if names and not approval.get("groups") else APPROVALS_MAX
+    if not 1 <= needed <= most:
+        raise PropertyError(f"`approvals` must be from 1 to {most}")
+    return _pause_length(asked) | {"approval": approval}
+
+
+def _pause_length(asked: Asked) -> Answer:
     if (duration := asked.get("pauseDuration", timedelta)) is not None:
         behavior = asked.get("behavior", Literal["RESUME", "WARN", "FAIL", "CANCEL"], "RESUME")
         state = {"RESUME": "SUCCESS", "WARN": "WARNING", "FAIL": "FAILED", "CANCEL": "CANCELLED"}[behavior]

@@ -99,6 +99,7 @@ class Resume(Action, kw_only=True):
     task_run_id: str | None = None  # The Pause that is meant. For a pause by hand, the execution's own id.
     if_paused_at: int | None = None  # When that pause began. A restart opens it again under the same id.
     inputs: Any = None
+    groups: list[str] = []  # The actor's.
 
 
 class Restart(Action, kw_only=True):

@@ -7,7 +7,7 @@ from streams.engine.records.commands import Start
 from streams.engine.records.cursors import Cursor
 from streams.engine.records.flows import Schedule
 from streams.engine.records.mailboxes import MailboxStatus
-from streams.engine.records.rows import Caller, Descent, Gate, Handover, Origin
+from streams.engine.records.rows import Approval, Caller, Descent, Gate, Handover, Origin
 from streams.engine.records.states import State
 
 
@@ -51,6 +51,7 @@ class TaskRunView(Part, kw_only=True):
     attempts: list[AttemptView] = []
     deliveries: int = 0
     redeliveries: list[RedeliveryView] = []
+    approval: Approval | None = None
     error: str | None = None
 
 
@@ -169,7 +170,7 @@ class LogLine(Message, kw_only=True):
         return self.execution_id
 
 
-WaitKind = Literal["slot", "timer", "worker", "child", "person", "event", "executor"]
+WaitKind = Literal["slot", "timer", "worker", "child", "person", "event", "hold", "executor"]
 
 
 class Wait(Part, kw_only=True):
@@ -179,7 +180,9 @@ class Wait(Part, kw_only=True):
     task_id: str | None = None
     task_run_id: str | None = None
     until: int | None = None
-    name: str | None = None  # The worker group, the gate, the child's id or the event's name.
+    name: str | None = (
+        None  # The worker group, the gate, the child's id, the event's name or the hold's scope.
+    )
     key: str | None = None  # That event's.
     gate: str | None = None  # That gate's name.
     claimant: str = ""  # The `task` under which a task run waits there.
@@ -198,7 +201,7 @@ class FlowStatus(Part, kw_only=True):
     cursors: dict[str, Cursor] = {}  # Their values are left out.
 
 
-Verdict = Literal["done", "missing", "purged", "conflict", "invalid"]
+Verdict = Literal["done", "missing", "purged", "conflict", "invalid", "forbidden"]
 
 
 class Reply(Message, kw_only=True):

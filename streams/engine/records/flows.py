@@ -58,6 +58,7 @@ class SteerTrigger(FlowRequest, kw_only=True):
     pause_backfill: bool | None = None
     drop_backfill: bool = False
     if_backfill: int | None = None  # The number of the last backfill, whether or not it has ended.
+    last_date: int | None = None  # A schedule goes on after this date, which another engine has run.
 
 
 class DescribeFlow(FlowRequest, kw_only=True):
@@ -83,6 +84,7 @@ class ForgetRing(FlowCommand, kw_only=True):
 class Tick(FlowCommand, kw_only=True):
     trigger_id: str
     due: int
+    passed_holds: list[str] = []
 
 
 class Unlock(FlowCommand, kw_only=True):

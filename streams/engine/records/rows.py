@@ -24,6 +24,7 @@ from streams.engine.records.states import FINAL, State, Transition
 
 CORRELATION_ID = "system.correlationId"  # The label that all which follows from one start shares.
 DEDUPLICATION_KEY = "system.deduplicationKey"
+HELD_BY = "system.heldBy"  # It is there only while the execution waits for a hold.
 
 
 class Stage(StrEnum):
@@ -49,6 +50,7 @@ UNSTARTED = frozenset({Stage.ADMITTING, Stage.SCHEDULED, Stage.AWAITING_SLOT})
 class Gate(StrEnum):
     """Where slots are asked for, in order. `executions/lifecycle/gates.py` says what each is for."""
 
+    HOLD = "HOLD"
     RING = "RING"
     DEBOUNCE = "DEBOUNCE"
     KEY_ENTRY = "KEY_ENTRY"
@@ -148,6 +150,16 @@ class Awaiting(Part, kw_only=True):
     due: int | None = None
 
 
+class Approval(Part, kw_only=True):
+    """Who may resume a Pause, and who has. With no users and no groups, anybody with a name may."""
+
+    users: list[str] = []
+    groups: list[str] = []
+    excluded: str | None = None
+    needed: int = 1
+    given: list[str] = []
+
+
 class TaskRun(Row, kw_only=True):
     path: str
     number: int  # Task runs are numbered in order of creation, from 1.
@@ -168,6 +180,7 @@ class TaskRun(Row, kw_only=True):
     job: int | None = None
     slot: PoolSlot | None = None  # Its booking has this instead while its job is out.
     awaits: Awaiting | None = None
+    approval: Approval | None = None
     due: int | None = None  # When its timer is due.
     timeout: int = 0  # The rendered `timeout` of a flowable, a Subflow or a WaitForEvent.
     deadline: int | None = None  # When that is up.
@@ -268,6 +281,8 @@ class Execution(Row, kw_only=True):
     gate_names: dict[Gate, str] | None = None  # None until the keys have been rendered.
     inherited: list[str] = []  # The gates that are held by the parents that wait for it.
     superseded_by: str | None = None
+    held_at: str | None = None  # The scope of the hold that it waits for.
+    passed_holds: list[str] = []
 
     # The executions before and after it, in a line of replays and retries.
     parent_id: str | None = None
@@ -321,6 +336,11 @@ class Execution(Row, kw_only=True):
     @property
     def is_over(self) -> bool:
         return self.stage in _OVER
+
+    @property
+    def is_indexed(self) -> bool:
+        """Whether a takeover is to look at it. `executions/lifecycle/recovery.py` says why."""
+        return self.stage in UNSTARTED and not self.gate_names and self.held_at is None
 
     @property
     def is_given_up(self) -> bool:

@@ -145,7 +145,7 @@ def _task(
     ignored: Mapping[str, str] | None = None,
 ) -> Shape:
     """Declares a task type. Each name in `old` is whole, or relative to Kestra's former package."""
-    old_names = tuple(each if each.startswith(CORE) else f"io.kestra.core.tasks.{each}" for each in old)
+    old_names = tuple(each if each.startswith("io.") else f"io.kestra.core.tasks.{each}" for each in old)
     name = name if name.startswith(OWN) else CORE + name
     KINDS.update(dict.fromkeys((name, *old_names), kind))
     all_fields, all_ignored = MODIFIERS | dict(fields), IGNORED_MODIFIERS | _NO_CACHE | dict(ignored or {})
@@ -214,6 +214,14 @@ _NAMESPACE_FILES = Shape(
     },
 )
 _CACHE = Shape("cache", {"patterns": required(Template(list[str])), "ttl": Field(Template(timedelta))})
+_NAMES = Field(Template(list[str]))
+APPROVAL = {
+    "assignment": Field(
+        Shape("assignment", {"users": _NAMES, "groups": _NAMES}), "Only these may resume it."
+    ),
+    "approvals": Field(Template(int), "How many people must resume it.", default=1),
+    "excludeStarter": Field(FLAG, "Whoever started the execution may not resume it.", default=False),
+}
 _ExitState = Literal["SUCCESS", "WARNING", "KILLED", "FAILED", "CANCELLED", "CANCELED"]
 
 # fmt: off
@@ -261,8 +269,9 @@ ENGINE_TASKS = by_name(
            "behavior": Field(Template(Literal["RESUME", "WARN", "CANCEL", "FAIL"]),
                              "What happens when `pauseDuration` runs out.", default="RESUME"),
            "onPause": Field(Family("task")), "onResume": Field(INPUT_LIST), "tasks": Field(TASKS)}
-          | HANDLERS,
-          dependencies_are_sound("onResume"), old=("flows.Pause",), spelled={"delay": "pauseDuration"}),
+          | APPROVAL | HANDLERS,
+          dependencies_are_sound("onResume"), old=("flows.Pause", "io.kestra.plugin.ee.flow.HumanTask"),
+          spelled={"delay": "pauseDuration"}),
     _task("flow.WorkingDirectory", Kind.WORKING_DIRECTORY, "Runs tasks in order in one directory.",
           {"inputFiles": Field(Template(dict[str, Any], unquoted=dict[str, str])),
            "outputFiles": Field(Template(list[str])),

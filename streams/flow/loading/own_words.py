@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from streams.flow.grammar.events import OF_TRIGGERS
 from streams.flow.grammar.shapes import Node
-from streams.flow.grammar.tasks import OWN
+from streams.flow.grammar.tasks import APPROVAL, OWN, kind_of
+from streams.flow.model import Kind
 from streams.flow.spec import OWN_MODIFIERS
 
 _OF_FLOWS = ("rate", "debounce", "pool", "priority", "dialect")
@@ -22,6 +23,7 @@ def own_words(flow: Node, tasks: Iterable[Node]) -> tuple[str, ...]:
     words.update(name for trigger in flow.get("triggers", ()) for name in OF_TRIGGERS if name in trigger)
     words.update(["retry.when"] * ("when" in flow.get("retry", {})))
     for task in tasks:
+        words.update(name for name in APPROVAL if name in task and kind_of(task) is Kind.PAUSE)
         words.update(["retry.when"] * ("when" in task.get("retry", {})))
         words.update(name for name in OWN_MODIFIERS if name in task)
         words.update([task["type"]] * task["type"].startswith(OWN))

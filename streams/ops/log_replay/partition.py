@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from streams.agents.executor import Executor
-from streams.engine.catalog import Catalog
+from streams.engine.catalog import Catalog, Entry
 from streams.engine.records.commands import Action, Command, Forget, Revive, SkipApplied, Start, Sweep, Unpark
-from streams.engine.records.flows import Revision, Skipped
+from streams.engine.records.flows import Skipped
 from streams.engine.records.rows import Execution
 from streams.installation import Installation
 from streams.ops.log_replay.reading import COMMANDS, batches, end_of, is_a, key_of, oldest_of, records
@@ -34,7 +34,7 @@ class ReplayCatalog(Catalog):
         super().__init__(plugin_defaults)
         self.stopped: set[tuple[str, int | None]] = set()
 
-    def apply(self, offset: int, entry: Revision | Skipped) -> None:
+    def apply(self, offset: int, entry: Entry) -> None:
         if not isinstance(entry, Skipped) or entry.skipped:
             super().apply(offset, entry)
 

@@ -176,6 +176,8 @@ class Recording:
             number, runs = task_run_number(command.key, command.task_run_id), self.trace.runs(command.key)
             fields["task"] = next((name for name, run in runs.items() if run.number == number), command.key)
         action = Action(do=_ACTIONS[type(command)], at=iso_duration(self._now - self._began), **fields)
+        if isinstance(command, commands.Resume):
+            action.groups = command.groups or None
         if isinstance(command, commands.Kill) and not command.cascade:
             action.cascade = False
         return action

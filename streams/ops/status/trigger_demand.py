@@ -34,7 +34,7 @@ class TriggerDemand:
             each.flow
             for each in catalog.flows(catalog.offset)
             if "triggers" in each.source
-            and not catalog.skips(each.flow)
+            and not (catalog.skips(each.flow) or catalog.holds(each.flow, catalog.offset))
             and self._has_outside_trigger(each.source, each.dialect)
         )
 

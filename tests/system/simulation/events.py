@@ -1,4 +1,4 @@
-"""Some simulated worlds also have events, emitted records, deduplication keys, migrations and Loops."""
+"""Some simulated worlds also have events, emitted records, keys, migrations, Loops and holds."""
 
 import random
 from collections import Counter
@@ -6,6 +6,7 @@ from collections import Counter
 from msgspec.json import decode
 
 from streams.engine.records.commands import Migrate, Start
+from streams.engine.records.holds import AddHold, RemoveHold
 from streams.engine.records.mailboxes import SendEvent
 from tests.system.comparison.random_flows import CORE
 
@@ -28,11 +29,13 @@ class Events:
         self.world = world
         self.chance = random.Random(f"events {world.seed}")
         self.is_used = self.chance.random() < SHARE and not world.controls
+        self.has_holds = self.chance.random() < SHARE
         self.sent = set()
         self.keyed = {}  # each start's deduplication key
 
     def moves(self):
-        return {self.send: 5, self.migrate: 2, self.start_with_a_key: 1} if self.is_used else {}
+        moves = {self.send: 5, self.migrate: 2, self.start_with_a_key: 1} if self.is_used else {}
+        return moves | ({self.hold: 3} if self.has_holds else {})
 
     def into(self, flow):
         chance = self.chance
@@ -57,6 +60,15 @@ class Events:
     def migrate(self):
         self.world.deploy()
         self.world.engine.client.send([Migrate(execution_id=self.chance.choice(self.world.started))])
+
+    def hold(self):
+        scope = self.chance.choice([{}, {"namespace": "test"}])
+        add = AddHold(reason="seed", drains=self.chance.random() < 0.3, **scope)
+        self.world.engine.client.send([self.chance.choice([add, RemoveHold(per_second=2, **scope)])])
+
+    def release(self):
+        if self.has_holds:
+            self.world.engine.client.send([RemoveHold(), RemoveHold(namespace="test")])
 
     def start_with_a_key(self):
         name, key = f"keyed{len(self.keyed)}", self.chance.choice("ab")

@@ -172,6 +172,7 @@ class World:
         for move in self.chance.choices(list(moves), list(moves.values()), k=count):
             move()
             self.auditor.check_step()
+        self.events.release()
         self.calm_down()
 
     def deploy(self):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from streams.engine.effects import Refused
 from streams.engine.executions import chains, claims, jobs, notes
 from streams.engine.executions.actions import replays, restarts
-from streams.engine.executions.lifecycle import endings, gates
+from streams.engine.executions.lifecycle import endings, gates, holding
 from streams.engine.executions.step import Step
 from streams.engine.executions.tasks import pauses, task_runs
 from streams.engine.ids import task_run_id
@@ -44,7 +44,8 @@ def on_replay(step: Step, replay: commands.Replay) -> None:
 
 
 def on_unqueue(step: Step, unqueue: commands.Unqueue) -> None:
-    if step.head.state is not State.QUEUED or step.head.stage is not Stage.AWAITING_SLOT:
+    is_waiting = step.head.stage is Stage.AWAITING_SLOT or step.head.held_at is not None
+    if step.head.state is not State.QUEUED or not is_waiting:
         raise Refused("invalid", f"The execution is {step.head.state}, not QUEUED")
     if unqueue.state is State.RUNNING:
         gates.seek_slot(step, force=True)
@@ -65,8 +66,12 @@ def on_force_run(step: Step, force: commands.ForceRun) -> None:
             step, commands.Resume(execution_id=head.id, request=force.request, actor=force.actor)
         )
         return
-    if head.stage in (Stage.SCHEDULED, Stage.AWAITING_SLOT):
+    is_held_back = head.held_at is not None and head.stage is Stage.REOPENING
+    if head.stage in (Stage.SCHEDULED, Stage.AWAITING_SLOT) or is_held_back:
         gates.seek_slot(step, force=True)
+    elif head.held_at is not None:
+        holding.pass_every_hold(step)
+        step.later(task_runs.TakeUpPausedWork())
     step.reply(force.request)
 
 
@@ -105,13 +110,16 @@ def on_describe(step: Step, describe: commands.Describe) -> None:
 
 def _waits(step: Step) -> list[Wait]:
     head = step.head
+    held = [Wait(kind="hold", name=head.held_at)] * (head.held_at is not None)
+    if held and head.state is State.QUEUED:
+        return held
     if head.stage is Stage.SCHEDULED:
         return [Wait(kind="timer", until=head.schedule_date)]
     if head.stage is Stage.AWAITING_SLOT:
         gate = gates.awaited(head)
         return [Wait(kind="slot", name=gate, gate=claims.name_of(gate, head.flow_key, head.gate_names))]
     waits = (wait for run in step.runs.under("") if not run.is_final for wait in _waits_of(step, run))
-    return [*[Wait(kind="person")] * head.paused_by_hand, *islice(waits, WAITS_MAX)]
+    return [*held, *[Wait(kind="person")] * head.paused_by_hand, *islice(waits, WAITS_MAX)]
 
 
 def _waits_of(step: Step, run: TaskRun) -> list[Wait]:

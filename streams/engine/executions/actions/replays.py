@@ -10,7 +10,7 @@ from streams.engine.executions.places import FLOWABLES, Places, parent_path, pla
 from streams.engine.executions.step import Step
 from streams.engine.executions.work import Work
 from streams.engine.records.commands import ChildEnded, Copy, Replay, Seed, Start
-from streams.engine.records.rows import Caller, Execution, Phase, TaskRun, Values
+from streams.engine.records.rows import HELD_BY, Caller, Execution, Phase, TaskRun, Values
 from streams.engine.records.states import FINAL, State, Transition, record
 from streams.flow.model import Kind
 from streams.flow.vault import size_of
@@ -23,7 +23,9 @@ def replay_start(step: Step, new_id: str) -> Start:
     """The start of a new execution with this one's inputs, as the next of its line."""
     head = step.head
     labels = {
-        key: value for key, value in head.labels.items() if key not in ("system.replayed", "system.restarted")
+        key: value
+        for key, value in head.labels.items()
+        if key not in ("system.replayed", "system.restarted", HELD_BY)
     }
     return Start(
         execution_id=new_id,

@@ -54,6 +54,10 @@ def on_change_task_state(step: Step, change: ChangeTaskState) -> None:
     if change.state not in FINAL or change.state is State.KILLED:
         raise Refused("invalid", f"A task run cannot be made {change.state}")
     run = find_run(step, change.task_run_id)
+    if run.approval or (run.block and any(each.approval for each in step.runs.under(run.path))):
+        raise Refused(
+            "forbidden", "That would pass over an approval. Restart the execution to ask for it again"
+        )
     reopen_execution(step)
     task_runs.close(step, run, change.state, stop_job=True)
     task_runs.move_attempt(step, run, change.state)

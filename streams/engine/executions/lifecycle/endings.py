@@ -11,6 +11,7 @@ from streams.engine.executions import claims
 from streams.engine.executions.actions.replays import replay_start
 from streams.engine.executions.cleanup import purge
 from streams.engine.executions.jobs import ask, cancel_last_of_flow
+from streams.engine.executions.lifecycle import holding
 from streams.engine.executions.stages import enter
 from streams.engine.executions.step import Step
 from streams.engine.executions.tasks import blocks, task_runs
@@ -161,6 +162,7 @@ def finish(step: Step, view: ExecutionView | None = None) -> None:
     """Announces that the execution is over. A `view` that is still current saves making another."""
     head = step.head
     enter(head, Stage.OVER)
+    holding.stop_waiting(head)
     while head.lingering and step.trusts_flow:
         if (run := step.runs.find(head.lingering.pop())) and run.due and run.is_final:
             step.cancel_timer(run)
@@ -223,6 +225,7 @@ def _interrupt(step: Step) -> None:
         step.effects.append(CancelTimer(head.schedule_date, head.id))
     enter(head, Stage.STOPPING)
     head.era += 1
+    holding.stop_waiting(head)
     head.paused_by_hand = False
 
 

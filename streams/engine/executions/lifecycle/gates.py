@@ -1,6 +1,7 @@
 """The slots that an execution needs before its first task. It asks at one gate after another:
 
-    RING ─► DEBOUNCE ─► KEY_ENTRY ─► ENTRY ─► RATE_ENTRY ─► INSTALLATION ─► KEY ─► POOL ─► FLOW ─► RATE
+    HOLD ─► RING ─► DEBOUNCE ─► KEY_ENTRY ─► ENTRY ─► RATE_ENTRY ─►
+    INSTALLATION ─► KEY ─► POOL ─► FLOW ─► RATE
 
 Usually it needs one at most. All pass them in this order, so here none can wait for another for ever. RATE
 comes last, so that nothing can hold back and bunch up what it has let through.
@@ -9,17 +10,17 @@ An entry has the terms of the gate that it is named after, and keeps a long queu
 installation or a pool. Subflows pass neither an entry nor INSTALLATION. If they did, a child could wait for
 an execution that waits for the slot of the child's own parent.
 
-Only an execution in a ring passes RING. That gate only counts, and takes nothing back.
+Only an execution in a ring passes RING. That gate only counts, and takes nothing back. `holding.py` has HOLD.
 """
 
 from streams.engine import rings
 from streams.engine.effects import CancelTimer, Count, Effect, Refused
 from streams.engine.executions import claims
 from streams.engine.executions.jobs import Deferred, ask
-from streams.engine.executions.lifecycle import controls, endings
+from streams.engine.executions.lifecycle import controls, endings, holding
 from streams.engine.executions.stages import enter
 from streams.engine.executions.step import Step
-from streams.engine.executions.tasks import blocks, pools
+from streams.engine.executions.tasks import blocks, pools, task_runs
 from streams.engine.executions.upcalls import CheckSla
 from streams.engine.executions.work import Work
 from streams.engine.questions import about_executions
@@ -43,6 +44,11 @@ def seek_slot(step: Step, *, force: bool = False, recovered: bool = False) -> No
     head = step.head
     if (force or recovered) and head.stage is Stage.SCHEDULED and head.schedule_date is not None:
         step.effects.append(CancelTimer(head.schedule_date, head.id))
+    if force:
+        holding.pass_every_hold(step)
+    elif head.held_at is not None or (head.stage is not Stage.AWAITING_SLOT and holding.holds_start(step)):
+        step.change(State.QUEUED)
+        return
     if head.gate_names is None and step.flow.has_own_gates:
         step.next(RenderKeys(force))
         return
@@ -119,6 +125,9 @@ def ask_again(step: Step) -> None:
 def on_slot_verdict(step: Step, verdict: SlotVerdict) -> None:
     """A slot granted to an execution that has ended goes back with that ending's duties."""
     head = step.head
+    if verdict.gate is Gate.HOLD:
+        _go_on_after_hold(step, verdict)
+        return
     if verdict.task:
         pools.on_verdict(step, verdict)
         return
@@ -147,6 +156,17 @@ def on_slot_verdict(step: Step, verdict: SlotVerdict) -> None:
         endings.stop(step, State.FAILED if verdict.state is State.FAILED else State.CANCELLED)
 
 
+def _go_on_after_hold(step: Step, verdict: SlotVerdict) -> None:
+    head = step.head
+    if head.held_at is None or verdict.epoch != head.epoch or head.stage is Stage.STOPPING:
+        raise Refused("conflict", "It does not wait for the hold any more")
+    holding.stop_waiting(head)
+    if head.stage in (Stage.SCHEDULED, Stage.REOPENING):
+        seek_slot(step)
+    else:
+        step.later(task_runs.TakeUpPausedWork())
+
+
 def awaited(head: Execution) -> Gate:
     return claims.asked(head)[-1]
 
@@ -172,11 +192,11 @@ def _note_wait(step: Step, gate: Gate) -> None:
     """A wait that involves only Kestra's own limits costs nothing, as it did before there were others."""
     head = step.head
     name = claims.name_of(gate, head.flow_key, head.gate_names)
-    holding = claims.holding(head, but=gate) if gate in (Gate.KEY, Gate.FLOW) else []
-    if holding and not all(map(is_plain, [name, *holding])):
+    held = claims.holding(head, but=gate) if gate in (Gate.KEY, Gate.FLOW) else []
+    if held and not all(map(is_plain, [name, *held])):
         head.noted_wait = name
         step.effects.append(
-            NoteWait(flow=name, execution_id=head.id, epoch=head.epoch, gate=gate, holding=holding)
+            NoteWait(flow=name, execution_id=head.id, epoch=head.epoch, gate=gate, holding=held)
         )
 
 
@@ -211,6 +231,7 @@ def _launch(step: Step) -> None:
     if head.state is State.QUEUED:
         step.effects.append(Count("executions_popped"))
     step.change(State.RUNNING)
+    holding.holds_task(step, is_first=True)  # The hold came while it waited for its slot.
     blocks.run_main(step, step.runs.root)
     if any(each.assertion for each in step.flow.sla):
         step.next(CheckSla())

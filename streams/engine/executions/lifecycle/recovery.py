@@ -30,10 +30,11 @@ START_FAILURE = "start-failure"
 def keep_index(step: Step) -> None:
     """Updates the index of unstarted executions. Most start in their first step, and never enter it.
 
-    Nor does one that waits at a key's gate or a pool. A million may, and no takeover changes their terms.
+    Nor does one that waits at a key's gate, a pool or a hold. A million may, and no takeover changes their
+    terms.
     """
     head = step.head
-    if head.stage in UNSTARTED and not head.gate_names:
+    if head.is_indexed:
         origin = head.trigger and replace(head.trigger, variables=None)
         copy = replace(head, inputs=None, variables=None, pending=None, labels={}, trigger=origin)
         entry = step.rows.get(INDEX + head.id, Unstarted) if step.was_indexed else None

@@ -3,6 +3,8 @@
 from itertools import islice
 from typing import Any
 
+from msgspec import convert
+
 from streams.engine.effects import Refused
 from streams.engine.executions.jobs import ask
 from streams.engine.executions.lifecycle import endings
@@ -15,7 +17,7 @@ from streams.engine.ids import task_run_id, task_run_number
 from streams.engine.questions import about_executions, about_tasks
 from streams.engine.questions.asking import Failure
 from streams.engine.records.commands import Resume
-from streams.engine.records.rows import Block, PausedRun, Stage, TaskRun
+from streams.engine.records.rows import Approval, Block, PausedRun, Stage, TaskRun
 from streams.engine.records.states import State
 from streams.engine.times import iso_date
 from streams.flow.model import Kind
@@ -25,6 +27,9 @@ CHOICES_MAX = 10
 
 def pause(step: Step, run: TaskRun) -> None:
     task, answer = step.task(run), ask(step, run, about_tasks.pause)
+    if "approval" in answer:
+        run.approval = convert(answer["approval"], Approval)
+        run.approval.excluded = step.head.actor if task.properties.get("excludeStarter") else None
     step.move(run, State.PAUSED)
     if answer["duration"] is not None:
         run.wakes_as = State(answer["state"])
@@ -48,6 +53,8 @@ def on_resume(step: Step, resume: Resume) -> None:
     run = _named_pause(step, resume.task_run_id) if resume.task_run_id else _only_pause(step)
     if resume.if_paused_at not in (None, (run or head).history[-1].at):
         raise Refused("conflict", "The pause that was meant has ended since")
+    if run and run.approval:
+        _check_approver(run.approval, resume)
     if run:
         step.next(ResumePause(run.path, run.task_id, resume.inputs, resume.request, resume.actor))
     elif head.state is State.PAUSED:
@@ -56,6 +63,28 @@ def on_resume(step: Step, resume: Resume) -> None:
         step.reply(resume.request)
     else:
         raise Refused("conflict", f"The execution is {head.state}, not PAUSED")
+
+
+def _check_approver(approval: Approval, resume: Resume) -> None:
+    is_named = resume.actor in approval.users or not set(resume.groups).isdisjoint(approval.groups)
+    if resume.actor is None:
+        raise Refused("forbidden", "Only somebody who has signed in may resume this pause")
+    if (approval.users or approval.groups) and not is_named:
+        named = ", ".join([*approval.users, *(f"the group {each}" for each in approval.groups)])
+        raise Refused("forbidden", f"Only these may resume this pause: {named}")
+    if resume.actor == approval.excluded:
+        raise Refused("forbidden", "Whoever started the execution may not resume this pause")
+    if resume.actor in approval.given:
+        raise Refused("conflict", f"{resume.actor} has approved already, and somebody else must too")
+
+
+def _approve(step: Step, run: TaskRun, actor: str | None) -> bool:
+    """Returns whether enough people have."""
+    if (approval := run.approval) and actor and actor not in approval.given:
+        approval.given = [*approval.given, actor]
+        step.log("INFO", f"Approved by {actor}: {len(approval.given)} of {approval.needed}", run)
+        step.save(run)
+    return approval is None or len(approval.given) >= approval.needed
 
 
 def _named_pause(step: Step, run_id: str) -> TaskRun | None:
@@ -103,10 +132,11 @@ class ResumePause(Work, tag="resume"):
         except Failure as failure:
             step.reply(self.request, Refused("invalid", str(failure)))
             return
-        step.cancel_timer(run)
-        if step.task(run).kind is not Kind.PAUSE or step.is_first_level:
-            step.head.paused_by_hand = False
-        release(step, run, State.SUCCESS, inputs, self.actor)
+        if _approve(step, run, self.actor):
+            step.cancel_timer(run)
+            if step.task(run).kind is not Kind.PAUSE or step.is_first_level:
+                step.head.paused_by_hand = False
+            release(step, run, State.SUCCESS, inputs, self.actor)
         step.reply(self.request)
 
 
@@ -118,9 +148,10 @@ def release(step: Step, run: TaskRun, state: State, inputs: Any = None, actor: s
         step.next(task_runs.DropChildren(then=Revisit), run)
         task_runs.settle_state(step)
         return
-    resumed = {"on": iso_date(step.now).removesuffix("Z"), "to": state.value} | (
+    resumed: dict[str, Any] = {"on": iso_date(step.now).removesuffix("Z"), "to": state.value} | (
         {"by": actor} if actor else {}
     )
+    resumed |= {"approvers": run.approval.given} if run.approval else {}
     step.set_outputs(run, {"resumed": resumed} | ({"onResume": inputs} if inputs else {}))
     if state is State.FAILED:
         task_runs.set_error(step, run, "Nobody resumed the pause in time")

@@ -2,6 +2,7 @@
 
 from streams.engine.effects import Refused
 from streams.engine.executions import claims
+from streams.engine.executions.lifecycle.holding import holds_task
 from streams.engine.executions.step import Step
 from streams.engine.executions.tasks import attempts, task_runs
 from streams.engine.executions.upcalls import Begin, Launch
@@ -41,7 +42,9 @@ def on_verdict(step: Step, verdict: SlotVerdict) -> None:
         raise Refused("conflict", "No task run waits for that")
     if not verdict.task.partition("/")[0].endswith(f"-{step.head.era}"):
         raise Refused("conflict", "Its execution is stopping")
-    if verdict.state is State.RUNNING and step.head.paused_by_hand:  # Others may have the slot meanwhile.
+    if verdict.state is State.RUNNING and (
+        step.head.paused_by_hand or holds_task(step)
+    ):  # Others may have the slot meanwhile.
         step.release_slot(run)
         step.save(run)
         task_runs.put_off(step, Planned(Begin(), step.head.era, run.path, run.number))

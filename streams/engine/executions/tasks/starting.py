@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from streams.engine.executions.jobs import ask
+from streams.engine.executions.lifecycle.holding import holds_task
 from streams.engine.executions.places import FLOWABLES
 from streams.engine.executions.step import Step
 from streams.engine.executions.tasks import blocks, pools, task_runs
@@ -27,7 +28,9 @@ _EVENT_WORK = {Kind.WAIT_FOR_EVENT: Await, Kind.SEND_EVENT: Send, Kind.EMIT: Enc
 
 def begin(step: Step, run: TaskRun) -> None:
     task = step.task(run)
-    if task.run_if is not None and not ask(step, run, about_tasks.should_run):
+    if not step.result and holds_task(step):
+        task_runs.put_off(step, step.planned)
+    elif task.run_if is not None and not ask(step, run, about_tasks.should_run):
         step.next(Skip(), run)
     elif task.pool:
         pools.ask_for_slot(step, run, task.pool)

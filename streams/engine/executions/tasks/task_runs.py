@@ -178,7 +178,8 @@ def put_off(step: Step, planned: Planned) -> None:
 
 class TakeUpPausedWork(Work, tag="release"):
     def do(self, step: Step, _root: TaskRun) -> None:
-        if step.head.state is not State.PAUSED:  # Otherwise the next resume takes up the rest.
+        # Otherwise the next resume, or the release, takes up the rest.
+        if step.head.state is not State.PAUSED and step.head.held_at is None:
             pages, is_last = step.scan(f"{step.head.id}/h/", Agenda)
             for key, agenda in pages:
                 step.rows.delete(key)

@@ -1,0 +1,57 @@
+"""A Pause that names who may resume it."""
+
+import pytest
+
+from streams.engine.records.commands import ChangeTaskState, ForceRun, Restart, Resume
+from streams.engine.records.states import State
+
+
+def paused(engine, words, kind="Pause"):
+    engine.deploy(f"tasks: [{{id: outer, type: Sequential, tasks: [{{id: ask, type: {kind}, {words}}}]}}]")
+    started = engine.start(actor="starter")
+    engine.reach(started, "PAUSED")
+    return started
+
+
+@pytest.mark.parametrize("kind", ["Pause", "io.kestra.plugin.ee.flow.HumanTask"])
+def test_enough_of_those_who_are_named_must_agree(engine, kind):
+    started = paused(
+        engine,
+        "assignment: {users: ['{{ \"ann\" }}', starter], groups: [ops]}, approvals: 2, excludeStarter: true",
+        kind,
+    )
+    tries = [(None, ["ops"]), ("bob", ["dev"]), ("starter", ["ops"]), ("ann", []), ("ann", ["ops"])]
+    verdicts = [engine.ask(Resume, started, actor=actor, groups=groups).verdict for actor, groups in tries]
+    assert verdicts == ["forbidden", "forbidden", "forbidden", "done", "conflict"]
+    assert engine.ask(ForceRun, started, actor="bob").verdict == "forbidden"
+    assert (engine.get(started).state, engine.get(started).run("ask")["approval"]["given"]) == (
+        "PAUSED",
+        ["ann"],
+    )
+    engine.do(Resume, started, actor="cy", groups=["ops"])
+    assert engine.end(started).run("ask")["outputs"]["resumed"]["approvers"] == ["ann", "cy"]
+
+
+def test_an_approval_that_ran_out_cannot_be_passed_over_and_a_restart_asks_anew(engine):
+    started = paused(engine, "approvals: 2, timeout: PT1H")
+    engine.do(Resume, started, actor="ann")
+    for run in engine.end(started)["taskRunList"]:
+        assert (
+            engine.ask(ChangeTaskState, started, task_run_id=run["id"], state=State.SUCCESS).verdict
+            == "forbidden"
+        )
+    engine.do(Restart, started)
+    engine.reach(started, "PAUSED")
+    engine.do(Resume, started, actor="bob")
+    assert engine.get(started).state == "PAUSED"
+
+
+@pytest.mark.parametrize(
+    ("words", "error"),
+    [
+        ("assignment: {users: ['{{ null }}']}", "assignment"),
+        ("assignment: {users: [ann]}, approvals: 2", "from 1 to 1"),
+    ],
+)
+def test_a_pause_that_nobody_could_resume_fails(engine, words, error):
+    assert error in engine.run(f"tasks: [{{id: ask, type: Pause, {words}}}]").run("ask")["error"]

@@ -1,0 +1,162 @@
+"""Holds: what waits for one, and how it goes on after the release."""
+
+import pytest
+
+from streams.engine.records.commands import Describe, ForceRun, Kill, Restart, Start
+from streams.engine.records.flows import SteerTrigger
+from streams.engine.records.gates import RequestSlot
+from streams.engine.records.holds import AddHold, DescribeHold, RemoveHold
+from tests.support.cluster import crash
+from tests.support.engine import HOUR, MINUTE, NOON, SECOND
+
+QUICK = "tasks: [{id: a, type: Log, message: x}]"
+TWO_NAPS = "tasks: [{id: a, type: Sleep, duration: PT1M}, {id: b, type: Sleep, duration: PT1M}]"
+
+
+def hold(engine, **fields):
+    engine.do(AddHold, reason="maintenance", **fields)
+
+
+def state(engine, execution_id):
+    engine.settle()
+    return engine.get(execution_id).state
+
+
+def from_kcat(engine, count):
+    starts = [Start(execution_id=f"e{n:03d}", namespace="test", flow_id="flow") for n in range(count)]
+    records = [engine.installation.codec.encode(each, []) for each in starts]
+    for record in records:
+        record.partition = 0
+    engine.log.write(records)
+    return [each.key for each in starts]
+
+
+@pytest.mark.parametrize(
+    ("scope", "is_held"),
+    [
+        ({"everything": True}, True),
+        ({}, True),
+        ({"namespace": "a"}, True),
+        ({"namespace": "a.b"}, True),
+        ({"namespace": "a.b", "flow_id": "flow"}, True),
+        ({"namespace": "a", "flow_id": "flow"}, False),
+        ({"namespace": "a.b.c"}, False),
+        ({"namespace": "a.b", "flow_id": "flow2"}, False),
+    ],
+)
+def test_a_start_is_accepted_and_waits_for_a_hold_that_covers_it(engine, scope, is_held):
+    engine.deploy(f"namespace: a.b\n{QUICK}")
+    hold(engine, **scope)
+    started = engine.start(namespace="a.b")
+    assert state(engine, started) == ("QUEUED" if is_held else "SUCCESS")
+    assert [each.kind for each in engine.do(Describe, started, why=True).waits] == ["hold"] * is_held
+    assert engine.do(DescribeHold, **scope).flow.queued == is_held
+    engine.do(RemoveHold, **scope)
+    assert "system.heldBy" not in engine.end(started).labels
+    assert engine.installation.catalog.holds(None, engine.installation.mirror.current()) == []
+    assert [key for key in engine.table("flow") if "hold" in key or "arriv" in key] == []
+
+
+def test_a_release_keeps_the_order_at_its_pace_through_crashes_and_new_starts_wait_their_turn(engine):
+    engine.deploy(f"{QUICK}\nconcurrency: {{limit: 1}}")
+    hold(engine)
+    held = from_kcat(engine, 40)
+    engine.pass_time(HOUR)
+    engine.do(Kill, held.pop(5))
+    crash(engine, "executor")
+    crash(engine, "flow")
+    engine.do(RemoveHold, per_second=20)
+    held.append(engine.start())
+    engine.end(held[-1])
+    began = [engine.head(each).history[-2].at - NOON - HOUR for each in held]
+    assert began == sorted(began)
+    assert 1.8 * SECOND <= began[-1] <= 2 * SECOND
+    asked = [
+        each.execution_id for each in engine.messages("flow-command", RequestSlot) if each.gate == "FLOW"
+    ]
+    assert asked == held
+
+
+@pytest.mark.parametrize(
+    ("drains", "runs"), [(False, ["SUCCESS", "CREATED"]), (True, ["SUCCESS", "SUCCESS"])]
+)
+def test_a_running_execution_finishes_its_task_or_all_of_them_and_a_queued_one_begins_none(
+    engine, drains, runs
+):
+    engine.deploy(f"{TWO_NAPS}\nconcurrency: {{limit: 1}}")
+    running, queued = engine.start(), engine.start()
+    engine.settle()
+    hold(engine, drains=drains)
+    engine.pass_time(HOUR)
+    assert [each for _, each in engine.get(running).runs] == runs
+    assert engine.get(queued).runs == [("a", "CREATED")] * drains
+    engine.do(RemoveHold)
+    assert [engine.end(each).state for each in (running, queued)] == ["SUCCESS"] * 2
+
+
+def test_a_draining_hold_lets_only_its_own_runs_call_subflows(engine):
+    caller = "tasks: [{id: a, type: Sleep, duration: PT1M}, {id: call, type: Subflow, flowId: child}]"
+    engine.deploy(f"id: child\n{QUICK}", caller, f"namespace: other\n{caller}")
+    inside, outside = engine.start(), engine.start(namespace="other")
+    hold(engine, namespace="test", drains=True)
+    engine.pass_time(HOUR)
+    assert (state(engine, inside), state(engine, outside)) == ("SUCCESS", "RUNNING")
+    engine.do(RemoveHold, namespace="test")
+    assert engine.end(outside).state == "SUCCESS"
+
+
+def test_it_waits_for_each_hold_and_a_restart_waits_too_unless_forced(engine):
+    failed = engine.run("tasks: [{id: a, type: Fail}]")["id"]
+    hold(engine)
+    hold(engine, namespace="test")
+    assert engine.ask(AddHold, reason="again").verdict == "conflict"
+    engine.do(Restart, failed)
+    waiting = engine.start()
+    engine.do(RemoveHold)
+    assert (state(engine, failed), state(engine, waiting)) == ("QUEUED", "QUEUED")
+    engine.do(ForceRun, failed)
+    assert (state(engine, failed), state(engine, waiting)) == ("FAILED", "QUEUED")
+
+
+@pytest.mark.parametrize(
+    ("recover", "minutes"), [("ALL", ["10", "20", "30", "40"]), ("LAST", ["30", "40"]), ("NONE", ["40"])]
+)
+def test_ticks_that_a_hold_made_miss_follow_the_schedules_policy(engine, recover, minutes):
+    engine.deploy(
+        f"{QUICK}\ntriggers: [{{id: t, type: Schedule, cron: '*/10 * * * *', recoverMissedSchedules: {recover}}}]"
+    )
+    hold(engine)
+    engine.pass_time(35 * MINUTE)
+    assert engine.ids("flow") == []
+    engine.do(RemoveHold)
+    engine.pass_time(6 * MINUTE)
+    assert (
+        sorted(engine.get(each)["trigger"]["variables"]["date"][14:16] for each in engine.ids("flow"))
+        == minutes
+    )
+
+
+def test_a_held_schedule_goes_on_after_the_last_date_that_another_engine_ran(engine):
+    hold(engine)
+    engine.deploy(f"{QUICK}\ntriggers: [{{id: t, type: Schedule, cron: '*/10 * * * *'}}]")
+    engine.pass_time(35 * MINUTE)
+    engine.do(SteerTrigger, namespace="test", flow_id="flow", trigger_id="t", last_date=NOON + 20 * MINUTE)
+    engine.do(RemoveHold)
+    engine.pass_time(MINUTE)
+    assert [engine.get(each)["trigger"]["variables"]["date"][14:16] for each in engine.ids("flow")] == ["30"]
+
+
+def test_a_flow_trigger_is_switched_off_by_itself_until_it_is_removed(engine):
+    listening = f"id: listener\n{QUICK}\ntriggers: [{{id: one, type: Flow}}, {{id: two, type: Flow}}]"
+    engine.deploy(listening, QUICK)
+    engine.do(SteerTrigger, namespace="test", flow_id="listener", trigger_id="one", disabled=True)
+
+    def fired():
+        before = set(engine.ids("listener"))
+        engine.end(engine.start())
+        engine.settle()
+        return sorted(engine.get(each)["trigger"]["id"] for each in set(engine.ids("listener")) - before)
+
+    assert fired() == ["two"]
+    engine.deploy(f"id: listener\n{QUICK}", listening)
+    assert fired() == ["one", "two"]
