@@ -124,9 +124,26 @@ def test_an_agent_is_told_what_went_wrong(api, arguments, error):
     assert result.is_error and error in result.content[0].text
 
 
-def test_a_triggers_inputs_apply(api):
+def test_a_triggers_inputs_and_condition_apply(api):
     api.deploy(GREETER + "    inputs: {user: Bob}")
     assert greet(api, {}).structured_content["greeting"] == "hello Bob"
+    api.deploy(GREETER + "    when: 'false'")
+    assert "condition" in greet(api, ANN).content[0].text
+
+
+def test_forms_labelled_options_and_schemas_are_described(api):
+    inputs = """
+  - {id: trip, type: FORM, inputs: [{id: class, type: SELECT, values: [{label: First, value: F}]}]}
+  - {id: seats, type: JSON, jsonSchema: '{"type": "array", "maxItems": 2}'}
+tasks:"""
+    api.deploy(GREETER.replace("\ntasks:", inputs))
+    described = ask(api, Client.list_tools).tools[0].input_schema["properties"]
+    assert described["trip.class"] == {"type": "string", "enum": ["F"]}
+    assert described["seats"] == {"type": "array", "maxItems": 2}
+    assert not greet(api, ANN | {"trip.class": "F", "seats": [1]}).is_error
+    assert (
+        "Invalid input `seats`" in greet(api, ANN | {"trip.class": "F", "seats": [1, 2, 3]}).content[0].text
+    )
 
 
 def test_a_server_has_its_own_tools_that_are_enabled(api, server):
@@ -158,3 +175,8 @@ def test_only_a_token_that_may_start_the_flow_is_served(api, server):
         guarded.refused("POST /mcp/default", 403, headers={"Authorization": f"Bearer {READER}"})
         assert not greet(guarded, ANN, token=WRITER).is_error
     assert api.search(total=1)[0]["actor"] == "agent"
+
+
+def test_a_server_without_the_extra_says_how_to_get_it(api, monkeypatch):
+    monkeypatch.setattr("streams.storage.extras.find_spec", lambda _: None)
+    assert "pip install" in api.refused("POST /mcp/default", 501)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from streams import exact_json
 from streams.flow.model import Flow, Input, Output, Trigger
 from streams.pebble import to_text
 
@@ -59,8 +60,12 @@ def _is_needed(declared: Input) -> bool:
 
 def _of_input(declared: Input) -> Schema:
     written, schema = declared.properties, dict(_TYPES.get(declared.type, {}))
+    own = written.get("jsonSchema", "")
+    own = own if isinstance(own, str) else exact_json.encode(own).decode()
+    if own.lstrip().startswith("{") and "$ref" not in own:  # A reference would point into the whole tool's.
+        schema |= exact_json.decode(own)
     item = schema
-    if schema.get("type") == "array":
+    if declared.type in ("ARRAY", "MULTISELECT"):
         item = schema["items"] = dict(_TYPES.get(written.get("itemType", "STRING"), {}))
     if written.get("values") and not written.get("allowCustomValue") and "expression" not in written:
         item |= {"type": "string", "enum": written["values"]}

@@ -20,6 +20,7 @@ NAMED = {"filter": FILTERS, "function": FUNCTIONS, "test": TESTS, "runner": ("*"
 # A key is a kind and a name, and then a property if the rest of that name is supported.
 _TEMPLATES = "Kestra 1.3 runs it only if a deprecated setting is on, and 2.0 has removed it; use a Subflow"
 LACKING = {
+    "input REUSABLE_INPUTS": "Kestra's open edition refuses it too",
     f"task {CORE}flow.Template": _TEMPLATES,
     "task io.kestra.core.tasks.flows.Template": _TEMPLATES,
 }
