@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, time, tzinfo
 from decimal import Decimal
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import chain
 from math import isfinite
 from typing import Any
@@ -50,6 +50,7 @@ class Session:
         self._changed = 0
         self._warnings_left = WARNINGS_LOGGED
         self._look_up = cache(self._ask)  # The catalog matters only up to the first commit.
+        self._cut = lru_cache(1)(around_placeholders)  # A batch sends one text again and again.
         offset = zone.utcoffset(None)
         name = str(zone) if offset is None else time(tzinfo=zone).isoformat().removeprefix("00:00:00")
         try:
@@ -134,7 +135,7 @@ class Session:
     def _bound(self, statement: Statement) -> str:
         if not statement.values:
             return statement.text
-        *pieces, last = around_placeholders(statement.text, "mysql")
+        *pieces, last = self._cut(statement.text, "mysql")
         if len(pieces) != len(statement.values):
             raise TaskError("the SQL has a `?`; name each of the `parameters` as `:name`")
         return "".join(chain(*zip(pieces, map(self._literal, statement.values), strict=True), [last]))
