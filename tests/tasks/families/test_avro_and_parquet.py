@@ -130,7 +130,14 @@ def test_rows_that_do_not_fit(form, worker):
     assert form.trip(rows, schema=schema, onBadLines="WARN") == [{"x": 1}, {"x": 3}]
     assert worker.messages("WARN")[-1] == "Bad rows skipped: 1"
     assert "lacks its field 'y'" in form.error(rows, schema=schema, strictSchema=True)
-    for wrong in ("{", '"int"', schema_of(x="integer"), '{"type": "record"}'):
+    for wrong in (
+        "",
+        "{",
+        schema_of(x="int").replace('"x"', "null"),
+        '"int"',
+        schema_of(x="integer"),
+        '{"type": "record"}',
+    ):
         assert "not an Avro schema" in form.error(rows, schema=wrong)
 
 

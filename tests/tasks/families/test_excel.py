@@ -55,6 +55,7 @@ def test_values_come_back_as_they_were(worker):
         (4111111111111111, "4111111111111111"),
         (Decimal("0.1234567890123456"), "0.1234567890123456"),
         (Decimal("1.500000000000000000"), 1.5),
+        (2.0, 2),
         (float("nan"), "NaN"),
         (date(1899, 12, 31), "1899-12-31"),
         ({"a": [1]}, '{"a":[1]}'),
@@ -63,7 +64,7 @@ def test_values_come_back_as_they_were(worker):
 )
 def test_what_excel_cannot_hold_is_text_and_an_instant_is_in_the_zone(worker, value, cell):
     uri = worker.outputs(WRITE, from_=ion(worker, [[value]]), header=False, timeZoneId="Europe/Paris")["uri"]
-    assert sheets(worker, uri, header=False) == {"Sheet": [[cell]]}
+    assert repr(sheets(worker, uri, header=False)) == repr({"Sheet": [[cell]]})
 
 
 def test_several_sheets_whose_rows_have_different_fields(worker):

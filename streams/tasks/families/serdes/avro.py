@@ -39,9 +39,9 @@ class Records:
         self.size = 0
         self.named: dict[str, Schema] = {}
         # Without a schema, text such as the country code NA is null only if the flow asks for that.
-        by_default = NULL_WORDS if source.schema or source.infer_all_fields else []
+        by_default = NULL_WORDS if source.schema is not None or source.infer_all_fields else []
         null_words = by_default if source.null_values is None else source.null_values
-        inferred = None if source.schema else infer_schema(read_rows(context, source.from_))
+        inferred = infer_schema(read_rows(context, source.from_)) if source.schema is None else None
         try:
             self.written: Schema = inferred or exact_json.decode((source.schema or "").removeprefix("\ufeff"))
             self.schema: Schema = parse_schema(self.written, self.named)

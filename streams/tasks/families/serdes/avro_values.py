@@ -107,7 +107,7 @@ class Fitter:
         return simple[schema["type"]]
 
     def _record(self, fields: list[Schema]) -> Fit:
-        fits = {each["name"]: self.of(each["type"]) for each in fields}
+        fits = {_expect(each["name"], str, "a field's name"): self.of(each["type"]) for each in fields}
         aliases = {alias: each["name"] for each in fields for alias in each.get("aliases", ())}
 
         def fit(row: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`io.kestra.plugin.serdes.excel.ExcelToIon`: each sheet of a workbook to Ion, a row at a time."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -58,13 +59,14 @@ def _open(file: IO[bytes], uri: str) -> Any:
 
     from openpyxl import load_workbook
 
+    # It warns of each style or extension that it would lose if it saved the workbook.
+    warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
     with reading(uri, "an .xlsx workbook"), ZipFile(file) as parts:
         held = (each for each in parts.infolist() if not re.match(r"xl/(worksheets|media)/", each.filename))
         if sum(each.file_size for each in held) > MAX_HELD_BYTES:
             raise ValueError(f"its texts and styles are over the limit of {MAX_HELD_BYTES >> 20} MiB")
-        if sum(each.file_size for each in parts.infolist()) > max(
-            MAX_HELD_BYTES, MAX_GROWTH * file.seek(0, 2)
-        ):
+        unpacked = sum(each.file_size for each in parts.infolist())
+        if unpacked > max(MAX_HELD_BYTES, MAX_GROWTH * file.seek(0, 2)):
             raise ValueError(f"it unpacks to over {MAX_GROWTH} times its size")
         return load_workbook(file, read_only=True, data_only=True, keep_links=False)
 
@@ -90,6 +92,8 @@ def _value(cell: Any, epoch: datetime | None) -> Any:
     value = cell.value
     if isinstance(value, str):
         return None if cell.data_type == "e" else _ESCAPE.sub(lambda found: chr(int(found[1], 16)), value)
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)  # Excel has one kind of number, which some programs save as `1.0`.
     if epoch and isinstance(value, datetime | time | timedelta):
         from openpyxl.utils.datetime import to_excel
 
