@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from base64 import b64encode
 from datetime import datetime
 from pathlib import Path
@@ -10,12 +8,12 @@ import duckdb
 import httpx
 import pytest
 from confluent_kafka import Producer
-from confluent_kafka.admin import AdminClient, NewTopic
 
 from streams.runtime.kafka.broker import free_port
 from tests.support.command import EXAMPLES, await_ready, called, headrace
 from tests.support.http_server import answering
 from tests.support.processes import HEADRACE, Processes
+from tests.support.user_topics import create_topics
 from tests.support.waiting import PATIENCE_SECONDS, until
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -32,11 +30,11 @@ SAYS = {
 TESTED_ELSEWHERE = {
     "approval.yaml",  # at a terminal
     "orders/dispatch.yaml",
+    "checkout/order.yaml",  # in the chaos run
     "data/alert_on_failure.yaml",
     "data/api_to_duckdb.yaml",
     "data/approve_release.yaml",
     "data/fan_out_files.yaml",
-    "data/order_events.yaml",
     "data/transfers.yaml",
 }
 
@@ -106,21 +104,17 @@ def dev(broker, tmp_path_factory):
         answering(fine, (500, "down"), fine) as ledger,
         Processes(folder) as processes,
     ):
-        made = Dev(port, slack, ledger, f"{prefix}orders")
-        admin = AdminClient({"bootstrap.servers": broker.address})
-        for creation in admin.create_topics([NewTopic(f"{made.topic}.transfers", 2)]).values():
-            creation.result()
+        made = Dev(port, slack, ledger, f"{prefix}transfers")
+        create_topics(broker.address, [made.topic], 2)
         env = {
             "SECRET_SLACK_WEBHOOK": b64encode(slack.url.encode()).decode(),
-            "ENV_ORDERS_KAFKA": broker.address,
-            "ENV_ORDERS_TOPIC": made.topic,
             "ENV_TRANSFERS_KAFKA": broker.address,
-            "ENV_TRANSFERS_TOPIC": f"{made.topic}.transfers",
+            "ENV_TRANSFERS_TOPIC": made.topic,
             "ENV_LEDGER_URL": ledger.url,
         }
         where = ["--kafka", broker.address, "--prefix", prefix, "--port", port, "--data-dir", folder]
         await_ready(processes, processes.start(HEADRACE, "dev", "--flows", DATA, *where, env=env), port)
-        until(lambda: made.get("flows/search").json()["total"] == 6)
+        until(lambda: made.get("flows/search").json()["total"] == 5)
         yield made
 
 
@@ -166,18 +160,10 @@ def test_a_failure_in_the_namespace_reaches_slack(dev):
     assert (fields["Execution"], fields["Failed task"]) == (failed["id"], "load")
 
 
-def test_each_record_of_a_topic_is_an_execution(dev, broker):
-    subprocess.run([sys.executable, DATA / "samples/send_orders.py", broker.address, dev.topic], check=True)
-    listing = "list", "--flow", "order_events", "--state", "SUCCESS", "--json"
-    until(lambda: len(dev.execution(*listing).json) == 4)
-    flagged = [dev.value(f"large_order_{number}") for number in (1, 2, 3, 4)]
-    assert flagged == [{"id": 1, "country": "NO", "amount": 1200.5}, None, None, None]
-
-
 def test_each_accounts_transfers_are_booked_in_order_through_an_approval_and_a_retry(dev, broker):
     producer = Producer({"bootstrap.servers": broker.address, "enable.idempotence": True})
     for number, (account, amount) in enumerate([("ada", 5000), ("ada", 1), ("bob", 2), ("ada", 3)]):
-        producer.produce(f"{dev.topic}.transfers", json.dumps({"id": number, "amount": amount}), account)
+        producer.produce(dev.topic, json.dumps({"id": number, "amount": amount}), account)
     assert producer.flush(PATIENCE_SECONDS) == 0
 
     def listed(state):

@@ -1,6 +1,7 @@
 """Backup and restore in memory, where an installation can be stopped between any two turns."""
 
 import gzip
+from itertools import product
 
 import pytest
 
@@ -8,14 +9,16 @@ from streams.engine.journal import revival
 from streams.engine.records.commands import Restart, Resume, Start
 from streams.engine.records.cursors import Advance, ReadCursor
 from streams.engine.records.flows import DeleteFlow, SetSkip, SkipEntry
+from streams.engine.records.mailboxes import ListExpired, SendEvent
 from streams.engine.records.positions import HoldPositions, Span, SteerPositions
 from streams.engine.records.unstarted import Parked
+from streams.flow.model import EVENT_DAYS
 from streams.ops.backup import restoring, saving
 from streams.ops.backup.file import read_file
 from streams.runtime.errors import SetupError
 from streams.runtime.log import Record
 from tests.ops.backup.samples import APPROVAL, SAMPLE
-from tests.support.engine import HOUR, MINUTE, NOON, MemoryEngine
+from tests.support.engine import DAY, HOUR, MINUTE, NOON, MemoryEngine
 from tests.support.plugins import GATES
 from tests.support.watching import flow_with
 
@@ -211,3 +214,72 @@ def test_positions_and_a_reprocess_go_on_even_those_of_a_deleted_flow(source, mo
     target.deploy(flow)
     cursor = target.do(HoldPositions, **WATCH, readers={"log": []}).cursor
     assert (cursor.positions["log"].offset, cursor.reprocess.left) == (7, 3)
+
+
+ORDER = """
+    inputs: [{id: order, type: STRING}]
+    tasks:
+      - {id: paid, type: WaitForEvent, name: paid, key: "{{ inputs.order }}", timeout: PT1H}
+      - {id: tell, type: Emit, topic: out, key: "{{ inputs.order }}", value: "{{ outputs.paid.body }}"}
+"""
+WRITABLE = {"writable_topics": {"main": ["out"]}}
+
+
+def payment(order, body):
+    return {"namespace": "test", "name": "paid", "event_key": order, "event_id": body, "body": body}
+
+
+@pytest.fixture
+def shop(tmp_path):
+    with MemoryEngine(tmp_path, partitions=3, **WRITABLE) as engine:
+        engine.log.outside["out"] = []
+        engine.deploy(ORDER)
+        yield engine
+
+
+@pytest.mark.parametrize("partitions", [1, 3, 7])
+def test_waits_kept_events_seen_ids_and_keys_go_on_and_expire(shop, move, partitions):
+    names = [f"eu/{number}" for number in range(5)]
+    waiting = {
+        name: shop.start(inputs={"order": name}, deduplication_key=name) for name in [*names, "unpaid"]
+    }
+    for name, body in product(names, ("first", "second")):
+        shop.do(SendEvent, **payment(f"early {name}", body))
+    shop.settle()
+    target = move(shop, partitions, later=MINUTE, **WRITABLE)
+    written = target.log.outside["out"] = []
+    for name in names:
+        assert target.try_start(inputs={"order": name}, deduplication_key=name).execution_id == waiting[name]
+        assert target.do(SendEvent, **payment(name, "woken")).execution_id == waiting[name]
+        assert target.do(SendEvent, **payment(f"early {name}", "first")).message == "REPEATED"
+        target.end(target.start(inputs={"order": f"early {name}"}))
+    assert sorted((each.key.decode(), each.value) for each in written) == [
+        *((f"early {name}", b"first") for name in names),
+        *((name, b"woken") for name in names),
+    ]
+    assert (target.end(waiting["unpaid"]).state, target.log.now()) == ("FAILED", NOON + HOUR)
+    target.pass_time(EVENT_DAYS * DAY)
+    assert [each.body for each in target.do(ListExpired, namespace="test").mailbox.events] == ["second"] * 5
+    target.pass_time(100 * DAY)
+    assert [key for key in target.table("flow") if "@" in key or "/key/" in key] == []
+    assert target.dead_letters() == []
+
+
+@pytest.mark.parametrize("is_early", [True, False])
+def test_a_stop_after_any_step_of_an_order_gives_one_run_and_one_record(shop, move, is_early):
+    order = {"namespace": "test", "flow_id": "flow", "inputs": {"order": "a"}, "deduplication_key": "a"}
+    starts = [Start(execution_id=name, **order) for name in ("one", "two")]
+    payments, stops = [SendEvent(**payment("a", "paid"))] * 2, 0
+    first, last = (payments, starts) if is_early else (starts, payments)
+    for sent, unsent in ((first, last), (last, [])):
+        shop.client.send(sent)
+        while any(loop.turn(0) for loop in shop.local.loops):
+            stops += 1
+            target = move(shop, 1 + stops % 4, **WRITABLE)
+            written = target.log.outside["out"] = list(shop.log.outside["out"])
+            target.client.send(unsent)
+            target.settle()
+            assert [target.head(each).state for each in target.ids("flow")] == ["SUCCESS"]
+            assert [each.value for each in written] == [b"paid"]
+            assert target.dead_letters() == []
+    assert stops > 5

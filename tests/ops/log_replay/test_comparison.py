@@ -4,26 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from streams.flow.loading.loader import load_flow
-from streams.ops.log_replay.comparison import compare
-from streams.ops.log_replay.reading import StartPoint
 from streams.storage import Keyring
 from tests.ops.log_replay.flows import ORDERS, PAUSED, SECRET, edit
-from tests.support.engine import DAY, source_of
-from tests.support.plugins import CALLS
+from tests.support.engine import DAY
 
 UNKNOWN = "the rest is unknown: the task `{}` has no recorded result"
-
-
-@pytest.fixture
-def compared(engine, past):
-    def run(*flows, since=0, tenant="main"):
-        calls, writes, files = CALLS.total(), engine.log.writes, set(engine.directory.rglob("*"))
-        result = compare(past, [load_flow(source_of(each)) for each in flows], tenant, StartPoint(since))
-        assert (CALLS.total(), engine.log.writes, set(engine.directory.rglob("*"))) == (calls, writes, files)
-        return result
-
-    return run
 
 
 @pytest.fixture

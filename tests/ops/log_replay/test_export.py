@@ -10,36 +10,7 @@ from streams.engine.records.flows import SetSkip, SkipEntry
 from streams.engine.records.rows import Origin
 from streams.ops.log_replay.export import WARNING, Unexportable, export
 from tests.ops.log_replay.flows import ORDERS, PAUSED, SECRET, edit
-from tests.support.command import called, save
 from tests.support.engine import HOUR, MINUTE, MemoryEngine
-from tests.support.plugins import CALLS
-
-
-@pytest.fixture
-def run_test(tmp_path):
-    def run(text, *flows):
-        calls = CALLS.total()
-        save(tmp_path / "tests/flows.yaml", *flows)
-        (tmp_path / "tests/it.test.yaml").write_text(text)
-        ended = called("test", tmp_path / "tests")
-        assert CALLS.total() == calls
-        return ended
-
-    return run
-
-
-@pytest.fixture
-def exported(engine, run_test):
-    """The test's text, once it has passed."""
-
-    def check(execution_id, *flows):
-        text = export(engine.installation, execution_id)
-        assert WARNING not in text
-        ended = run_test(text, *flows)
-        assert ended.status == 0, ended.out + ended.err + text
-        return text
-
-    return check
 
 
 def test_it_reads_like_one_written_by_hand(engine, exported):

@@ -10,10 +10,12 @@ from itertools import accumulate, pairwise
 from math import inf
 from typing import NamedTuple
 
+from tests.system.chaos import order_checker
+
 FINAL = {"SUCCESS", "WARNING", "FAILED", "KILLED", "CANCELLED"}
 REPEATS_LISTED_MAX = 10
-# The rows of a key's gate, of a claim on any gate, and of an arrival.
-PASSING_ROW = re.compile("#|/(claim|holder|queue|arriv|wait|nesting)")
+# The rows of a key's gate, of a claim on any gate, of an arrival, and of a wait. A mailbox has an `@`.
+PASSING_ROW = re.compile("^[^@]*#|/(claim|holder|queue|arriv|wait|turn|nesting)")
 
 
 class Pool(NamedTuple):
@@ -41,6 +43,10 @@ class Terms:
     task_runs: dict | None = None  # by attempt, the idempotency key of each time that its code really ran
     at_most_once: set[str] = field(default_factory=set)  # the ids of such tasks
     effects: dict[str, list] = field(default_factory=dict)  # by flow, the execution of each that it has had
+    orders: dict[str, set] = field(default_factory=dict)  # the outcomes that each may have
+    payments: set[str] = field(default_factory=set)  # the orders for which one was sent
+    outcomes: list[tuple] = field(default_factory=list)  # each record of that topic: its order and outcome
+    bookings: list[tuple] = field(default_factory=list)  # the gateway's: each one's path and order
 
 
 def check(evidence, terms):
@@ -60,8 +66,9 @@ def every_start_ends(evidence, terms):
 
 def nothing_else_runs(evidence, terms):
     """As a start would that was tried again and counted twice."""
+    asked_for = set(terms.acknowledged).union(*evidence.orders.values())
     for execution, chain in evidence.chains.items():
-        if execution not in terms.acknowledged and not chain[0].caller and not chain[0].upstream:
+        if execution not in asked_for and not chain[0].caller and not chain[0].upstream:
             yield f"{execution} of {chain[0].flow} ran, and is no start that was acknowledged"
 
 
@@ -281,6 +288,7 @@ DEMANDS = (
     effects_happen_once,
     progress_is_steady,
     history_agrees,
+    *order_checker.DEMANDS,
 )
 
 

@@ -80,6 +80,9 @@ class Evidence:
         self.grants = defaultdict(dict)  # by execution and gate, when it was first given a slot
         self.flow_rows = {}  # the flow agent's table
         self.task_runs = {}  # by execution and id
+        self.orders = defaultdict(set)  # by order, its executions
+        self.events = {}  # by key, when the first was written
+        self.dues = {}  # by execution, when its wait for an event is to end
         self.dead_letters = []
         self.flows = set()
         self.level = 1
@@ -95,6 +98,8 @@ class Evidence:
         elif topic == CHANGES:
             self.chains[value["execution"]["id"]].append(_change(value, partition, seconds))
             self.task_runs |= _task_runs(value["execution"]) if value["over"] else {}
+            if order := _order_of(value["execution"]):
+                self.orders[order].add(value["execution"]["id"])
         elif topic == DEAD_LETTERS:
             self.dead_letters.append(f"{value['topic']} offset {value['offset']}: {value['reason']}")
         elif value and topic in (JOBS, INBOX):
@@ -138,6 +143,10 @@ class Evidence:
             self.accepted[source].setdefault(execution)
         elif value["type"] == "TakePlace":
             self.accepted[source].setdefault(value["executionId"])
+        elif value["type"] == "SendEvent":
+            self.events.setdefault(value["key"], seconds)
+        elif value["type"] == "AwaitEvent":
+            self.dues[value["executionId"]] = value["due"] / 1000
         elif value["type"] == "ChildEnded":
             self.results[value["child"]].append((value["executionId"], value["state"]))
 
@@ -211,6 +220,10 @@ def _task_runs(execution):
         )
         for each in execution.get("taskRunList") or ()
     }
+
+
+def _order_of(execution):
+    return execution["trigger"]["variables"]["value"]["orderId"] if execution["flowId"] == "order" else None
 
 
 def _change(value, partition, seconds):

@@ -5,10 +5,11 @@ import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from itertools import product
 
 from tests.support.podman import Podman
 from tests.support.postgres import Postgres
-from tests.system.chaos import faults, gates, load
+from tests.system.chaos import faults, gates, load, orders
 from tests.system.chaos.brokers import kafka_cluster
 from tests.system.chaos.checker import (
     check,
@@ -24,7 +25,7 @@ from tests.system.chaos.front import serve_front
 from tests.system.chaos.link import Link
 from tests.system.chaos.site import PLUGINS, Site
 
-ROLES = ("executor", "coordinator", "worker")
+ROLES = ("executor",), ("coordinator",), ("worker", "trigger")
 SECONDS_A_FAULT = 8  # about what one takes, so that the load lasts as long as the faults do
 # In seconds of load, so that at any rate the backlog after a fault presses against both limits.
 FLOW_LIMIT, RUNNING_LIMIT = 1, 10
@@ -87,6 +88,7 @@ class Run:
             f"{sum(count > 1 for count in evidence.assignments.values()):,} assignments came again",
             f"{sum(each.flow in gates.FLOWS for each in firsts):,} executions met a key, a pool or a rate; "
             f"{most_in_pool(evidence, terms.pools['shared'])} of {gates.POOL_LIMIT} in the pool at once",
+            f"{len(terms.orders):,} orders: {_listed(Counter(outcome for _, outcome in terms.outcomes))}",
             f"Longest standstill of a partition: {max(standstills(evidence).values(), default=0):.0f} s",
         ]
 
@@ -101,26 +103,28 @@ class Run:
         self.terms = terms = site.terms
         terms.flow_limits = {"limited": max(2, round(FLOW_LIMIT * options.rate))}
         terms.running_limit = max(8, round(RUNNING_LIMIT * options.rate)) + sum(AT_ONCE.values())
-        terms.running_limit += gates.AT_ONCE
+        terms.running_limit += gates.AT_ONCE + len(orders.KINDS)
         terms.listeners = {"upstream": "downstream"}
         terms.standstill_max = options.patience
         self._settings = settings = ["--running-limit", terms.running_limit, "--deliveries", DELIVERIES]
-        settings += "--keep-executions", KEEP_EXECUTIONS
-        for role in ROLES:
-            for letter in "ab":
-                site.serve(f"{role}-{letter}", role, *settings, *WORKER_OPTIONS, env={"PATH": podman.path})
+        settings += "--keep-executions", KEEP_EXECUTIONS, *orders.config_options(self._directory)
+        for roles, letter in product(ROLES, "ab"):
+            site.serve(f"{roles[0]}-{letter}", *roles, *settings, *WORKER_OPTIONS, env={"PATH": podman.path})
+        copies = min(3, options.brokers)
+        self._orders = stack.enter_context(orders.serve_orders(site, options.seed, replication_factor=copies))
         self._front = stack.enter_context(serve_front(site, settings, postgres.new_database()))
         self._effects = Effects(site, postgres.new_database(), podman)
         site.wait("the replicas to start", lambda: site.is_ready)
         self._gates = gates.Gates(site)
-        site.deploy(load.flows(terms.flow_limits["limited"]) | self._effects.flows() | gates.FLOWS)
+        flows = load.flows(terms.flow_limits["limited"]) | gates.FLOWS
+        site.deploy(flows | self._effects.flows() | self._orders.flows())
         self._report(f"{len(site.replicas)} replicas are ready; starting {options.rate:.0f} a second")
 
     def _torment(self):
         options, site = self.options, self._site
         names = [[each.name for each in group] for group in (site.replicas, self._brokers)]
         starts = load.Load(site, self._front, options.rate, random.Random(f"load {options.seed}"), self._link)
-        site.chores += (offers := (starts.offer, self._effects.offer, self._gates.offer))
+        site.chores += (offers := (starts.offer, self._effects.offer, self._gates.offer, self._orders.offer))
         try:
             faults.await_work(site)
             for together in faults.plan(options.faults, *names, random.Random(f"faults {options.seed}")):
@@ -129,14 +133,14 @@ class Run:
             site.pass_time(max(0, options.executions - starts.sent) / options.rate)
             starts.offer()
         finally:
-            site.chores = [each for each in site.chores if each not in offers]
+            site.chores = [each for each in site.chores if each not in offers] + [self._orders.go_on]
             starts.send_kills()
         self._report(f"The load has stopped after {starts.sent:,} starts")
 
     def _let_finish(self):
         """Waits for as long as executions keep ending, and then for history to catch up."""
         site, patience = self._site, self.options.patience
-        while site.is_sending or self._front.pending or self._is_owed(every_start_ends, triggers_fire_once):
+        while self._is_sending or self._is_owed(every_start_ends, triggers_fire_once):
             site.pass_time(1)
             if time.time() > max(site.watcher.last_endings.values()) + patience:
                 raise TimeoutError(f"Nothing has ended for {patience} s")
@@ -150,6 +154,11 @@ class Run:
             site.wait("history", has_caught_up, patience)
         with suppress(TimeoutError):
             site.await_rest()
+            self._orders.await_rest()
+
+    @property
+    def _is_sending(self):
+        return self._site.is_sending or self._front.pending or not self._orders.are_done
 
     def _is_owed(self, *demands):
         return any(any(demand(self._site.seen, self.terms)) for demand in demands)
@@ -159,6 +168,7 @@ class Run:
         site.stop()
         self.evidence = site.read_evidence()
         self.terms.task_runs, self.terms.effects = site.read_ledger(), self._effects.read_ledgers()
+        self._orders.read_ledgers()
         self.breaches |= check(self.evidence, self.terms)
         self._report("The topics have been checked")
         replay = site.headrace("replay", "--verify", *self._settings, *PLUGINS)

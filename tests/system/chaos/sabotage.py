@@ -14,6 +14,7 @@ from confluent_kafka import Producer
 from streams.cli.main import main
 from streams.engine import duties, queues
 from streams.engine.executions.tasks import deliveries
+from streams.engine.flows import mailboxes, remembering
 from streams.engine.flows.slots import Keeper
 from streams.engine.records.gates import ReleaseSlot
 from streams.engine.records.jobs import Assign
@@ -180,6 +181,23 @@ def break_gates_by_name():
     patch.object(Keeper, "_has_room", property(lambda it: "crowded" in it._name or has_room(it))).start()
     patch.object(Keeper, "drop", careless_drop).start()
     patch.object(queues, "pop", pop_last).start()
+
+
+def forget_keys_and_event_ids():
+    for module in (remembering, mailboxes):
+        patch.object(module, "recall", lambda *_: None).start()
+
+
+def drop_an_early_event():
+    """That of the key `early`."""
+    offer = mailboxes._Box.offer
+
+    def careless(box, event):
+        if event.key != "early" or box.row.waiters.size:
+            return offer(box, event)
+        return print(STRUCK, flush=True)
+
+    patch.object(mailboxes._Box, "offer", careless).start()
 
 
 def forget_notes():

@@ -32,7 +32,7 @@ class Site:
         self.replicas = []
         self.chores = []
         self.kafka_options = "--kafka", address, "--prefix", prefix
-        self._address, self._prefix = address, prefix
+        self.address, self.prefix = address, prefix
         self._processes = Processes(directory, quiet=True)
         self._closing = ExitStack()
 
@@ -41,10 +41,10 @@ class Site:
             stack.enter_context(self._processes).directory.mkdir(exist_ok=True)
             applied = self.headrace("topics", "apply", "--partitions", self.partitions)
             assert applied.returncode == 0, applied.stdout
-            self.watcher = stack.enter_context(closing(Reader(self._address, self._prefix, [CHANGES])))
+            self.watcher = stack.enter_context(closing(Reader(self.address, self.prefix, [CHANGES])))
             self._producer = Producer(
                 {
-                    "bootstrap.servers": self._address,
+                    "bootstrap.servers": self.address,
                     "enable.idempotence": True,
                     "partitioner": "murmur2",
                     "message.timeout.ms": 0,  # a client that goes on trying through any outage
@@ -101,21 +101,21 @@ class Site:
         for flow, text in flows.items():
             source = source_of(f"id: {flow}\n{dedent(text)}")
             deploy = {"type": "Deploy", "namespace": NAMESPACE, "flowId": flow, "source": source}
-            self._send("flow-command", f"main:{NAMESPACE}:{flow}", deploy)
-        with closing(Reader(self._address, self._prefix, [CATALOG])) as catalog:
+            self.send("flow-command", f"main:{NAMESPACE}:{flow}", deploy)
+        with closing(Reader(self.address, self.prefix, [CATALOG])) as catalog:
             self.wait("the deploys", lambda: catalog.poll(0) or catalog.evidence.flows >= flows.keys())
 
     def await_level(self):
         """Waits for the feature level that has chains and gates."""
-        with closing(Reader(self._address, self._prefix, [CATALOG])) as catalog:
+        with closing(Reader(self.address, self.prefix, [CATALOG])) as catalog:
             self.wait("the feature level", lambda: catalog.poll(0) or catalog.evidence.level > 1)
 
     def set_pools(self):
         """Makes the pools of the terms."""
         self.await_level()
         for name, pool in self.terms.pools.items():
-            self._send("flow-command", "main:+:pools", {"type": "SetPool", "name": name, "limit": pool.limit})
-        self._await_rows(
+            self.send("flow-command", "main:+:pools", {"type": "SetPool", "name": name, "limit": pool.limit})
+        self.await_rows(
             "the pools",
             lambda rows: all(f"main:+:pools/name/{each}" in rows.flow_rows for each in self.terms.pools),
         )
@@ -123,7 +123,7 @@ class Site:
     def await_rest(self, but=None):
         """Waits until no gate has a row that should go, `but` those that have this in their names."""
         self.terms.is_at_rest = True
-        self._await_rows(
+        self.await_rows(
             "the gates to be freed", lambda rows: all(but and but in key for key in leaked_rows(rows))
         )
 
@@ -135,10 +135,10 @@ class Site:
                 self.terms.acknowledged[execution] = endings
 
         start = {"type": "Start", "executionId": execution, "namespace": NAMESPACE, "flowId": flow}
-        self._send("execution-command", execution, start | {"inputs": inputs}, acknowledge)
+        self.send("execution-command", execution, start | {"inputs": inputs}, acknowledge)
 
     def kill(self, execution):
-        self._send("execution-command", execution, {"type": "Kill", "executionId": execution})
+        self.send("execution-command", execution, {"type": "Kill", "executionId": execution})
 
     def wait(self, what, condition, seconds=PATIENCE_SECONDS):
         deadline = time.monotonic() + seconds
@@ -168,7 +168,7 @@ class Site:
 
     def read_evidence(self):
         """Afresh, in case the brokers have since lost what they once showed."""
-        with closing(Reader(self._address, self._prefix)) as reader:
+        with closing(Reader(self.address, self.prefix)) as reader:
             return reader.read_to_end()
 
     def read_ledger(self):
@@ -179,10 +179,10 @@ class Site:
             runs[attempt].append(each["idempotency_key"])
         return dict(runs)
 
-    def _await_rows(self, what, condition):
-        with closing(Reader(self._address, self._prefix, [FLOW_ROWS])) as table:
+    def await_rows(self, what, condition):
+        with closing(Reader(self.address, self.prefix, [FLOW_ROWS])) as table:
             table.read_to_end()
             self.wait(what, lambda: table.poll(0) or condition(table.evidence))
 
-    def _send(self, topic, key, record, on_delivery=None):
-        self._producer.produce(self._prefix + topic, json.dumps(record), key, on_delivery=on_delivery)
+    def send(self, topic, key, record, on_delivery=None):
+        self._producer.produce(self.prefix + topic, json.dumps(record), key, on_delivery=on_delivery)

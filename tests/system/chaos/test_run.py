@@ -33,6 +33,8 @@ def test_nothing_is_lost_doubled_or_stuck_through_every_kind_of_fault(tmp_path):
     }
     assert queued >= {"keyed", "pooled", "rated"}
     assert most_in_pool(run.evidence, run.terms.pools["shared"]) == gates.POOL_LIMIT
+    assert {outcome for _, outcome in run.terms.outcomes} == {"paid", "refunded", "declined"}
+    assert run.evidence.events and run.evidence.dues
     assert len(run.terms.history) == len(run.evidence.chains)
 
 

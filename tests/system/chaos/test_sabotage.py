@@ -8,6 +8,7 @@ from tests.system.chaos import sabotage
 from tests.system.chaos.checker import Pool, check
 from tests.system.chaos.effects import AT_ONCE, WORKER_OPTIONS, Effects
 from tests.system.chaos.gates import KEYED_LIMIT
+from tests.system.chaos.orders import config_options, serve_orders
 from tests.system.chaos.sabotage import BAIT, PASSED, STRUCK, program
 from tests.system.chaos.site import Site
 
@@ -161,6 +162,37 @@ def test_gates_that_let_too_many_pass_or_the_wrong_one_or_stay_shut(site):
         "pools_hold": ["the pool crowded had 2 holders at once, and its limit is 1"],
         "rates_hold": ["2 executions of hasty started within 86400 s, and its rate is 1"],
         "each_key_keeps_its_order": ["unfair3 started before unfair2, which has its key and came first"],
+    }
+
+
+def test_orders_whose_payment_is_lost_or_doubled_or_that_run_twice(site, tmp_path):
+    """Each sabotage has an order of its own. The chaos run shows that the engine as it is passes."""
+    broken = program(sabotage.forget_keys_and_event_ids, sabotage.drop_an_early_event)
+    roles = "executor", "coordinator", "worker", "trigger"
+    replica = site.serve("only", *roles, *config_options(tmp_path), program=broken)
+    with serve_orders(site) as orders:
+        site.await_level()
+        site.deploy(orders.flows())
+        for name in ("early", "paid-twice", "paid-twice", "sound"):
+            orders.pay(name)
+        orders.await_kept(["sound"])
+        assert STRUCK in replica.output
+        for name in ("repeated", "repeated", "early", "paid-twice", "sound"):
+            orders.place(name, {"refunded" if name == "repeated" else "paid"}, payWithin="PT0.1S")
+        site.wait("the endings", lambda: sum(map(site.seen.is_over, site.seen.chains)) == 5)
+        orders.read_ledgers()
+    assert breaches(site, settles=False) == {
+        "each_order_runs_once": ["the order repeated had 2 executions"],
+        "each_order_has_one_outcome": [
+            "the order early had the outcomes ['refunded']",
+            "the order repeated had the outcomes ['refunded', 'refunded']",
+        ],
+        "the_gateway_agrees": [f"the order repeated has 2 in {each}" for each in ("/charges", "/refunds")],
+        "no_timely_payment_is_refunded": ["the order early was paid in time, and refunded"],
+        "each_payment_counts_once": [
+            "the payment of early counted 0 times",
+            "the payment of paid-twice counted 2 times",
+        ],
     }
 
 
