@@ -129,7 +129,7 @@ class ExpectedTask(_Part, kw_only=True):
     state: State | UnsetType = UNSET
     type: str | UnsetType = UNSET
     attempts: int | UnsetType = UNSET
-    properties: Annotated[Data, Meta(description="A worker task's or an Emit's, rendered")] | UnsetType = (
+    properties: Annotated[Data, Meta(description="A worker task's, a wait's or an Emit's")] | UnsetType = (
         UNSET
     )
     outputs: Data | UnsetType = UNSET

@@ -24,7 +24,7 @@ from streams.testing.offline_engine import ActionRefused, OfflineEngine
 from streams.testing.offline_worker import Unknown, flow_of
 from streams.testing.trace import Outcome, subject_of
 
-_STUBBED = frozenset({Kind.WORKER, Kind.WORKING_DIRECTORY, Kind.SUBFLOW, Kind.BATCH_SUBFLOWS})
+_STUBBED = frozenset({Kind.WORKER, Kind.EMIT, Kind.WORKING_DIRECTORY, Kind.SUBFLOW, Kind.BATCH_SUBFLOWS})
 _ERRORS_SHOWN = 3
 
 

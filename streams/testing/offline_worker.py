@@ -1,14 +1,16 @@
 """A worker that reaches nothing but what its test gives it."""
 
-from base64 import b64encode
+import binascii
+from base64 import b64decode, b64encode
 from collections import ChainMap
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from hashlib import blake2b
 from typing import Any
 
+from msgspec import DecodeError
 from msgspec.structs import replace
 
 from streams import exact_json
@@ -18,7 +20,7 @@ from streams.engine.executions.variables import server_variables
 from streams.engine.questions import QUESTIONS
 from streams.engine.questions.asking import Asked, Failure, log_line
 from streams.engine.records.base import Message, flow_key
-from streams.engine.records.jobs import Job
+from streams.engine.records.jobs import EMIT, Job
 from streams.engine.times import to_datetime
 from streams.flow.masking import MASK
 from streams.flow.model import Flow
@@ -113,6 +115,8 @@ class OfflineWorker:
         return QUESTIONS[job.question or ""](self._asked(job))
 
     def render(self, job: Job) -> Rendered:
+        if job.plugin == EMIT:
+            return self._emitted(job)
         asked, rendered = self._asked(job, guesses=True), Rendered({})
         variables = Opened(ChainMap(asked.variables, _PLACEHOLDERS), asked.vault)  # type: ignore[arg-type]
         for name, written in {**job.properties, "timeout": job.timeout}.items():
@@ -136,6 +140,19 @@ class OfflineWorker:
         with closing(Installation(MemoryLog(shipped_topics()), self.settings, self.services)) as installation:
             ending = RunningJob(installation, "test", replace(job, followers=[]), lambda _: None).run()
             return [*ending.pages, ending.result]
+
+    def _emitted(self, job: Job) -> Rendered:
+        """A key or a value is given as JSON where it is that, and else as text."""
+        vault = self.vault()
+        record = vault.reveal(job.argument["record"])
+        for name in (name for name in ("key", "value") if record[name] is not None):
+            # An export has a stand-in, which is not Base64, for what was made from a secret.
+            with suppress(binascii.Error, DecodeError):
+                record[name] = text = b64decode(record[name], validate=True).decode(errors="replace")
+                record[name] = exact_json.decode(text) if text[:1] in ("{", "[") else text
+        return Rendered(
+            {"topic": job.argument["topic"], **{name: vault.seal(each) for name, each in record.items()}}
+        )
 
     def _asked(self, job: Job, *, guesses: bool = False) -> Asked:
         execution = job.namespace, job.flow_id, job.execution_id

@@ -1,14 +1,9 @@
 """What comes back for a job or a subflow: its stub, or the result of doing it."""
 
-from base64 import b64decode
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
-from msgspec import DecodeError
-
-from streams import exact_json
 from streams.engine.catalog import Catalog
 from streams.engine.executions.tasks.directories import CLOSE_DIRECTORY, OPEN_DIRECTORY
 from streams.engine.questions.asking import Failure
@@ -59,7 +54,7 @@ class Stubs:
 
     def rendered(self, job: Job) -> Rendered:
         if job.key not in self._rendered:
-            self._rendered[job.key] = self._emitted(job) if job.plugin == EMIT else self._worker.render(job)
+            self._rendered[job.key] = self._worker.render(job)
         return self._rendered[job.key]
 
     def for_job(self, job: Job, wait: Wait) -> Result:
@@ -89,18 +84,6 @@ class Stubs:
             handover=Handover(outputs=outputs, error=stub.error),
         )
         return Result([ended], stub.takes_millis())
-
-    def _emitted(self, job: Job) -> Rendered:
-        """A key or a value is given as JSON where it is that, and else as text."""
-        vault = self._worker.vault()
-        record = vault.reveal(job.argument["record"])
-        for name in (name for name in ("key", "value") if record[name] is not None):
-            record[name] = text = b64decode(record[name]).decode(errors="replace")
-            with suppress(DecodeError):
-                record[name] = exact_json.decode(text) if text[:1] in ("{", "[") else text
-        return Rendered(
-            {"topic": job.argument["topic"], **{name: vault.seal(each) for name, each in record.items()}}
-        )
 
     def _for_question(self, job: Job, wait: Wait, stub: Stub | None) -> Result:
         if stub:

@@ -63,6 +63,7 @@ class Trace:
         self._flow_id = flow_id
         self._runs: defaultdict[str, dict[str, TaskRun]] = defaultdict(dict)
         self._last_jobs: dict[str, Job] = {}
+        self._awaited: dict[str, Outcome] = {}  # by task run, the event that it last waited for
         self._lines: defaultdict[str | None, list[str]] = defaultdict(list)
         self._counts: Counter[str] = Counter()
         self._began: dict[str, int] = {}  # when each execution first ran, in that order
@@ -112,7 +113,7 @@ class Trace:
         return named
 
     def outcome(self, properties: Callable[[Job], Any] | None = None) -> Outcome:
-        """Sealed and stored values stay closed in the outcome. Tasks have `properties` only if given."""
+        """Sealed and stored values stay closed in the outcome. Jobs have `properties` only if given."""
         started = [
             {
                 "flow": f"{start.namespace}.{start.flow_id}",
@@ -165,6 +166,8 @@ class Trace:
             }
             if task and task.kind is Kind.LOG:
                 found["logs"] = self._lines[run_id]
+            if run_id in self._awaited:
+                found["properties"] = self._awaited[run_id]
             if properties and run_id in self._last_jobs:
                 found["properties"] = properties(self._last_jobs[run_id])
         return {
@@ -187,6 +190,10 @@ class Trace:
             execution_id, is_run, path = key.partition("/r/")
             if type(row) is TaskRun:
                 self._runs[execution_id][row.path] = row
+                if wait := row.awaits:
+                    timeout = row.timeout and iso_duration(row.timeout)
+                    awaited = {"name": wait.name, "key": wait.key, "timeout": timeout}
+                    self._awaited[task_run_id(execution_id, row.number)] = awaited
             elif is_run and row is None and "/" not in execution_id:
                 self._runs[execution_id].pop(f"/{path}", None)
 

@@ -180,8 +180,8 @@ def _server_variables(settings: Settings, flow: Flow, redactor: Redactor) -> dic
 def _expectations(outcome: Outcome, flow: Flow) -> Outcome:
     tasks = {}
     for name, run in outcome["tasks"].items():
-        is_stubbed = flow.task(subject_of(name)[1]).kind is Kind.WORKER
-        fields = ("type", "properties") if is_stubbed else ("outputs", "logs", "error")
+        is_stubbed = flow.task(subject_of(name)[1]).kind in (Kind.WORKER, Kind.EMIT)
+        fields = ("type", "properties") if is_stubbed else ("properties", "outputs", "logs", "error")
         more = {
             field: run[field]
             for field in fields

@@ -7,7 +7,7 @@ from streams.engine.records.mailboxes import SendEvent
 from streams.ops.log_replay.export import Unexportable, export
 from streams.ops.log_replay.reading import StartPoint
 from streams.ops.log_replay.verification import CHANGES, verify
-from tests.ops.log_replay.flows import edit
+from tests.ops.log_replay.flows import SECRET, edit
 
 ORDER = """
 inputs: [{id: order, type: STRING}, {id: topic, type: STRING, defaults: out}]
@@ -72,8 +72,8 @@ def test_an_export_passes(order, written, exported):
     [
         ("body.sum", "body.sum + 1", "tasks.tell.properties.value.sum"),
         ('"{{ inputs.topic }}"', "out-other", "tasks.tell.properties.topic"),
-        ("name: paid", "name: settled", "tasks.paid"),
-        ("{{ inputs.order }}", "{{ inputs.topic }}", "tasks.paid"),
+        ("name: paid", "name: settled", "tasks.paid.properties.name"),
+        ("{{ inputs.order }}", "{{ inputs.topic }}", "tasks.paid.properties.key"),
     ],
 )
 def test_an_export_fails_on_an_edit_of_the_wait_or_the_record(old, new, cause, written, exported, run_test):
@@ -82,14 +82,27 @@ def test_an_export_fails_on_an_edit_of_the_wait_or_the_record(old, new, cause, w
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "different"),
+    ("old", "new", "found"),
     [
-        ("body.sum", "body['sum']", 0),
-        ("body.sum", "body.sum + 1", 3),
-        ("name: paid", "name: settled", 5),
-        ("PT1H", "PT2H", 5),
+        ("body.sum", "body['sum']", {}),
+        ("body.sum", "body.sum + 1", {"task tell properties value": 3}),
+        ("name: paid", "name: settled", {"task paid properties name": 5, "task paid error": 1}),
+        ("PT1H", "PT2H", {"task paid properties timeout": 5, "task paid error": 1}),
     ],
 )
-def test_a_comparison_finds_the_runs_that_an_edit_changes(old, new, different, written, compared):
+def test_a_comparison_finds_the_runs_that_an_edit_changes(old, new, found, written, compared):
     result = compared(edit(ORDER, old, new))
-    assert (result.compared, result.different, len(written)) == (5, different, 2), list(result.groups)
+    assert {kind.what: group.count for kind, group in result.groups.items()} == found
+    assert (result.compared, len(written)) == (5, 2)
+
+
+def test_a_secret_in_a_key_or_a_record_is_neither_exported_nor_a_difference(engine, exported, compared):
+    secret = "secret('TOKEN')"
+    flow = edit(edit(ORDER, "inputs.order", secret), "outputs.paid.body.sum", secret)
+    engine.log.outside["out"] = []
+    engine.deploy(flow)
+    start(engine, "a")
+    pay(engine, SECRET)
+    assert engine.end("a").state == "SUCCESS"
+    assert SECRET not in exported("a", flow)
+    assert compared(edit(flow, "test.Echo", "test.Echo, value: x")).different == 0
