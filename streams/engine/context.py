@@ -35,8 +35,8 @@ class RuleContext:
     def compile(self, revision: Revision) -> Flow:
         return self.catalog.compile(revision, self.as_of)
 
-    def compile_new(self, source: str) -> Flow:
+    def compile_new(self, source: str, given: Dialect | None = None) -> Flow:
         """Compiles a source that is being deployed, and so chooses its dialect."""
         settings = self.settings
-        dialect: Dialect | Dialects = "1.3" if self.is_first_level else settings.dialects
+        dialect: Dialect | Dialects = "1.3" if self.is_first_level else given or settings.dialects
         return load_flow(source, defaults=settings.plugin_defaults, dialect=dialect)

@@ -20,7 +20,6 @@ from streams.api.limits import BULK_MAX
 from streams.api.routes import flows
 from streams.api.routes.bulk import Count, act_on_each
 from streams.engine.records.flows import DeleteFlow, Deploy, Revision
-from streams.flow.loading.loader import load
 
 routes = Routes()
 
@@ -71,15 +70,9 @@ async def _switch(call: Call, revision: Revision, *, disabled: bool) -> None:
         raise ApiError(409, f"The flow is already {'disabled' if disabled else 'enabled'}")
     namespace, flow_id = names_of(revision)
     source = await run_in_threadpool(with_value, revision.source, "disabled", str(disabled).lower())
-    settings = call.installation.shared_settings()
-    loaded = await run_in_threadpool(
-        load, source, defaults=settings.plugin_defaults, dialect=settings.dialects
+    command = Deploy(
+        namespace=namespace, flow_id=flow_id, source=source, must="update", dialect=revision.dialect
     )
-    if any(each.dialect != revision.dialect for each in loaded.flows):
-        raise ApiError(
-            409, f"A new revision would not be of the dialect {revision.dialect}. Deploy it yourself"
-        )
-    command = Deploy(namespace=namespace, flow_id=flow_id, source=source, must="update")
     command.if_revision = revision.revision if call.may_add_guards else None
     call.accept(await call.ask(command))
 

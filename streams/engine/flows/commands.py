@@ -153,7 +153,7 @@ def _deploy(context: RuleContext, command: flows.Deploy) -> list[Effect]:
     if not is_same:
         _check_revision(command, latest)
     try:
-        flow = context.compile_new(command.source)
+        flow = context.compile_new(command.source, command.dialect)
     except FlowError as error:
         if latest and is_same:
             return _reply(command.request, latest.revision)

@@ -30,6 +30,7 @@ class FlowRequest(Message, kw_only=True):
 class Deploy(FlowRequest, kw_only=True):
     source: str
     must: Literal["create", "update"] | None = None
+    dialect: Dialect | None = None  # It stands in for the settings', where the source leaves the choice.
 
 
 class DeleteFlow(FlowRequest, kw_only=True):

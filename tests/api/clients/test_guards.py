@@ -212,6 +212,5 @@ def test_switching_a_flow_never_changes_its_dialect(tmp_path):
         api.deploy(HELLO)
         installation = server.installation
         installation.catalog.configure(0, replace(installation.settings, dialects={"test": "2.0"}))
-        [skipped] = api.ok("POST /flows/disable/by-query?namespace=test")["skipped"]
-        assert "dialect 1.3" in skipped["message"]
+        assert api.ok("POST /flows/disable/by-query?namespace=test")["count"] == 1
         assert api.ok("GET /flows/test/flow")["dialect"] == "1.3"
