@@ -36,8 +36,8 @@ def install(sources: tuple[str, ...], repository: str) -> None:
     for plugin in installed:
         names = types_in(plugin)
         click.echo(f"Installed {next(plugin.glob('*.jar')).stem}, with {counted(len(names), 'type')}.")
-        if in_python := [name for name in names if not specs()[name].is_java]:
-            click.echo(f"These stay in Python, unless `plugins prefer` names them: {', '.join(in_python)}")
+        if in_python := sum(not specs()[name].is_java for name in names):
+            click.echo(f"Python has {in_python} of them too, and wins unless `plugins prefer` names them.")
     click.echo(f"The plugins are in {folder.path}. {_RESTART}")
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 def remove_tree(top: Path) -> None:
     """Removes a folder, even one in which a script left read-only folders, as Go's module cache does."""
+    if top.is_symlink():
+        top.unlink()
     shutil.rmtree(top, ignore_errors=True)
     if not top.exists():
         return

@@ -1,6 +1,7 @@
 """Files of rows in Ion, the form in which Kestra's tasks hand tables to each other."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -17,6 +18,8 @@ from streams.tasks.files.lines import MAX_LINE_LENGTH
 MAX_NESTING = 100
 
 _PLAIN = frozenset((str, int, float, bool, bytes, type(None)))
+_JAVA_DATETIMES = frozenset(("LocalDateTime", "OffsetDateTime", "ZonedDateTime", "Instant"))
+_NANOSECONDS = re.compile(r"\.\d{7}")  # Python cannot hold them, so such a time stays text.
 _encode = exact_json.encoder(enc_hook=str)
 
 
@@ -88,6 +91,9 @@ def _from_ion(value: Any, depth: int) -> Any:
     if isinstance(value, datetime):
         has_time = value.precision.includes_minute  # type: ignore[attr-defined]
         return datetime.combine(value.date(), value.timetz()) if has_time else value.date()
+    if isinstance(value, str) and any(each.text in _JAVA_DATETIMES for each in value.ion_annotations):  # type: ignore[attr-defined]
+        text = value.partition("[")[0]  # The zone's name follows its offset.
+        return text if _NANOSECONDS.search(text) else datetime.fromisoformat(text)
     # What is left is a decimal, a value with an annotation, or a null with a type.
     if isinstance(value, int) and value.ion_type.name == "BOOL":  # type: ignore[attr-defined]
         return bool(value)
@@ -96,8 +102,10 @@ def _from_ion(value: Any, depth: int) -> Any:
 
 
 def _to_ion(value: Any, depth: int) -> Any:
-    if type(value) in _PLAIN or isinstance(value, datetime):
+    if type(value) in _PLAIN or (isinstance(value, datetime) and value.tzinfo):
         return value
+    if isinstance(value, datetime | time):
+        return _as_java_time(value)
     _check_depth(depth)
     if isinstance(value, dict):
         return {str(key): _to_ion(each, depth + 1) for key, each in value.items()}
@@ -109,7 +117,16 @@ def _to_ion(value: Any, depth: int) -> Any:
         from amazon.ion.core import Timestamp, TimestampPrecision
 
         return Timestamp(value.year, value.month, value.day, precision=TimestampPrecision.DAY)
-    return msgspec.to_builtins(value) if isinstance(value, time | timedelta) else str(value)
+    return msgspec.to_builtins(value) if isinstance(value, timedelta) else str(value)
+
+
+def _as_java_time(value: datetime | time) -> Any:
+    """Kestra's form for what Ion lacks. Its plugins would take a timestamp with no offset to be in UTC."""
+    from amazon.ion.core import IonType
+    from amazon.ion.simple_types import IonPyText
+
+    kind = "LocalDateTime" if isinstance(value, datetime) else "OffsetTime" if value.tzinfo else "LocalTime"
+    return IonPyText.from_value(IonType.STRING, msgspec.to_builtins(value), (kind,))
 
 
 def _check_depth(depth: int) -> None:

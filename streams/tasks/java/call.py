@@ -85,7 +85,7 @@ class _Call:
         self._jvm.send(self._number, cancel=True)
         deadline = time.monotonic() + CANCEL_SECONDS
         while not self.is_over and (left := deadline - time.monotonic()) > 0:
-            with suppress(Empty, Cancelled):
+            with suppress(Empty, Cancelled, TaskError, OSError):
                 name, body = self._next(left)
                 if body and not self.is_over:
                     self._answer(name, body)
@@ -106,8 +106,8 @@ class _Call:
         except BaseException as error:
             text = "the task was cancelled" if isinstance(error, Cancelled) else str(error)
             self._jvm.send(self._number, error=text, isMissing=isinstance(error, MissingFile))
-            # A fault of the storage is not the plugin's to handle: it may take it for a missing value.
-            if not isinstance(error, TaskError | TemplateError | ValueError):
+            # A plugin may take the storage's fault for a missing value, or consume on after a failed commit.
+            if name == "commit" or not isinstance(error, TaskError | TemplateError | ValueError):
                 raise
 
 
@@ -127,10 +127,9 @@ def _lent_folder(context: Context, folder: Path) -> Iterator[Path]:
     try:
         yield folder
     finally:
-        if shared:
+        if shared and folder.exists():
             folder.rename(shared)
-        else:
-            remove_tree(folder)
+        remove_tree(folder)
 
 
 def _outputs(context: Context, end: _End) -> dict[str, Any] | None:

@@ -54,20 +54,17 @@ class PluginFolder:
 
     @cached_property
     def types(self) -> dict[str, tuple[str, JavaType]]:
-        """Each type with its class, by name and by alias."""
-        return {
-            spelling: (name, described)
-            for name, described in self._offered()
-            for spelling in (name, *described.aliases)
-        }
+        """Each type with its class, by name and by alias. A name wins over another plugin's alias."""
+        named = {name: (name, described) for name, described in self._offered()}
+        return {alias: each for each in named.values() for alias in each[1].aliases} | named
 
     def installed(self) -> list[Path]:
         return sorted(file.parent for file in self.plugins.glob(f"*/{TYPES_FILE}"))
 
     def _offered(self) -> Iterator[tuple[str, JavaType]]:
         # Some of Kestra's core tasks need its server, so none is offered unless it is asked for.
-        if self.preferred and self.runtime.exists():
-            yield from (each for each in types_in(self.runtime).items() if each[0].startswith(self.preferred))
+        for runtime in sorted(self.path.glob("runtime-*")) if self.preferred else ():
+            yield from (each for each in types_in(runtime).items() if each[0].startswith(self.preferred))
         for plugin in self.installed():
             yield from types_in(plugin).items()
 

@@ -11,7 +11,7 @@ import atexit
 import os
 import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -83,7 +83,7 @@ class Jvm:
             os.close(their_output)
         self._printing = _thread(self._keep_printed, self.process.stderr)
         _thread(self._write, os.fdopen(our_output, "wb"))
-        self._reading = _thread(self._read, os.fdopen(our_input, "rb"))
+        self._reading = _thread(self._read, os.fdopen(our_input, "rb", 2**16))
 
     def send(self, number: int, **message: Any) -> None:
         self._outbox.put(exact_json.encode({"call": number, **message}) + b"\n")
@@ -97,10 +97,12 @@ class Jvm:
             return len(self._calls)
 
     def stop(self) -> None:
-        with _lock:
-            if self in _jvms:
-                _jvms.remove(self)
-                self.process.kill()
+        self._withdraw()
+        self.process.kill()
+
+    def _withdraw(self) -> None:
+        with _lock, suppress(ValueError):
+            _jvms.remove(self)
 
     def _enter(self, inbox: SimpleQueue[Message]) -> int:
         self._calls[number := next(self._numbers)] = inbox
@@ -109,8 +111,14 @@ class Jvm:
     def _leave(self, number: int) -> None:
         with _lock:
             del self._calls[number]
-            if self.is_retired and not self._calls:
-                self.stop()
+            self._tidy()
+
+    def _tidy(self) -> None:
+        """The folder outlasts the calls, since it may hold a WorkingDirectory that one must take back."""
+        if self.is_retired and not self._calls:
+            self.stop()
+        if self.ending and not self._calls:
+            remove_tree(self.folder)
 
     def _await_start(self, context: BaseContext) -> None:
         while not self._is_ready.wait(_POLL_SECONDS):
@@ -144,18 +152,19 @@ class Jvm:
                     self._printed = (self._printed + line)[-_PRINTED_BYTES:]
 
     def _bury(self) -> None:
+        self._withdraw()
         with suppress(subprocess.TimeoutExpired):
-            self.process.wait(1)
-        self.stop()
+            self.process.wait(1)  # It may be about to give its own status.
+        self.process.kill()
         self._printing.join(1)
         end_child(self.process)
         with _lock:
             self.ending = self._describe_ending(self.process.returncode)
             for inbox in self._calls.values():
                 inbox.put(Message("lost"))
+            self._tidy()
         self._is_ready.set()
         self._outbox.put(b"")
-        remove_tree(self.folder)
 
     def _describe_ending(self, status: int) -> str:
         if not self._is_ready.is_set():  # Once tasks have run, what it has printed may hold their secrets.
@@ -203,6 +212,6 @@ def _owner(context: BaseContext) -> tuple[Path, str]:
     return context.services.work_root, context.identity.tenant
 
 
-def _thread(work: Any, pipe: IO[bytes] | None) -> threading.Thread:
+def _thread(work: Callable[[Any], None], pipe: IO[bytes] | None) -> threading.Thread:
     (thread := threading.Thread(target=work, args=(pipe,), name="jvm", daemon=True)).start()
     return thread

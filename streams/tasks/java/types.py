@@ -36,7 +36,8 @@ def java_plugin(name: str, python_names: Container[str]) -> Plugin | None:
     if not is_javas(name) or name not in folder.types:
         return None
     class_name, described = folder.types[name]
-    return _plugin(folder, class_name, tuple(filter(is_javas, (class_name, *described.aliases))))
+    own = (each for each in (class_name, *described.aliases) if folder.types[each][0] == class_name)
+    return _plugin(folder, class_name, tuple(filter(is_javas, own)))
 
 
 @cache

@@ -5,7 +5,7 @@ import shutil
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
+from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 
 import psutil
@@ -14,6 +14,7 @@ import pytest
 from streams.engine.records.flows import DeleteFlow
 from streams.runtime.topics import shipped_topics
 from streams.storage import namespace_file_uri
+from streams.tasks.files.rows import read_rows, write_rows
 from streams.tasks.java import call, jvm
 from streams.tasks.java.folder import use_plugin_folder
 from tests.support.command import await_output, called, save
@@ -261,10 +262,33 @@ def test_a_realtime_trigger_gives_each_execution_its_own_files_and_stops(engine,
     engine.deploy(flow_with({"type": "com.acme.Ticks"}, "ticks"))
     events = engine.fired(3, "ticks")
     replica.stop()
+    engine.do(DeleteFlow, namespace="test", flow_id="ticks")
     assert sorted(each["number"] for each in events) == [1, 2, 3]
     for execution_id, event in zip(engine.ids("ticks"), events, strict=True):
         assert f"/executions/{execution_id}/" in event["uri"]
     assert pid_of(worker) == before
+
+
+def test_a_realtime_trigger_is_stopped_when_a_commit_fails(engine, monkeypatch):
+    monkeypatch.setattr("streams.triggers.call.FIRINGS_MAX", 0)
+    replica = engine.add_triggers()
+    engine.deploy(flow_with({"type": "com.acme.Ticks"}, "refused"))
+    assert engine.error("refused") == "one commit takes 0 events at most, got 1"
+    replica.stop()
+    engine.do(DeleteFlow, namespace="test", flow_id="refused")
+
+
+def test_times_keep_their_kinds_between_python_and_java(worker):
+    local, clock = datetime(2030, 1, 31, 0, 0, 0, 123456), time(9, 0, 1)  # noqa: DTZ001
+    uri = write_rows(worker.context(), [{"local": local, "clock": clock}])["uri"]
+    assert worker.outputs(PROBE, does="name classes", at=uri)["value"] == ["LocalDateTime", "LocalTime"]
+    from_java = worker.store(
+        '{a:ZonedDateTime::"2030-01-31T09:00:00Z[UTC]",b:Instant::"2030-01-31T09:00:00.123456789Z"}'
+    )
+    assert [row for each in (uri, from_java) for row in read_rows(worker.context(), each)] == [
+        {"local": local, "clock": "09:00:01"},
+        {"a": datetime(2030, 1, 31, 9, tzinfo=UTC), "b": "2030-01-31T09:00:00.123456789Z"},
+    ]
 
 
 def test_another_tenant_has_another_jvm_and_cannot_see_this_ones_files(worker, new_worker):
@@ -314,12 +338,15 @@ def test_a_crash_fails_the_running_tasks_and_the_next_jvm_stops_when_idle(worker
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(bystander.error, PROBE, does="await", at="/nowhere")
         until(begun(bystander))
+        worker.directory = "kept"
+        worker.outputs(PROBE, does="write", at="before.txt")
         error = worker.error(PROBE, does="exit")
         assert error == waiting.result()
     assert error.startswith("the JVM exited with 7, and its 2 running task(s) failed")
     monkeypatch.setattr(jvm, "IDLE_SECONDS", 0.2)
     successor = pid_of(worker)
     until(lambda: is_gone(successor))
+    assert (worker.services.work_root / "kept/before.txt").exists()
 
 
 def test_a_jvm_that_cannot_start_says_why(worker):

@@ -79,8 +79,12 @@ final class PluginRun {
             .triggerId(trigger.getId()).date(ZonedDateTime.now())
             .build();
         if (trigger instanceof RealtimeTriggerInterface realtime) {
-            // The plugin's own thread waits for each commit, so it acknowledges no message before that.
-            Flux.from(realtime.evaluate(conditions, now)).doOnNext(each -> commit(List.of(each))).blockLast();
+            try {
+                // The plugin's own thread waits for each commit, so it acknowledges no message before that.
+                Flux.from(realtime.evaluate(conditions, now)).doOnNext(each -> commit(List.of(each))).blockLast();
+            } finally {
+                realtime.stop();
+            }
         } else {
             commit(((PollingTriggerInterface) trigger).evaluate(conditions, now).stream().toList());
         }

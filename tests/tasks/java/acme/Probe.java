@@ -2,6 +2,7 @@ package com.acme;
 
 import io.kestra.core.models.tasks.*;
 import io.kestra.core.runners.RunContext;
+import io.kestra.core.serializers.FileSerde;
 import io.kestra.core.storages.kv.KVValueAndMetadata;
 import java.io.*;
 import java.net.URI;
@@ -34,6 +35,9 @@ public class Probe extends Task implements RunnableTask<Probe.Found> {
                 var store = context.namespaceKv(context.flowInfo().namespace());
                 store.put(at, new KVValueAndMetadata(null, new byte[] {0, -1, 65}));
                 return Arrays.toString((byte[]) store.getValue(at).orElseThrow().value());
+            case "name classes":
+                var rows = FileSerde.readAll(new InputStreamReader(context.storage().getFile(URI.create(at))));
+                return ((Map<?, ?>) rows.blockFirst()).values().stream().map(each -> each.getClass().getSimpleName()).toList();
             case "print": System.out.println("1 end {}"); return null;
             case "half a character": return "\ud83d";
             case "call the server": return context.inputAndOutput();
