@@ -119,6 +119,11 @@ def test_skipping_bad_lines_does_not_take_a_title_for_the_header(worker):
     assert "set `headerLine`" in error(worker, CSV_TO_ION, "Sales\na,b\n1,2\n", onBadLines="SKIP")
 
 
+def test_columns_with_no_name_can_be_given_one(worker):
+    found = rows(worker, CSV_TO_ION, ",a,\n1,2,3\n", onEmptyHeader="RENAME")
+    assert found == [{"col_0": "1", "a": "2", "col_2": "3"}]
+
+
 def test_skip_rows_counts_excels_separator_line_and_bare_commas(worker):
     properties = {"header": False, "skipEmptyRows": True, "skipRows": 3}
     assert rows(worker, CSV_TO_ION, "sep=;\nSales;\n;\n1;2\n;\n", **properties) == [["1", "2"]]

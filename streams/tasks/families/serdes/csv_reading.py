@@ -56,6 +56,7 @@ def csv_to_ion(
     skip_rows: Annotated[int, msgspec.Meta(ge=0)] = 0,
     skip_empty_rows: bool = False,
     on_bad_lines: Literal["ERROR", "WARN", "SKIP"] = "ERROR",
+    on_empty_header: Literal["DROP", "RENAME"] = "DROP",
     allow_extra_chars_after_closing_quote: bool = False,
     error_on_different_field_count: bool = False,
 ) -> dict[str, Any]:
@@ -80,7 +81,11 @@ def csv_to_ion(
             quotechar=text_delimiter,
             strict=not allow_extra_chars_after_closing_quote,
         )
-        rows = table.maps(records) if header else table.lists(records, error_on_different_field_count)
+        rows = (
+            table.maps(records, on_empty_header)
+            if header
+            else table.lists(records, error_on_different_field_count)
+        )
         return write_rows(context, rows)
 
 
@@ -151,11 +156,14 @@ class _Table:
             else:
                 yield _with_nulls(fields)
 
-    def maps(self, records: Iterator[_Record]) -> Iterator[dict[str, Any]]:
+    def maps(self, records: Iterator[_Record], on_empty_header: str) -> Iterator[dict[str, Any]]:
         header = next((each for each in records if each.fault or not each.is_empty), _Record(1, [], 1))
         if header.fault:
             raise TaskError(f"{header.fault}; check its quotes")
-        width, columns, count = len(header.fields), _columns(header.fields), 0
+        names = header.fields
+        if on_empty_header == "RENAME":
+            names = [name or f"col_{number}" for number, name in enumerate(names)]
+        width, columns, count = len(names), _columns(names), 0
         # Under several columns a blank line cannot be a row. Under one it is a row with a blank field.
         for line, fields, length, _ in self._wanted(records, keeps_blank_lines=width == 1):
             fields = fields or [""]
