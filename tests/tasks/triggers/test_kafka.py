@@ -382,3 +382,23 @@ def test_a_reprocess_passes_a_deduplication_key_and_a_seek_does_not(engine, topi
     topic.send("b")
     engine.until(lambda: "b" in values(engine, 3))
     assert values(engine, 3) == ["a", "a", "b"]
+
+
+def test_a_reprocess_starts_each_record_once_though_its_readers_are_doubled_and_stopped(
+    engine, topic, monkeypatch
+):
+    monkeypatch.setattr("streams.triggers.kafka.topics.BATCH_RECORDS", 2)
+    sent = [f"{number:02}" for number in range(30)]
+    topic.create(1).send(*sent)
+    first = engine.add_triggers()
+    engine.deploy(flow_with(topic.trigger()))
+    engine.fired(30)
+    spans = {position_name(engine): Span(offset=0, end=30)}
+    engine.do(SteerPositions, namespace="test", flow_id="flow", trigger_id="watch", reprocess=spans)
+    engine.fired(32)
+    first.stop()
+    assert engine.cursor().reprocess.left
+    engine.add_triggers(), engine.add_triggers()
+    topic.send("live")
+    engine.until(lambda: "live" in values(engine, 61) and not engine.cursor().reprocess.left)
+    assert values(engine, 61) == [*sorted(sent * 2), "live"]
