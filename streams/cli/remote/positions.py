@@ -8,7 +8,7 @@ from urllib.parse import quote
 import click
 
 from streams.cli.errors import UNSUCCESSFUL, BadUse
-from streams.cli.options.common import json_option
+from streams.cli.options.common import json_option, option
 from streams.cli.options.remote import Name, flow_argument, remote_options
 from streams.cli.printing import print_json, print_table
 from streams.cli.remote.server import Server
@@ -22,11 +22,10 @@ trigger_argument = click.argument("trigger_id", metavar="TRIGGER")
 
 
 def _steering_options(command: Callable[..., None]) -> Callable[..., None]:
-    """These take no HEADRACE_* variable: one that was left set must not change which records run."""
     for add in (
-        click.option("--dry-run", is_flag=True, help="Only show what would be done."),
-        click.option("--partition", type=click.IntRange(0), multiple=True, help="Only this one. Repeatable."),
-        click.option("--topic", help="Only this one of the trigger's topics."),
+        option("--dry-run", is_flag=True, help="Only show what would be done."),
+        option("--partition", type=click.IntRange(0), multiple=True, help="Only this one. Repeatable."),
+        option("--topic", help="Only this one of the trigger's topics."),
     ):
         command = add(command)
     return command
@@ -49,7 +48,7 @@ def positions(name: Name, trigger_id: str, as_json: bool, server: Server) -> Non
 @click.command()
 @flow_argument
 @trigger_argument
-@click.option("--to", required=True, metavar="POINT", help=f"Where to read on from: {_POINT}.")
+@option("--to", required=True, metavar="POINT", help=f"Where to read on from: {_POINT}.")
 @_steering_options
 @remote_options
 def seek(name: Name, trigger_id: str, dry_run: bool, server: Server, **query: Any) -> None:
@@ -63,14 +62,12 @@ def seek(name: Name, trigger_id: str, dry_run: bool, server: Server, **query: An
 @click.command()
 @flow_argument
 @trigger_argument
-@click.option("--from", "start", metavar="POINT", help=f"The first record: {_POINT}.")
-@click.option(
-    "--until", "end", metavar="POINT", help="Stop before this one. The trigger's position by default."
-)
-@click.option("--failed", is_flag=True, help="Only the records whose latest run failed.")
+@option("--from", "start", metavar="POINT", help=f"The first record: {_POINT}.")
+@option("--until", "end", metavar="POINT", help="Stop before this one. The trigger's position by default.")
+@option("--failed", is_flag=True, help="Only the records whose latest run failed.")
 @_steering_options
-@click.option("--wait", is_flag=True, help="Show its progress until it has started them all.")
-@click.option("--cancel", is_flag=True, help="Drop what is left of the reprocess that is under way.")
+@option("--wait", is_flag=True, help="Show its progress until it has started them all.")
+@option("--cancel", is_flag=True, help="Drop what is left of the reprocess that is under way.")
 @remote_options
 def reprocess(
     name: Name, trigger_id: str, dry_run: bool, wait: bool, cancel: bool, server: Server, **query: Any
