@@ -38,7 +38,7 @@ flow-command:
      SetSkip, ReadCursor, Advance, CloseRing, ForgetRing, NoteWait, TakePlace, FillPlace, WatchPlaces, DescribeGate,
      DescribePools, SetPool, DeletePool,
      SendEvent, DescribeMailbox, ListExpired, AwaitEvent, StopAwaiting, ReturnEvent, ExpireEvent, KeepExpired,
-     ForgetRow, ClaimKey, FindKey, HoldPositions, SteerPositions, AddHold, RemoveHold, DescribeHold, HoldTick,
+     ForgetRow, ClaimKey, FindKey, ClaimPositions, SteerPositions, AddHold, RemoveHold, DescribeHold, HoldTick,
      LetThrough]
 
 catalog:

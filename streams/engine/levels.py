@@ -32,7 +32,7 @@ _NEW_REQUESTS: dict[tuple[type, ...], str] = {
     (mailboxes.EventRequest,): "event",
     (flows.FindKey,): "deduplicationKey",
     (commands.Migrate,): "migrate",
-    (positions.HoldPositions, positions.SteerPositions): "positions",
+    (positions.ClaimPositions, positions.SteerPositions): "positions",
     (holds.HoldRequest,): "hold",
 }
 

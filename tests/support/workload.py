@@ -154,7 +154,7 @@ def _use_everything(engine):
     watch = {"namespace": "test", "flow_id": "watching", "trigger_id": "watch"}
     engine.do(Advance, **watch, revision=1, version=0, value=[1], firings=[Firing(execution_id="fired")])
     engine.do(ReadCursor, **watch)
-    engine.do(positions.HoldPositions, **watch, readers={"log": []})
+    engine.do(positions.ClaimPositions, **watch, readers={"log": []})
     engine.do(
         Advance, **watch, revision=1, version=0, moves=[positions.Move(name="log", version=0, offset=9)]
     )

@@ -5,7 +5,7 @@ import pytest
 from streams.engine.levels import FIRST_LEVEL, objection
 from streams.engine.records.cursors import Advance, Firing
 from streams.engine.records.flows import DeleteFlow, SteerTrigger
-from streams.engine.records.positions import HoldPositions, Move, Span, SteerPositions
+from streams.engine.records.positions import ClaimPositions, Move, Span, SteerPositions
 from tests.support.cluster import crash
 from tests.support.watching import flow_with
 
@@ -23,15 +23,15 @@ class Reader:
         self.revision += 1
         self.engine.deploy(flow_with({}, description=str(self.revision)) | {"triggers": triggers})
 
-    def hold(self, trigger="a"):
+    def claim(self, trigger="a"):
         readers = {log: [*self.ids] for log in "pq"}
-        return self.engine.do(HoldPositions, **FLOW, trigger_id=trigger, readers=readers).cursor
+        return self.engine.do(ClaimPositions, **FLOW, trigger_id=trigger, readers=readers).cursor
 
     def offsets(self):
-        return {each: self.hold(each).positions["p"].offset for each in self.ids}
+        return {each: self.claim(each).positions["p"].offset for each in self.ids}
 
     def move(self, offset, *fired, trigger="a", log="p", version=None, is_reset=False, **fields):
-        version = self.hold(trigger).positions[log].version if version is None else version
+        version = self.claim(trigger).positions[log].version if version is None else version
         fields["moves"] = [Move(name=log, version=version, offset=offset, is_reset=is_reset)]
         fields["firings"] = [Firing(execution_id=each) for each in fired]
         reply = self.engine.ask(
@@ -47,7 +47,7 @@ class Reader:
 @pytest.fixture
 def reader(engine):
     (made := Reader(engine)).deploy("a")
-    made.hold()
+    made.claim()
     return made
 
 
@@ -88,7 +88,7 @@ def test_triggers_of_one_log_each_have_a_position_whichever_reads_first(reader):
 def test_a_trigger_that_gets_the_name_of_one_long_gone_keeps_its_own_position(reader):
     reader.move(5)
     reader.deploy("a", "b")
-    reader.hold()
+    reader.claim()
     reader.deploy("a")
     reader.move(9)
     reader.deploy("b")
@@ -117,11 +117,11 @@ def test_a_reprocess_moves_beside_the_position_follows_a_rename_and_can_be_cance
     assert reader.move(9, "beyond", version=1, **again) == "invalid"
     assert reader.move(10, "live") == "done"
     reader.deploy("b")
-    reader.hold("b")
+    reader.claim("b")
     assert reader.move(3, trigger="b", log="q", version=0, is_reset=True, **again) == "done"
     assert reader.steer("b", cancel=True).verdict == "done"
     assert reader.move(5, "late", trigger="b", version=1, **again) == "conflict"
-    progress = reader.hold("b").reprocess
+    progress = reader.claim("b").reprocess
     assert (progress.total, progress.left, progress.started, progress.lost) == (8, 5, 2, 1)
     assert (progress.cancelled, reader.offsets()) == (True, {"b": 10})
     labels = {each: engine.get(each).labels.get("system.reprocess") for each in engine.ids("flow")}
@@ -131,5 +131,5 @@ def test_a_reprocess_moves_beside_the_position_follows_a_rename_and_can_be_cance
 def test_nothing_about_positions_is_sent_to_an_older_replica():
     address = FLOW | {"trigger_id": "a"}
     advance = Advance(**address, revision=1, version=0, moves=[])
-    for request in (advance, HoldPositions(**address, readers={}), SteerPositions(**address, cancel=True)):
+    for request in (advance, ClaimPositions(**address, readers={}), SteerPositions(**address, cancel=True)):
         assert "older release" in objection(request, FIRST_LEVEL, {})

@@ -20,7 +20,7 @@ from streams.engine.records.cursors import Advance, Cursor, CursorRequest, ReadC
 from streams.engine.records.events import FlowStatus, Reply
 from streams.engine.records.flows import Deployed, Revision, Schedule
 from streams.engine.records.holds import AddHold, DescribeHold, HoldRequest, HoldTick, LetThrough, RemoveHold
-from streams.engine.records.positions import HoldPositions, SteerPositions
+from streams.engine.records.positions import ClaimPositions, SteerPositions
 from streams.engine.records.rows import Gate
 from streams.engine.triggers import interests_of
 from streams.flow.loading.loader import FlowError
@@ -132,7 +132,7 @@ def _serve_cursor(context: RuleContext, command: CursorRequest) -> list[Effect]:
         raise Refused("missing", f"The flow has no outside trigger {command.trigger_id}")
     _check_revision(command, _latest(context, command.key))
     effects = keeper.advance(command) if isinstance(command, Advance) else []
-    positions = keeper.hold(command) if isinstance(command, HoldPositions) else {}
+    positions = keeper.claim(command) if isinstance(command, ClaimPositions) else {}
     if isinstance(command, SteerPositions):
         keeper.steer_positions(command)
     if command.request:

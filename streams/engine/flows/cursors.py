@@ -14,7 +14,7 @@ from streams.engine.records.holds import Switched
 from streams.engine.records.positions import (
     REPROCESS_LABEL,
     SOUGHT,
-    HoldPositions,
+    ClaimPositions,
     SteerPositions,
     TriggerPosition,
 )
@@ -68,8 +68,8 @@ class CursorKeeper:
             effects.append(start)
         return effects
 
-    def hold(self, command: HoldPositions) -> dict[str, TriggerPosition]:
-        positions = self._positions.hold(self._flow, command.readers)
+    def claim(self, command: ClaimPositions) -> dict[str, TriggerPosition]:
+        positions = self._positions.claim(self._flow, command.readers)
         self._context.rows.put(self._key, self.row)
         return positions
 

@@ -41,16 +41,16 @@ class PositionKeeper:
         self._cursor = cursor
         self._prefix = f"{revision.flow}/position/"
 
-    def hold(self, flow: Flow, readers: Mapping[str, Sequence[str]]) -> dict[str, TriggerPosition]:
+    def claim(self, flow: Flow, readers: Mapping[str, Sequence[str]]) -> dict[str, TriggerPosition]:
         definitions = {each.id: derived_id(exact_json.encode(each.properties)) for each in flow.triggers}
         own = {}
         for name, ids in readers.items():
             row, wanted = self._row(name), {self._trigger_id, *ids}
             _share(row, {each: digest for each, digest in definitions.items() if each in wanted})
-            for position in row.held.values():
+            for position in row.claimed.values():
                 position.revision = self._revision.revision
             self._context.rows.put(self._prefix + name, row)
-            own[name] = row.held[self._trigger_id]
+            own[name] = row.claimed[self._trigger_id]
         self._cursor.reprocess = _summed(each.span for each in own.values())
         return own
 
@@ -108,7 +108,7 @@ class PositionKeeper:
 
     def _cancel(self) -> None:
         for key, row in self._context.rows.scan(self._prefix, "", LOGS_MAX, Positions):
-            position = row.held.get(self._trigger_id)
+            position = row.claimed.get(self._trigger_id)
             if position and (span := position.span) and span.progress and span.progress.is_running:
                 span.progress.cancelled, span.only = True, []
                 self._context.rows.put(key, row)
@@ -122,7 +122,7 @@ class PositionKeeper:
         self._context.rows.put(self._prefix + name, self._row(name))
 
     def _position(self, name: str) -> TriggerPosition:
-        if (position := self._row(name).held.get(self._trigger_id)) is None:
+        if (position := self._row(name).claimed.get(self._trigger_id)) is None:
             raise Refused("conflict", "The trigger no longer holds that position")
         return position
 
@@ -133,9 +133,9 @@ def _share(row: Positions, definitions: Mapping[str, str]) -> None:
     One that has none takes over a free one, or else begins where the flow has got to. That is decided for
     all of them at once, so none misses the records that another is quicker to read.
     """
-    leaving = [row.held.pop(each) for each in list(row.held) if each not in definitions]
+    leaving = [row.claimed.pop(each) for each in list(row.claimed) if each not in definitions]
     row.free += (each for each in leaving if each.offset is not None)
-    newcomers = [each for each in definitions if each not in row.held]
+    newcomers = [each for each in definitions if each not in row.claimed]
 
     def fit(pair: tuple[str, TriggerPosition]) -> tuple[int, ...]:
         trigger_id, free = pair
@@ -146,10 +146,12 @@ def _share(row: Positions, definitions: Mapping[str, str]) -> None:
         trigger_id, position = max(product(newcomers, row.free), key=fit)
         newcomers.remove(trigger_id)
         row.free.remove(position)
-        row.held[trigger_id] = position
-    leader = max(row.held.values(), key=lambda each: each.offset or 0, default=TriggerPosition(trigger_id=""))
-    row.held |= {each: replace(leader, span=None) for each in newcomers}
-    for trigger_id, position in row.held.items():
+        row.claimed[trigger_id] = position
+    leader = max(
+        row.claimed.values(), key=lambda each: each.offset or 0, default=TriggerPosition(trigger_id="")
+    )
+    row.claimed |= {each: replace(leader, span=None) for each in newcomers}
+    for trigger_id, position in row.claimed.items():
         position.trigger_id, position.definition = trigger_id, definitions[trigger_id]
 
 

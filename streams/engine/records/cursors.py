@@ -7,7 +7,7 @@ from msgspec import Meta
 from streams.engine.records.base import Part, Row
 from streams.engine.records.commands import ExecutionId, Trace
 from streams.engine.records.flows import FlowRequest
-from streams.engine.records.positions import HoldPositions, Move, Progress, SteerPositions, TriggerPosition
+from streams.engine.records.positions import ClaimPositions, Move, Progress, SteerPositions, TriggerPosition
 
 FIRINGS_MAX = 1000
 
@@ -24,7 +24,7 @@ class Cursor(Row, kw_only=True):
     disabled: bool = False
     steerings: int = 0  # How many times its positions have been steered. Its readers watch this.
     reprocess: Progress | None = None  # The latest.
-    positions: dict[str, TriggerPosition] = {}  # Only the reply to HoldPositions has them.
+    positions: dict[str, TriggerPosition] = {}  # Only the reply to ClaimPositions has them.
 
 
 class Firing(Part, kw_only=True):
@@ -57,4 +57,4 @@ class Advance(FlowRequest, kw_only=True):
     reprocess: str | None = None  # The moves are of the spans of this reprocess.
 
 
-CursorRequest = ReadCursor | Advance | HoldPositions | SteerPositions
+CursorRequest = ReadCursor | Advance | ClaimPositions | SteerPositions

@@ -61,7 +61,7 @@ class TriggerPosition(Part, kw_only=True):
 class Positions(Row, kw_only=True):
     """A flow's positions in one log. No deploy removes one, and neither does the flow's deletion."""
 
-    held: dict[str, TriggerPosition] = {}  # by trigger
+    claimed: dict[str, TriggerPosition] = {}  # by trigger
     free: list[TriggerPosition] = []  # Their triggers have gone, or read something else now.
 
 
@@ -75,7 +75,7 @@ class Move(Part, kw_only=True):
     is_reset: bool = False  # The log has lost records, so it may go back.
 
 
-class HoldPositions(FlowRequest, kw_only=True):
+class ClaimPositions(FlowRequest, kw_only=True):
     """Gives a position in each of these logs to each trigger that reads it. The reply has this trigger's."""
 
     trigger_id: str

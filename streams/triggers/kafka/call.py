@@ -8,7 +8,7 @@ from zlib import crc32
 from streams.client.requests import Client
 from streams.engine.records.cursors import ReadCursor
 from streams.engine.records.flows import Revision
-from streams.engine.records.positions import POSITIONS_MAX, HoldPositions, Move, TriggerPosition
+from streams.engine.records.positions import POSITIONS_MAX, ClaimPositions, Move, TriggerPosition
 from streams.flow.model import Trigger
 from streams.tasks import TaskError, run_task
 from streams.tasks.triggers.kafka import Source
@@ -89,12 +89,12 @@ class KafkaCall(TriggerCall, ReaderContext):
                 raise self._interrupted()
         return self.has_positions and self._row.steerings > self.steerings
 
-    def hold(self, readers: Mapping[str, list[str]]) -> dict[str, TriggerPosition]:
+    def claim(self, readers: Mapping[str, list[str]]) -> dict[str, TriggerPosition]:
         if len(readers) > POSITIONS_MAX:
             raise TaskError(f"a trigger reads fewer than {POSITIONS_MAX:,} partitions; divide its topics")
         # `_row` stays, since its version must be that of the cursor which was read.
         row = self._ask(
-            HoldPositions(**self._address, if_revision=self._revision.revision, readers=dict(readers))
+            ClaimPositions(**self._address, if_revision=self._revision.revision, readers=dict(readers))
         )
         self.steerings = row.steerings
         return row.positions

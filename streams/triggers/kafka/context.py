@@ -60,7 +60,7 @@ class ReaderContext(KafkaContext):
         """Whether a seek or a reprocess has changed the positions since `hold`."""
         return False
 
-    def hold(self, readers: Mapping[str, list[str]]) -> dict[str, TriggerPosition]:
+    def claim(self, readers: Mapping[str, list[str]]) -> dict[str, TriggerPosition]:
         """Returns the trigger's position of each name. `readers` has the peers that read the same."""
         raise NotImplementedError
 

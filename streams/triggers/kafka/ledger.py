@@ -87,8 +87,8 @@ class Ledger:
         if context.cursor != TAKEN_OVER:
             self._take_over(cursor)
         names = {each: topics.position_name(each) for each in topics.partitions}
-        held = self._hold(names)
-        self.offsets, self.positions = fresh, {each: held[name] for each, name in names.items()}
+        claimed = self._claim(names)
+        self.offsets, self.positions = fresh, {each: claimed[name] for each, name in names.items()}
         for (name, number), position in self.positions.items():
             topic, note = fresh[name], msgspec.convert(position.note or {}, _Note)
             for known, value in (
@@ -98,8 +98,8 @@ class Ledger:
             ):
                 if value is not None:
                     known[number] = value  # type: ignore[assignment]
-        self._memory = msgspec.convert(context.vault.reveal(held[MEMORY].note) or {}, _Memory)
-        self._memory_version = held[MEMORY].version
+        self._memory = msgspec.convert(context.vault.reveal(claimed[MEMORY].note) or {}, _Memory)
+        self._memory_version = claimed[MEMORY].version
 
     def fill(self) -> None:
         """Gives an offset to each partition that has none, whichever replica is to read it."""
@@ -175,11 +175,11 @@ class Ledger:
             )
             survey.found.append(standing)
 
-    def _hold(self, names: dict[Partition, str]) -> dict[str, TriggerPosition]:
+    def _claim(self, names: dict[Partition, str]) -> dict[str, TriggerPosition]:
         peers = self._topics.peers_reading(names)
         self._shared = {each for each, ids in peers.items() if ids}
         readers = {name: peers[each] for each, name in names.items()}
-        return self._context.hold(readers | {MEMORY: [each.id for each in self._context.peers]})
+        return self._context.claim(readers | {MEMORY: [each.id for each in self._context.peers]})
 
     def _take_over(self, cursor: Offsets) -> None:
         """Turns the whole cursor into positions. It is ahead of them if the first release has run again."""
@@ -189,10 +189,10 @@ class Ledger:
             for name, topic in cursor.topics.items()
             for number in topic.next
         }
-        held = self._hold(names)
-        moves = [self._remembering(_memory_of(cursor), held[MEMORY].version)] if cursor.selection else []
+        claimed = self._claim(names)
+        moves = [self._remembering(_memory_of(cursor), claimed[MEMORY].version)] if cursor.selection else []
         for (name, number), known_as in names.items():
-            position, topic = held[known_as], cursor.topics[name]
+            position, topic = claimed[known_as], cursor.topics[name]
             if position.offset is None or position.offset < topic.next[number]:
                 moves.append(_move(known_as, position.version, topic, number))
         self._context.move(moves, cursor=TAKEN_OVER)

@@ -10,7 +10,7 @@ from streams.engine.records.commands import Restart, Resume, Start
 from streams.engine.records.cursors import Advance, ReadCursor
 from streams.engine.records.flows import DeleteFlow, SetSkip, SkipEntry
 from streams.engine.records.mailboxes import ListExpired, SendEvent
-from streams.engine.records.positions import HoldPositions, Span, SteerPositions
+from streams.engine.records.positions import ClaimPositions, Span, SteerPositions
 from streams.engine.records.unstarted import Parked
 from streams.flow.model import EVENT_DAYS
 from streams.ops.backup import restoring, saving
@@ -207,12 +207,12 @@ def test_a_file_that_cannot_be_restored_says_why(tmp_path, content, words):
 def test_positions_and_a_reprocess_go_on_even_those_of_a_deleted_flow(source, move):
     flow = flow_with({"type": "test.NewItems", "source": "none"}, WATCH["flow_id"])
     source.deploy(flow)
-    source.do(HoldPositions, **WATCH, readers={"log": []})
+    source.do(ClaimPositions, **WATCH, readers={"log": []})
     source.do(SteerPositions, **WATCH, seek={"log": 7}, reprocess={"log": Span(offset=2, end=5)})
     source.do(DeleteFlow, namespace="test", flow_id=WATCH["flow_id"])
     target = move(source, 7)
     target.deploy(flow)
-    cursor = target.do(HoldPositions, **WATCH, readers={"log": []}).cursor
+    cursor = target.do(ClaimPositions, **WATCH, readers={"log": []}).cursor
     assert (cursor.positions["log"].offset, cursor.reprocess.left) == (7, 3)
 
 

@@ -11,7 +11,7 @@ from confluent_kafka import Producer, TopicCollection, TopicPartition
 
 from streams.engine.records.cursors import Advance, Firing
 from streams.engine.records.flows import DeleteFlow
-from streams.engine.records.positions import HoldPositions, Move, Span, SteerPositions
+from streams.engine.records.positions import ClaimPositions, Move, Span, SteerPositions
 from streams.engine.records.reports import Report
 from streams.runtime.kafka.broker import free_port
 from streams.tasks import Cancelled
@@ -363,7 +363,7 @@ def test_a_cut_that_a_position_remembers_stops_it_until_a_seek(engine, topic):
     replica.stop()
     name = position_name(engine)
     address = {"namespace": "test", "flow_id": "flow", "trigger_id": "watch"}
-    position = engine.do(HoldPositions, **address, readers={name: []}).cursor.positions[name]
+    position = engine.do(ClaimPositions, **address, readers={name: []}).cursor.positions[name]
     other_record = Move(name=name, version=position.version, offset=2, note={"last": [1, 7]})
     engine.do(Advance, **address, revision=1, version=0, moves=[other_record])
     engine.add_triggers()
