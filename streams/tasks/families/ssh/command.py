@@ -1,7 +1,6 @@
 """`io.kestra.plugin.fs.ssh.Command`: commands on another machine, whose output is read as a script's."""
 
 from contextlib import suppress
-from subprocess import DEVNULL
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from streams.tasks import Context, Inline, Refused, TaskError, task
@@ -77,6 +76,8 @@ async def _read(stream: "SSHReader[bytes]", level: str, output: "ScriptOutput") 
 async def _stop(context: Context, process: "SSHClientProcess[bytes]") -> None:
     """To close the connection would leave the commands running."""
     import asyncio
+
+    from asyncssh import DEVNULL
 
     await process.redirect(stdout=DEVNULL, stderr=DEVNULL)
     for signal in ("TERM", "KILL"):
