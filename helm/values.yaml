@@ -56,7 +56,9 @@ flowSecrets:
   secret: ""  # each of its keys is a secret('KEY') to the flows of the tenant main
   scoped: {}  # a Secret for each TENANT or TENANT/NAMESPACE, such as {marketing: ads, main/company.prod: prod}
 
-config: {}  # pluginDefaults, dialects, globals, url and environment, as in a --config file
+# pluginDefaults, dialects, globals, url, environment and writableTopics, as in a --config file.
+# With `writableTopics: {main: [orders.*]}`, an Emit may write to those topics.
+config: {}
 
 # Options of `headrace serve` that every replica shares, in camel case.
 settings:

@@ -74,6 +74,12 @@ groups:
         annotations:
           summary: Records could not be processed. See `headrace dead-letter list`.
 
+      - alert: HeadraceEventsExpiring
+        expr: sum by (installation) (increase(headrace_events_expired_total{installation=~".*"}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Events have expired with no task waiting for them. See `headrace event expired`.
+
       - alert: HeadraceTransactionsAborting
         expr: sum by (installation, agent) (rate(headrace_aborts_total{installation=~".*"}[5m])) > 0.05
         for: 10m

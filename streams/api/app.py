@@ -68,7 +68,7 @@ class Api:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # `app` makes the router raise its 404 and 405, which then get Kestra's form like any other.
-        scope = {**scope, "app": self, "path": _with_tenant(scope["path"])}
+        scope = {**scope, "app": self, "path": _with_tenant(scope["path"], scope["raw_path"])}
         request, has_begun = Request(scope), False
 
         async def send_answer(message: Message) -> None:
@@ -175,11 +175,11 @@ def _unserved(request: Request) -> str | None:
     )
 
 
-def _with_tenant(path: str) -> str:
-    """Adds the tenant that older clients leave out, and drops a trailing slash."""
+def _with_tenant(path: str, raw_path: bytes) -> str:
+    """Adds the tenant that older clients leave out, and drops a trailing slash, unless that is escaped."""
     if not path.startswith(_ROOT):
         return path
-    words = path.removeprefix(_ROOT).removesuffix("/").split("/")
+    words = path.removeprefix(_ROOT).removesuffix("/" * raw_path.endswith(b"/")).split("/")
     # A tenant may have the name of a family, such as `logs`.
     lacks_tenant = words[0] in _FAMILIES and _FAMILIES.isdisjoint(words[1:2])
     return _ROOT + "/".join([MAIN_TENANT, *words] if lacks_tenant else words)

@@ -3,15 +3,17 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 import yaml
 
-from streams.cli.options.common import option
+from streams.cli.options.common import FILE, option
 from streams.cli.options.kafka import prefix_option
 from streams.cli.printing import print_json, print_table
 from streams.ops.acls import ROLES, Acl, acls_of
+from streams.user_files.config import read_config
 
 _FLAGS = {"topic": "--topic", "group": "--group", "transactionalId": "--transactional-id"}
 _PATTERNS = {"literal": "literal", "prefix": "prefixed"}
@@ -20,6 +22,7 @@ _PATTERNS = {"literal": "literal", "prefix": "prefixed"}
 @click.command(help=f"Print the least grants that each ROLE needs: {', '.join(ROLES)}.")
 @click.argument("roles", metavar="[ROLE]...", nargs=-1, type=click.Choice(ROLES))
 @prefix_option
+@option("--config", type=FILE, help="The executor is granted its `writableTopics`.")
 @option(
     "--principal", default="headrace-{role}", help="The user. Roles with the same one share their grants."
 )
@@ -27,11 +30,14 @@ _PATTERNS = {"literal": "literal", "prefix": "prefixed"}
 @option(
     "--strimzi-cluster", default="kafka", metavar="NAME", help="The Kafka resource that the users are for."
 )
-def acls(roles: Sequence[str], prefix: str, principal: str, form: str, strimzi_cluster: str) -> None:
+def acls(
+    roles: Sequence[str], prefix: str, config: Path | None, principal: str, form: str, strimzi_cluster: str
+) -> None:
     shared = defaultdict(list)
     for role in roles or ROLES:
         shared[principal.replace("{role}", role)].append(role)
-    users = {name: acls_of(its_roles, prefix) for name, its_roles in shared.items()}
+    writable = [each for patterns in read_config(config).writable_topics.values() for each in patterns]
+    users = {name: acls_of(its_roles, prefix, writable) for name, its_roles in shared.items()}
     if form == "json":
         print_json(users)
     elif form == "shell":

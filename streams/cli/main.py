@@ -31,6 +31,7 @@ COMMANDS = {
     "flow": "remote.flows:flow",
     "execution": "remote.executions:execution",
     "trigger": "remote.triggers:trigger",
+    "event": "remote.events:event",
     "pool": "remote.pools:pool",
 }
 

@@ -26,5 +26,11 @@ def task_run_number(execution_id: str, run_id: str) -> int | None:
     return int(number) if number != run_id and number.isdecimal() and len(number) < 18 else None
 
 
+def owner_of_task_run(run_id: str) -> str | None:
+    """Returns the id of its execution, if this has the form of a task run's id."""
+    execution_id = run_id.rpartition(_RUN)[0]
+    return execution_id if execution_id and task_run_number(execution_id, run_id) else None
+
+
 def digest_of_key(text: str) -> str:
     return derived_id(text.encode(errors="replace").decode())

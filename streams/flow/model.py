@@ -23,6 +23,7 @@ DayInMonth = Literal["FIRST", "SECOND", "THIRD", "FOURTH", "LAST"]
 Comparison = Literal["EQUALS", "PREFIX", "SUFFIX"]
 
 PRIORITY_MAX = 100
+PASS_SUFFIX = ".pass"  # A Loop's id with this names its passes. No task's own id has a dot.
 EVENT_DAYS, DEDUPLICATION_DAYS, DAYS_MAX = 7, 30, 366
 TEMPLATED_TASK = (
     "io.kestra.plugin.core.templating.TemplatedTask",

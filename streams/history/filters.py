@@ -123,8 +123,8 @@ class Search:
         return or_(false(), *(is_system if scope == "SYSTEM" else not_(is_system) for scope in scopes))
 
     def kind(self, _operation: str, value: Any) -> Condition:
-        """Headrace runs neither of Kestra's other kinds."""
-        kinds = {one_of(each, ("NORMAL", "TEST", "PLAYGROUND")) for each in texts_of(value)}
+        """History holds none of Kestra's other kinds."""
+        kinds = {one_of(each, ("NORMAL", "TEST", "PLAYGROUND", "LOOP")) for each in texts_of(value)}
         return true() if "NORMAL" in kinds else false()
 
     def child(self, _operation: str, value: Any) -> Condition:

@@ -1,7 +1,7 @@
 """The least that each role must be allowed on a Kafka cluster with an authorizer."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -61,12 +61,12 @@ _NEEDS: Mapping[str, _Needs] = {
 ROLES = tuple(_NEEDS)
 
 
-def acls_of(roles: Iterable[str], prefix: str = "") -> list[Acl]:
+def acls_of(roles: Collection[str], prefix: str = "", writable_topics: Iterable[str] = ()) -> list[Acl]:
     found: defaultdict[tuple[Resource, str], set[str]] = defaultdict(set)
     for role in roles:
         for resource, name, operation in _needs(role):
             found[resource, name].add(operation)
-    return [
+    own = [
         Acl(
             resource,
             prefix + name,
@@ -76,6 +76,15 @@ def acls_of(roles: Iterable[str], prefix: str = "") -> list[Acl]:
         )
         for (resource, name), operations in sorted(found.items())
     ]
+    return own + [_for_emit(each) for each in sorted(set(writable_topics)) if "executor" in roles]
+
+
+def _for_emit(pattern: str) -> Acl:
+    """Write implies Describe. To Kafka, the literal name `*` means every topic."""
+    is_prefix = pattern.endswith("*") and pattern != "*"
+    return Acl(
+        "topic", pattern[:-1] if is_prefix else pattern, "prefix" if is_prefix else "literal", ("Write",)
+    )
 
 
 def _needs(role: str) -> Iterator[tuple[Resource, str, str]]:

@@ -1,15 +1,21 @@
 """Every role in one process, with a key of its own and, unless it is given one, a Kafka of its own."""
 
 import fcntl
+import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from confluent_kafka.cimpl import NewTopic
+
+from streams.engine.questions.about_events import TOPIC_PATTERN
 from streams.runtime.errors import SetupError
 from streams.runtime.kafka.admin import Sizing, TopicAdmin
 from streams.runtime.kafka.broker import free_port
+from streams.runtime.kafka.cluster import translated
+from streams.runtime.kafka.log import KafkaLog
 from streams.runtime.memory import MemoryLog
 from streams.runtime.topics import shipped_topics
 from streams.server.assembly import run_replica
@@ -31,6 +37,8 @@ def run_dev(plan: Plan, kafka: KafkaSettings | None, *, may_join: bool) -> None:
     signals = Signals()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         keys, local = [stack.enter_context(_locked_key(plan.data_dir))], None
+        if kafka is None or not kafka.address:
+            plan = replace(plan, engine=plan.engine.on_own_topics())
         if kafka is None:
             run_replica(plan, MemoryLog(shipped_topics(), tails=MEMORY_TAILS), signals, keys)
             return
@@ -45,7 +53,17 @@ def run_dev(plan: Plan, kafka: KafkaSettings | None, *, may_join: bool) -> None:
             )
         is_new_and_local = local and not log.has("execution-command")
         TopicAdmin(log, shipped_topics()).apply(Sizing(LOCAL_PARTITIONS if is_new_and_local else None))
+        if local:
+            _create_writable_topics(log, plan.engine.config.writable_topics)
         run_replica(plan, log, signals, keys, lambda: local is not None and has_died(local))
+
+
+def _create_writable_topics(log: KafkaLog, writable: Mapping[str, Sequence[str]]) -> None:
+    """Creates those that are named in full, since an Emit creates none."""
+    named = {name for names in writable.values() for name in names if re.match(TOPIC_PATTERN, name)}
+    with translated("create the writableTopics"):
+        for name in sorted(named.difference(log.admin.list_topics().topics)):
+            log.admin.create_topics([NewTopic(name, LOCAL_PARTITIONS)])[name].result()
 
 
 def _kafka_port() -> int:

@@ -194,6 +194,7 @@ def _describe(difference: Difference, outcome: Outcome) -> str:
         outcome, path = outcome["others"][path[1]], path[2:]
     if path == ("state",):
         causes = [outcome.get("reason"), *(f"{name}: {error}" for name, error in _errors(outcome).items())]
+        causes += outcome.get("waits", ())
         lines += (f"  because:  {each}" for each in islice(filter(None, causes), _ERRORS_SHOWN))
     return "\n".join(lines)
 

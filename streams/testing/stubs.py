@@ -13,6 +13,7 @@ from streams.engine.records.jobs import EMIT, Job
 from streams.engine.records.rows import Handover
 from streams.engine.records.states import State
 from streams.engine.times import iso_duration
+from streams.flow.grammar.events import ENCODE_RECORD
 from streams.flow.properties import PropertyError
 from streams.flow.vault import is_hidden
 from streams.tasks.installed import INTERNAL
@@ -20,6 +21,7 @@ from streams.testing.cases import FILE, Case, Stub, millis
 from streams.testing.offline_worker import OfflineWorker, Rendered, Unknown, digest_of
 from streams.testing.trace import Trace, Wait
 
+_OF_A_RECORD = {"topic", "key", "value", "headers"}
 _JOB_STATES = ("SUCCESS", "WARNING", "FAILED", "RUNNING")
 
 
@@ -58,6 +60,10 @@ class Stubs:
         return self._rendered[job.key]
 
     def for_job(self, job: Job, wait: Wait) -> Result:
+        if job.plugin == ENCODE_RECORD and not self._original and self._case.timeline is None:
+            # A test must not reach a schema registry, so the record stays JSON.
+            plain = {name: job.properties[name] for name in job.properties.keys() & _OF_A_RECORD}
+            return Result(self._worker.run(replace(job, properties=plain)))
         stub = self._next(wait, job.execution_id)
         try:
             return self._for_question(job, wait, stub) if job.question else self._for_task(job, wait, stub)

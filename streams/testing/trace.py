@@ -22,10 +22,11 @@ from streams.engine.catalog import Catalog
 from streams.engine.effects import Effect, Journaled, SetTimer
 from streams.engine.executions.jobs import booking_key, page_key
 from streams.engine.ids import task_run_id
+from streams.engine.questions.about_events import plain_key
 from streams.engine.records.commands import Continue, Overdue, Restart, Start, Wake
 from streams.engine.records.events import LogLine
 from streams.engine.records.jobs import Job
-from streams.engine.records.rows import Booking, Caller, Execution, Link, TaskRun, Text, link_key
+from streams.engine.records.rows import Awaiting, Booking, Caller, Execution, Link, TaskRun, Text, link_key
 from streams.engine.records.states import State
 from streams.engine.times import iso_duration
 from streams.flow.model import Flow, Kind
@@ -48,6 +49,11 @@ def subject_of(name: str) -> tuple[str, str]:
     """Returns the ids of the flow and the task in a name. Either may be empty."""
     flow_id, _, task_id = re.split(r"[\[?#]", name)[0].rpartition("/")
     return flow_id, task_id
+
+
+def _awaited(task: str, wait: Awaiting) -> str:
+    key = plain_key(wait.key)
+    return f"{task} waits for the event `{wait.name}` with the key `{key}`, which `events` has not given it"
 
 
 class Trace:
@@ -138,7 +144,10 @@ class Trace:
         def turn(execution_id: str) -> Outcome:
             head, began = self.heads.get(execution_id), self._began.get(execution_id)
             started_at = None if began is None else iso_duration(began - since)
-            return {"startedAt": started_at, "supersededBy": head and head.superseded_by}
+            waits = [
+                _awaited(name, run.awaits) for name, run in self.runs(execution_id).items() if run.awaits
+            ]
+            return {"startedAt": started_at, "supersededBy": head and head.superseded_by, "waits": waits}
 
         found = {
             **turn(self._id),

@@ -1,6 +1,7 @@
 """The `--config` file, and the defaults that the commands share with the pytest fixtures."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,11 @@ def read_config(file: Path | None) -> Config:
         msgspec.convert(config.plugin_defaults, list[PluginDefault])
     except msgspec.ValidationError as error:
         raise BadFile(f"{file}: the pluginDefaults are wrong: {error}") from None
+    for pattern in (each for patterns in config.writable_topics.values() for each in patterns):
+        if not re.fullmatch(r"[A-Za-z0-9._-]+|[A-Za-z0-9._-]*\*", pattern):  # An ACL can say no more.
+            raise BadFile(
+                f"{file}: `writableTopics` takes a topic's name, or its start and `*`, not {pattern!r}"
+            )
     dialects = {namespace: str(dialect) for namespace, dialect in config.dialects.items()}
     if wrong := set(dialects.values()).difference(DIALECTS):
         raise BadFile(f"{file}: a dialect is {' or '.join(DIALECTS)}, not {min(wrong)}")

@@ -282,3 +282,37 @@ def test_dev_makes_the_pools_that_its_flows_name_and_changes_none(dev, monkeypat
         "mail": 5,
         "warehouse": 1,
     }
+
+
+WAITS = "{id: paid, type: WaitForEvent, name: paid, key: ../a b}"
+
+
+def test_an_order_is_started_once_migrated_and_given_its_event(folder):
+    called("flow", "deploy", save(folder / "f.yaml", f"tasks: [{WAITS}]"))
+    first = start("test.flow", "--deduplication-key", "..", "--deduplication-days", 2)
+    again = called("execution", "start", "test.flow", "--deduplication-key", "..")
+    assert (again.out.strip(), "none was started" in again.err) == (first, True)
+    assert called("execution", "find", "test", "flow", "..", "--json").json["id"] == first
+    assert "No execution" in called("execution", "find", "test.flow", "other").refusal()
+    address = "test", "paid", "../a b"
+    until(lambda: called("event", "show", *address).out == f"0 kept, 1 waiting\nplace 1: {first}\n")
+
+    say = "{id: say, type: Log, message: '{{ outputs.paid.body.sum }}'}"
+    for tasks in (f"{say}, {WAITS}", f"{WAITS}, {say}"):
+        called("flow", "deploy", save(folder / "f.yaml", f"tasks: [{tasks}]"))
+    misfit = called("execution", "migrate", first, "--revision", 2)
+    assert (misfit.status, f"{first}: Its past does not fit" in misfit.out) == (1, True)
+    search = "execution", "migrate", "--flow", "flow"
+    until(lambda: called(*search, "--dry-run").out == "1 would be migrated, 0 skipped\n")
+    assert called(*search) == (0, "1 migrated, 0 skipped\n", "")
+    assert "either ids" in called("execution", "migrate").refusal()
+
+    send = "event", "send", *address
+    assert "must be JSON" in called(*send, "--body", "{").refusal()
+    (folder / "body.json").write_text('{"sum": 12}\r\n', "utf-8-sig")
+    assert called(*send, "--body-file", "body.json", "--event-id", "e").out == f"Delivered to {first}\n"
+    assert "say: 12" in called("execution", "logs", first, "--follow").out
+    assert called(*send, "--event-id", "e").out.startswith("Dropped")
+    assert called(*send, "--body", "[1]").out.startswith("Kept")
+    assert called("event", "show", *address).out.endswith("[1]\n")
+    assert called("event", "expired", "test", "--json").json == []

@@ -1,4 +1,5 @@
 import base64
+import json
 import signal
 
 import psutil
@@ -154,3 +155,37 @@ def test_a_run_in_memory_makes_the_pools_that_its_flows_name(folder):
     ended = headrace("run", flow, "--priority", 4, "--json")
     assert (ended.status, ended.json["priority"]) == (0, 4)
     assert "the pool `mail` has a limit of 1" in ended.err
+
+
+ORDER = """
+tasks:
+  - {id: paid, type: WaitForEvent, name: paid, key: a b}
+  - {id: out, type: Emit, topic: outcomes, key: a, value: "{{ outputs.paid.body }}"}
+"""
+SENDS_LATE = """
+tasks:
+  - id: both
+    type: Parallel
+    tasks:
+      - {id: paid, type: WaitForEvent, name: paid, key: a}
+      - id: later
+        type: Sequential
+        tasks: [{id: nap, type: Sleep, duration: PT3S}, {id: pay, type: SendEvent, name: paid, key: a}]
+"""
+
+
+def test_a_run_is_given_its_events_and_a_file_for_its_records(folder):
+    run = "run", save(folder / "f.yaml", ORDER)
+    stuck = headrace(*run)
+    assert (stuck.status, "--event paid 'a b' JSON" in stuck.err, "KILLED" in stuck.out) == (1, True, True)
+    paid = "--event", "paid", "a b", '{"sum": 5}'
+    failed = headrace(*run, *paid)
+    assert (failed.status, "--emitted" in failed.err, "no Kafka cluster" in failed.out) == (1, True, True)
+    assert headrace(*run, *paid, "--emitted", "out.jsonl").status == 0
+    record = {"topic": "outcomes", "key": "a", "value": '{"sum":5}', "headers": {}}
+    assert json.loads((folder / "out.jsonl").read_text()) == record
+
+
+def test_a_run_waits_for_an_event_that_a_task_will_send(folder):
+    ended = headrace("run", save(folder / "f.yaml", SENDS_LATE))
+    assert (ended.status, "Killing" in ended.err) == (0, False)

@@ -122,3 +122,22 @@ def test_a_tree_taller_than_the_terminal_keeps_what_still_runs(folder):
     assert len(lines) == 10
     assert lines[-2].node.row.task_id == "last"
     assert lines[-1].hidden == "293 more lines"
+
+
+def test_an_event_is_asked_for(folder):
+    flow = """
+        tasks:
+          - id: each
+            type: Loop
+            values: [a]
+            tasks:
+              - {id: paid, type: WaitForEvent, name: paid, key: "{{ item.value }}", timeout: P1D}
+              - {id: say, type: Log, message: "got {{ outputs.paid.body.sum }}"}
+    """
+    with at_terminal(save(folder / "f.yaml", flow)) as terminal:
+        terminal.answer("The body of `paid` for `a`", "{\n")
+        terminal.answer("The body of `paid` for `a`", '{"sum": 5}\n', times=2)
+        assert terminal.end() == 0
+    assert "must be JSON" in terminal.text
+    assert "got 5" in terminal.text
+    assert "└─ each.pass [a]  SUCCESS" in terminal.text

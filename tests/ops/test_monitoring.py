@@ -55,6 +55,7 @@ def invented(scrapes):
         "failing_triggers": (0, 1),
         "dead_letters_total": (7, scrapes),
         "dead_letters_waiting": (7, 0),
+        "events_expired_total": (7, scrapes),
         "aborts_total": (7, 100 * scrapes),
         'timer_lateness_seconds_bucket le="1.0"': (scrapes, 0),
         'timer_lateness_seconds_bucket le="10.0"': (scrapes, scrapes),

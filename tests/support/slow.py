@@ -51,7 +51,7 @@ SLOW = {
     "runtime/test_replication.py": 10,
     "runtime/test_security.py": 15,
     "server/test_on_kafka.py::test_dev_starts_its_own_kafka": 15,
-    "tasks/families/test_kafka_once.py::test_the_rights": 15,
+    "tasks/families/test_kafka_once.py::test_the_rights": 30,
     "tasks/families/test_kafka_avro.py::test_on_a_real_registry": 15,
     # Long waits
     "api/test_history.py::test_a_history_that_is_behind": 20,

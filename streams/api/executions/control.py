@@ -14,7 +14,7 @@ from streams.api.executions.lookup import find_head, is_in_history
 from streams.api.http.route_call import Call
 from streams.client.execution_files import ExecutionFiles
 from streams.engine.journal import decode_row, revival
-from streams.engine.records.commands import Action, Delete, Describe, Kill, Restart
+from streams.engine.records.commands import Action, Delete, Describe, Kill, Migrate, Restart
 from streams.engine.records.events import ExecutionView, Reply
 from streams.engine.records.rows import CORRELATION_ID, Execution, Link, link_key
 from streams.engine.records.states import State
@@ -47,6 +47,14 @@ async def restart(call: Call, execution_id: str, if_attempt: int | None) -> Repl
     with suppress(HistoryUnavailable):  # A subflow that is purged then starts afresh.
         await _revive_failed_children(call, execution_id)
     return await act(call, Restart(execution_id=execution_id, if_attempt=if_attempt))
+
+
+async def migrate(call: Call, command: Migrate) -> Reply:
+    """A migration restarts an execution that has failed."""
+    if not command.dry_run:
+        with suppress(HistoryUnavailable):
+            await _revive_failed_children(call, command.execution_id)
+    return await act(call, command)
 
 
 async def kill(call: Call, execution_id: str, *, cascade: bool) -> None:

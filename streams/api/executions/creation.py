@@ -80,7 +80,7 @@ async def start_once(
             execution_id, partial(_made_once, call, execution_id, start, may_exist=may_exist)
         )
     except _Duplicate as duplicate:
-        execution = await outcome(duplicate.holder, partial(find, call, duplicate.holder))
+        execution = await outcome(duplicate.holder, partial(_holder, call, duplicate))
         execution.deduplicated = True
     base = call.installation.settings.kestra.get("url") or str(call.request.base_url)
     execution.url = (
@@ -144,6 +144,13 @@ async def _made_once(
     if reply.verdict == "purged" and not reply.sequence:
         raise ApiError(409, "The execution that this request has already started has been deleted")
     return await complete(call, execution_id, reply)
+
+
+async def _holder(call: Call, duplicate: _Duplicate) -> Found:
+    try:
+        return await find(call, duplicate.holder)
+    except ApiError:
+        raise ApiError(409, f"The key belongs to {duplicate.holder}, which has been deleted") from None
 
 
 async def _earlier_start(call: Call, execution_id: str) -> Reply | None:

@@ -14,6 +14,7 @@ from streams.api.backend.subscriptions import Subscription
 from streams.api.errors import ApiError
 from streams.api.http.route_call import Call
 from streams.api.limits import HISTORY_LAG_SECONDS
+from streams.engine.records.base import Part
 from streams.engine.records.commands import Describe
 from streams.engine.records.events import ExecutionView, Reply
 from streams.engine.views import execution_view
@@ -24,10 +25,27 @@ from streams.installation import Installation
 from streams.runtime.errors import Unavailable
 
 
+class LoopItem(Part, kw_only=True):
+    index: int
+    value: str
+    key: str | None = None
+
+
+class LoopRun(LoopItem, kw_only=True):
+    """Says which pass of which Loop an execution is. `parent` comes without its task runs."""
+
+    parent: "Execution"
+    task_id: str
+    task_run_id: str
+    parents: list[LoopItem] = []  # noqa: RUF012
+
+
 class Execution(ExecutionView, kw_only=True):
     """`truncated` says that it is too large for a reply, and that history is behind on its task runs."""
 
     deduplicated: bool = False  # A start's deduplication key belongs to this earlier execution.
+    kind: str | None = None
+    loop_run: LoopRun | None = None
     url: str | None = None
     truncated: bool = False
 

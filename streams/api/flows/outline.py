@@ -47,7 +47,7 @@ def outline(flow: Flow, revision: int) -> Outline:
             description=task.description,
             on_resume=[_input_json(each) for each in task.on_resume] if task.kind is Kind.PAUSE else None,
         )
-        for *above, task in flow.lineages.values()
+        for *above, task in written_lineages(flow).values()
     ]
     builder = _EdgeBuilder()
     ends = builder.inside(flow.root, [])
@@ -56,6 +56,15 @@ def outline(flow: Flow, revision: int) -> Outline:
     builder.chain(flow.after_execution, ends, "afterExecution")
     inputs = [_input_json(each) for each in flow.inputs]
     return Outline(revision=revision, inputs=inputs, nodes=nodes, edges=builder.edges)
+
+
+def written_lineages(flow: Flow) -> dict[str, list[Task]]:
+    """Leaves out the task that stands for a Loop's pass, which the source does not have."""
+    return {
+        name: [each for each in line if each.kind is not Kind.PASS]
+        for name, line in flow.lineages.items()
+        if line[-1].kind is not Kind.PASS
+    }
 
 
 def _input_json(declared: Input) -> InputJson:
@@ -98,6 +107,8 @@ class _EdgeBuilder:
         return self.chain(task.finally_, list(dict.fromkeys(ends + handled)), "finally")
 
     def _body(self, task: Task, start: _Ends) -> _Ends:
+        if task.kind is Kind.LOOP:
+            return self.inside(task.tasks[0], start)
         if task.kind in (Kind.PARALLEL, Kind.DAG):
             return self._side_by_side(task.tasks, start)
         branches = [*task.cases.items(), (_FIRST_BRANCHES.get(task.kind), task.tasks)]

@@ -48,7 +48,7 @@ PATH_PARTS = {
     "key": "[^/]+",
     "server": _ID,
     "name": "[^/]+",
-    "business_key": ".+",  # It may hold a slash.
+    "business_key": "(?s:.+)",  # It may hold a slash or a line break.
     "letter": "[0-9]{1,18}",
 }
 for _part, _pattern in PATH_PARTS.items():

@@ -89,6 +89,21 @@ async def restart(
     return await _replay(call, command, key)
 
 
+@routes.on("POST /executions/{execution_id}/migrate")
+async def migrate(
+    call: Call,
+    execution_id: str,
+    revision: Number | None = None,
+    dry_run: bool = False,
+    if_attempt: Number | None = None,
+) -> Execution:
+    """Move a waiting or failed execution to a newer revision, by default the latest, under the same id."""
+    command = commands.Migrate(
+        execution_id=execution_id, revision=revision, dry_run=dry_run, if_attempt=if_attempt
+    )
+    return (await complete(call, execution_id, await control.migrate(call, command))).execution
+
+
 @routes.on("POST /executions/{execution_id}/replay", extras=(BREAKPOINTS, IDEMPOTENCY_KEY))
 async def replay(
     call: Call,

@@ -18,7 +18,7 @@ from streams.api.http.routing import Number, Routes, unsupported
 from streams.api.limits import BULK_MAX
 from streams.api.routes import actions
 from streams.engine.records.base import Part
-from streams.engine.records.commands import ExecutionId, Resume, SetLabels
+from streams.engine.records.commands import ExecutionId, Migrate, Resume, SetLabels
 from streams.engine.records.events import Label
 from streams.engine.records.states import FINAL, State
 from streams.flow.vault import unquoted
@@ -84,6 +84,22 @@ async def restart_by_ids(call: Call, body: Ids, latest_revision: bool = False) -
 async def restart_by_query(call: Call, all_: bool = False, latest_revision: bool = False) -> Count:
     """Restart the executions that match, where it applies. With no filter, it needs `all`."""
     return await _by_query(call, _restarting(latest_revision), all_)
+
+
+@routes.on("POST /executions/migrate/by-ids")
+async def migrate_by_ids(
+    call: Call, body: Ids, revision: Number | None = None, dry_run: bool = False
+) -> Count:
+    """Migrate those of these executions that fit, and say why each of the others does not."""
+    return await _apply(call, _migrating(revision, dry_run), _distinct(body))
+
+
+@routes.on("POST /executions/migrate/by-query", extras=(searches.FILTERS,))
+async def migrate_by_query(
+    call: Call, all_: bool = False, revision: Number | None = None, dry_run: bool = False
+) -> Count:
+    """Migrate the executions that match, where they fit. With no filter, it needs `all`."""
+    return await _by_query(call, _migrating(revision, dry_run), all_)
 
 
 @routes.on("POST /executions/unqueue/by-ids")
@@ -171,6 +187,16 @@ async def _newer_revision(call: Call, execution_id: str) -> int | None:
     return None if latest == source.flow_revision else latest
 
 
+def _migrating(revision: int | None, dry_run: bool) -> Bulk:
+    async def migrate(call: Call, execution_id: str, if_attempt: int | None) -> None:
+        command = Migrate(
+            execution_id=execution_id, revision=revision, dry_run=dry_run, if_attempt=if_attempt
+        )
+        await control.migrate(call, command)
+
+    return Bulk("migrate", _UNFINISHED | {State.FAILED}, migrate)
+
+
 def _unqueuing(state: State) -> Bulk:
     return Bulk(
         "unqueue", {State.QUEUED}, lambda call, name, attempt: actions.unqueue(call, name, state, attempt)
@@ -232,9 +258,13 @@ def _add_routes(method: str, bulk: Bulk) -> None:
     routes.on(f"{method} /executions/{bulk.verb}/by-query", extras=(searches.FILTERS,))(by_query)
 
 
-async def _by_ids(call: Call, bulk: Bulk, given: Sequence[str | Chosen]) -> Count:
+def _distinct(given: Sequence[str | Chosen]) -> list[Chosen]:
     named = (Chosen(id=each) if isinstance(each, str) else each for each in given)
-    checked = await _for_each(list({each.id: each for each in named}.values()), partial(_checked, call, bulk))
+    return list({each.id: each for each in named}.values())
+
+
+async def _by_ids(call: Call, bulk: Bulk, given: Sequence[str | Chosen]) -> Count:
+    checked = await _for_each(_distinct(given), partial(_checked, call, bulk))
     if invalids := [each for each in checked if isinstance(each, Invalid)]:
         raise ApiError(400, f"invalid bulk {bulk.verb}", invalids=invalids)
     return await _apply(call, bulk, [each for each in checked if isinstance(each, Chosen)])

@@ -10,8 +10,9 @@ from starlette.responses import Response
 
 from streams import exact_json
 from streams.api.errors import ApiError
-from streams.api.executions import control
-from streams.api.executions.lookup import Execution, find, find_head, view_of
+from streams.api.executions import control, passes
+from streams.api.executions.lookup import Execution, view_of
+from streams.api.executions.passes import find, find_head
 from streams.api.http import searches
 from streams.api.http.downloads import download, download_csv
 from streams.api.http.route_call import Call
@@ -19,6 +20,7 @@ from streams.api.http.routing import BYTES, CSV, EVENTS, Instant, Number, PageSi
 from streams.api.http.sse import Events, event_stream
 from streams.api.limits import BULK_MAX, PAGE_SIZE_MAX
 from streams.api.routes.flows import FlowId, FlowJson, get_flow
+from streams.engine.ids import owner_of_task_run
 from streams.engine.records.base import Part
 from streams.engine.records.rows import CORRELATION_ID
 from streams.engine.records.states import State
@@ -49,8 +51,10 @@ class Latest(Part, kw_only=True):
 async def search_executions(
     call: Call, page: Number = 1, size: PageSize = 10, sort: tuple[str, ...] = (), task_runs: bool = True
 ) -> Page[Execution]:
-    """Search history, which may be a moment behind."""
-    return await _search(call, searches.filters_of(call), sort, page, size, with_runs=task_runs)
+    """Search history, which may be a moment behind. The kind LOOP with a `parentId` finds passes."""
+    if passes.are_wanted(filters := searches.filters_of(call)):
+        return await passes.search(call, sort, page, size)
+    return await _search(call, filters, sort, page, size, with_runs=task_runs)
 
 
 @routes.on("GET /executions")
@@ -135,11 +139,12 @@ async def list_replays(call: Call, execution_id: str) -> list[Execution]:
 @routes.on("GET /executions/{execution_id}/follow", gives=EVENTS)
 async def follow_execution(call: Call, execution_id: str) -> Response:
     """Follow an execution: `start`, a `progress` whenever it has changed, and `end`."""
-    await find_head(call, execution_id)
+    is_pass = (await find_head(call, execution_id)).execution.loop_run
+    owner_id = (is_pass and owner_of_task_run(execution_id)) or execution_id
 
     async def events() -> Events:
         yield "start", {"id": execution_id}
-        async with call.backend.journal.subscribe(execution_id) as changes:
+        async with call.backend.journal.subscribe(owner_id) as changes:
             shown = None
             while not (found := await find(call, execution_id)).is_over:
                 yield None if found.sequence == shown else ("progress", found.execution)

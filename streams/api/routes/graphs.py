@@ -7,9 +7,9 @@ from typing import Any
 
 from starlette.concurrency import run_in_threadpool
 
-from streams.api.executions.lookup import find
+from streams.api.executions.passes import find
 from streams.api.flows.loading import load_one
-from streams.api.flows.outline import outline
+from streams.api.flows.outline import outline, written_lineages
 from streams.api.http.route_call import Call, names_of
 from streams.api.http.routing import YAML, Number, Routes, unsupported
 from streams.api.routes.flows import is_within
@@ -77,7 +77,8 @@ async def get_namespace_dependencies(call: Call, namespace: str, destination_onl
 
 def _task_graph(flow: Flow, runs: Sequence[TaskRunView] = ()) -> Graph:
     drawn, last_runs = outline(flow, 0), {run.task_id: run for run in runs}
-    uids = {name: ".".join(["root", *(each.id for each in line)]) for name, line in flow.lineages.items()}
+    lineages = written_lineages(flow)
+    uids = {name: ".".join(["root", *(each.id for each in line)]) for name, line in lineages.items()}
     nodes: list[dict[str, Any]] = []
     children = defaultdict[str, list[str]](list)
     for node in drawn.nodes:
@@ -101,7 +102,7 @@ def _task_graph(flow: Flow, runs: Sequence[TaskRunView] = ()) -> Graph:
         {
             "cluster": {"uid": f"cluster_{uids[name]}", "type": f"{_CLASSES}.GraphCluster"},
             "nodes": [uids[name], *inside],
-            "parents": [f"cluster_{uids[each.id]}" for each in flow.lineages[name][:-1]],
+            "parents": [f"cluster_{uids[each.id]}" for each in lineages[name][:-1]],
         }
         for name, inside in children.items()
     ]

@@ -7,13 +7,16 @@ from functools import partial
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import replace
 from starlette.responses import Response, StreamingResponse
 
 from streams.api.executions.lookup import find_head, has_read
+from streams.api.executions.passes import find_pass
 from streams.api.http import searches
 from streams.api.http.route_call import Call
 from streams.api.http.routing import EVENTS, JSON, TEXT, Number, PageSize, Routes, unsupported
 from streams.api.http.sse import Events, event_stream
+from streams.engine.ids import owner_of_task_run
 from streams.engine.records.base import Part
 from streams.history import Filter, History, HistoryUnavailable, Logged, Page
 from streams.history.entries import LogEntry, MetricEntry, log_entry, metric_entries
@@ -182,13 +185,18 @@ async def _pages(
     task_run_id: str | None,
     attempt: int | None,
 ) -> AsyncIterator[list[LogEntry]]:
-    await _let_history_catch_up(call, execution_id)
+    own_runs, owner_id = None, execution_id
+    if found := await find_pass(call, execution_id):
+        own_runs = {execution_id, *(run.id for run in found.execution.task_run_list)}
+        owner_id = owner_of_task_run(execution_id) or ""
+    await _let_history_catch_up(call, owner_id)
     read = partial(
         History.logs, min_level=min_level, task_id=task_id, task_run_id=task_run_id, attempt=attempt
     )
     cursor = None
-    while lines := await _lines_after(call, execution_id, read, cursor):
-        yield [log_entry(each.line) for each in lines]
+    while lines := await _lines_after(call, owner_id, read, cursor):
+        if own := [each.line for each in lines if own_runs is None or each.line.task_run_id in own_runs]:
+            yield [log_entry(replace(line, execution_id=execution_id)) for line in own]
         if len(lines) < LINES_AT_A_TIME:
             return
         cursor = lines[-1].cursor

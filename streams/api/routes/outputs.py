@@ -1,28 +1,25 @@
 """The values of an execution: its outputs as Kestra 2.0 gives them, and templates rendered over it."""
 
-from bisect import bisect_left
-from itertools import count, takewhile
 from secrets import token_hex
-from typing import Any, cast
+from typing import Any
 
 from starlette.concurrency import run_in_threadpool
 
 from streams.api.errors import ApiError
-from streams.api.executions.lookup import find, find_head
+from streams.api.executions.passes import find, find_head
+from streams.api.executions.stored import behind, stored_runs
 from streams.api.http.route_call import Call
 from streams.api.http.routing import TEXT, Routes
-from streams.engine.effects import Rows
 from streams.engine.executions.runs import Runs
 from streams.engine.executions.variables import Variables
-from streams.engine.ids import task_run_number
-from streams.engine.journal import decode_row
+from streams.engine.ids import owner_of_task_run, task_run_number
 from streams.engine.questions.asking import core_host
 from streams.engine.records.base import Part
 from streams.engine.records.events import TaskRunView
+from streams.engine.records.rows import Execution
 from streams.flow.masking import MASK
 from streams.flow.model import Flow
 from streams.flow.vault import SEALED, Opened, Vault, is_hidden, quoted
-from streams.history import HistoryUnavailable
 from streams.pebble import NeedsWorker, TemplateError, render
 
 routes = Routes()
@@ -85,35 +82,13 @@ async def evaluate_in_task_run(call: Call, execution_id: str, task_run_id: str, 
     """Render a template with the variables of a task run."""
     found = await find_head(call, execution_id)
     execution = found.execution
+    if execution.loop_run:
+        execution_id, task_run_id = owner_of_task_run(execution_id) or "", task_run_id or execution_id
     revision = await call.revision(execution.namespace, execution.flow_id, execution.flow_revision)
-    has_caught_up = await call.history.reaches(call.tenant, execution_id, found.sequence)
-    rows = await call.history.query(lambda history: history.rows(call.tenant, execution_id))
-    if not (has_caught_up and rows):
-        raise _behind(execution_id)
+    head, runs = await stored_runs(call, execution_id, found.sequence, READS_MAX)
     return await run_in_threadpool(
-        lambda: _rendered(call, call.flow(revision), _StoredRows(rows), execution_id, task_run_id, body)
+        lambda: _rendered(call, call.flow(revision), head, runs, task_run_id, body)
     )
-
-
-class _StoredRows:
-    """An execution's rows from history, read as the executor reads its table."""
-
-    def __init__(self, rows: dict[str, bytes]) -> None:
-        self._rows = rows
-        self._keys = sorted(rows)
-        self._reads = count()
-
-    def get(self, key: str, _kind: type | None = None) -> Any:
-        if next(self._reads) > READS_MAX:
-            raise NeedsWorker("so many task runs")
-        return decode_row(self._rows[key]) if key in self._rows else None
-
-    def keys(self, prefix: str, start: str, limit: int) -> list[str]:
-        first = bisect_left(self._keys, max(prefix, start))
-        return list(takewhile(lambda key: key.startswith(prefix), self._keys[first : first + limit]))
-
-    def scan(self, prefix: str, start: str, limit: int, _kind: type) -> list[tuple[str, Any]]:
-        return [(key, self.get(key)) for key in self.keys(prefix, start, limit)]
 
 
 class _MaskingVault(Vault):
@@ -132,12 +107,11 @@ class _MaskingVault(Vault):
 
 
 def _rendered(
-    call: Call, flow: Flow, rows: _StoredRows, execution_id: str, task_run_id: str, template: str
+    call: Call, flow: Flow, head: Execution, runs: Runs, task_run_id: str, template: str
 ) -> Evaluated:
-    head, vault, run = rows.get(execution_id), _MaskingVault(call), None
-    runs = Runs(cast(Rows, rows), head, {})
+    vault, run = _MaskingVault(call), None
     if task_run_id:
-        number = task_run_number(execution_id, task_run_id)
+        number = task_run_number(head.id, task_run_id)
         if (run := next((each for each in runs.all() if each.number == number), None)) is None:
             raise _no_task_run(task_run_id)
     variables = Opened(Variables(head, flow, call.installation.shared_settings(), vault, runs, run), vault)
@@ -153,12 +127,8 @@ def _rendered(
 
 async def _task_runs(call: Call, execution_id: str) -> list[TaskRunView]:
     if (execution := (await find(call, execution_id)).execution).truncated:
-        raise _behind(execution_id)
+        raise behind(execution_id)
     return execution.task_run_list
-
-
-def _behind(execution_id: str) -> HistoryUnavailable:
-    return HistoryUnavailable(f"History is too far behind to have the task runs of {execution_id}")
 
 
 def _no_task_run(task_run_id: str) -> ApiError:

@@ -36,9 +36,11 @@ async def start_execution(
     schedule_date: Instant | None = None,
     priority: Priority | None = None,
     deduplication_key: Key | None = None,
-    deduplication_days: Days = DEDUPLICATION_DAYS,
+    deduplication_days: Days | None = None,
 ) -> Execution:
     """Start an execution, with a part for each input. With `wait`, answer once it is over."""
+    if deduplication_days and deduplication_key is None:
+        raise ApiError(422, "`deduplicationDays` needs a `deduplicationKey`")
     given_labels = {"system.from": "api"} | _labels(labels)
     due = None if schedule_date is None else to_millis(parse_instant(schedule_date))
     chosen = await call.chosen_revision(namespace, flow_id, revision)
@@ -55,7 +57,7 @@ async def start_execution(
                 schedule_date=due,
                 priority=priority,
                 deduplication_key=deduplication_key,
-                deduplication_days=deduplication_days,
+                deduplication_days=deduplication_days or DEDUPLICATION_DAYS,
             )
             reply = await call.ask(command, call.installation.catalog.offset)  # `revision` has caught up.
             return accept_start(call, reply)

@@ -50,6 +50,7 @@ _ANSWERED = (
     "labels",
     "state",
     "url",
+    "deduplicated",
 )
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _WITHOUT_BODY = (204, 205, 304)
@@ -108,6 +109,8 @@ async def _answer(
         return Response(status_code=202)
     waits = bool(trigger.properties.get("wait"))
     execution = await start_once(call, revision, start, wait=waits)
+    if execution.deduplicated:  # The first request may have been another sender's.
+        execution.trigger = None
     fields = _FIELDS.decode(await call.encode(execution))
     answer = {name: fields[name] for name in _ANSWERED if name in fields}
     if not waits:

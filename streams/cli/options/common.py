@@ -12,7 +12,7 @@ import click
 from click.core import ParameterSource
 
 from streams.engine.times import to_millis
-from streams.flow.model import PRIORITY_MAX
+from streams.flow.model import DAYS_MAX, PRIORITY_MAX
 from streams.flow.properties import parse_duration
 from streams.pebble import DIALECTS
 from streams.server.settings.variables import parse_pair, split_pairs, variable_of
@@ -36,6 +36,10 @@ def option(*names: str, **attributes: Any) -> Decorator:
     """Declares a click option that is also a variable, under the same name for every command."""
     long_name = next(name for name in names if name.startswith("--")).partition("/")[0]
     return click.option(*names, **{"envvar": variable_of(long_name), "show_default": True, **attributes})
+
+
+def days_option(name: str, explanation: str) -> Decorator:
+    return option(name, type=click.IntRange(1, DAYS_MAX), metavar="N", help=explanation)
 
 
 def is_typed(parameter: str) -> bool:

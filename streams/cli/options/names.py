@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from re import fullmatch
 from typing import BinaryIO
+from urllib.parse import quote
 
 import msgspec
 
@@ -26,6 +27,13 @@ def checked_execution_id(text: str) -> str:
         return str(msgspec.convert(text, ExecutionId))
     except msgspec.ValidationError:
         raise BadUse(f"{text!r} is not the id of an execution.") from None
+
+
+def key_in_path(key: str) -> str:
+    """Dots are escaped too, since a client would resolve `..`."""
+    if not key:
+        raise BadUse("The key is empty.")
+    return quote(key, safe="", errors="surrogateescape").replace(".", "%2E")
 
 
 def flow_name(words: Sequence[str]) -> tuple[str, str]:

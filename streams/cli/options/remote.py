@@ -1,15 +1,17 @@
 """The options and arguments of a command that calls a server's API."""
 
 from collections.abc import Callable, Iterable
+from functools import wraps
 from typing import Any
 
 import click
 
 from streams.cli.errors import BadUse
-from streams.cli.options.common import bundle, option
+from streams.cli.options.common import PAIR, bundle, option
 from streams.cli.options.names import flow_name, tenant_option
 from streams.cli.remote.server import Server
 from streams.engine.records.base import MAIN_TENANT
+from streams.engine.records.states import State
 
 URL_DEFAULT = "http://127.0.0.1:8080"
 COMPLETION_SECONDS = 2
@@ -52,3 +54,27 @@ remote_options = bundle(
     option("--basic-auth", metavar="USER:PASSWORD"),
     option("--token", metavar="SECRET", help="A bearer token."),
 )
+
+
+labels_option = option("-l", "--label", "labels", type=PAIR, multiple=True, help="Repeatable.")
+
+
+def search_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command `filters`, the parameters of a search of executions."""
+    states = click.Choice(list(State.__members__), case_sensitive=False)
+
+    @option("--namespace", help="With its children.")
+    @option("--flow", "flow_id", metavar="ID")
+    @option("--state", "states", type=states, metavar="STATE", multiple=True, help="Repeatable.")
+    @labels_option
+    @wraps(command)
+    def with_filters(namespace: Any, flow_id: Any, states: Any, labels: Any, **others: Any) -> None:
+        given = {
+            "namespace": namespace,
+            "flowId": flow_id,
+            "state": list(states),
+            "labels": list(map(":".join, labels)),
+        }
+        command(filters={word: value for word, value in given.items() if value not in (None, [])}, **others)
+
+    return with_filters

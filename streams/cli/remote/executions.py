@@ -9,15 +9,30 @@ from typing import Any
 import click
 
 from streams.cli.errors import BadUse
-from streams.cli.options.common import COUNT, PAIR, inputs_option, json_option, option, priority_option
-from streams.cli.options.names import check_input_names, checked_execution_id, open_input_file
-from streams.cli.options.remote import Name, completing, flow_argument, remote_options
+from streams.cli.options.common import COUNT, days_option, inputs_option, json_option, option, priority_option
+from streams.cli.options.names import (
+    check_input_names,
+    checked_execution_id,
+    flow_name,
+    key_in_path,
+    open_input_file,
+)
+from streams.cli.options.remote import (
+    Name,
+    completing,
+    flow_argument,
+    labels_option,
+    remote_options,
+    search_options,
+)
 from streams.cli.printing import exit_by, print_json, print_table, task_name
 from streams.cli.remote.following import LogPrinter, await_end
+from streams.cli.remote.migration import migrate
 from streams.cli.remote.server import NotFound, Server
 from streams.cli.remote.summaries import describe, describe_causes, purpose_of, row_of
 from streams.engine.records.events import LEVELS
 from streams.engine.records.states import FINAL, State
+from streams.flow.model import DEDUPLICATION_DAYS
 from streams.storage.uris import SCHEME
 from streams.terminal import harmless
 
@@ -39,7 +54,6 @@ id_argument = click.argument(
 follow_option = option(
     "-f", "--follow", is_flag=True, help="Print the log until the end; exit 1 unless it succeeds."
 )
-labels_option = option("-l", "--label", "labels", type=PAIR, multiple=True, help="Repeatable.")
 
 
 @click.group()
@@ -47,11 +61,16 @@ def execution() -> None:
     """Start, read and steer a server's executions."""
 
 
+execution.add_command(migrate)
+
+
 @execution.command()
 @flow_argument
 @inputs_option
 @labels_option
 @priority_option
+@option("--deduplication-key", metavar="KEY", help="If an execution has this key, print its id instead.")
+@days_option("--deduplication-days", f"How long the key is known. The default is {DEDUPLICATION_DAYS}.")
 @follow_option
 @json_option
 @remote_options
@@ -60,6 +79,8 @@ def start(
     inputs: Pairs,
     labels: Pairs,
     priority: int | None,
+    deduplication_key: str | None,
+    deduplication_days: int | None,
     follow: bool,
     as_json: bool,
     server: Server,
@@ -68,9 +89,15 @@ def start(
     path = "/".join(name)
     declared = server.get(f"/flows/{path}").get("inputs", []) if inputs else []
     query: dict[str, Any] = {"labels": [":".join(label) for label in labels]}
-    if priority is not None:
-        query["priority"] = priority
+    more = {
+        "priority": priority,
+        "deduplicationKey": deduplication_key,
+        "deduplicationDays": deduplication_days,
+    }
+    query |= {word: value for word, value in more.items() if value is not None}
     started = _post_inputs(server, f"/executions/{path}", declared, dict(inputs), query, repeatable=True)
+    if started.get("deduplicated"):
+        click.echo("An earlier execution has this key, so none was started.", err=True)
     if follow:
         _print_execution(server, started["id"], follow=True, as_json=as_json)
     elif as_json:
@@ -80,36 +107,12 @@ def start(
 
 
 @execution.command("list")
-@option("--namespace", help="With its children.")
-@option("--flow", "flow_id", metavar="ID")
-@option(
-    "--state",
-    "states",
-    type=click.Choice(list(State.__members__), case_sensitive=False),
-    metavar="STATE",
-    multiple=True,
-    help="Repeatable.",
-)
-@labels_option
+@search_options
 @option("--limit", type=COUNT, default=25)
 @json_option
 @remote_options
-def list_executions(
-    namespace: str | None,
-    flow_id: str | None,
-    states: Sequence[str],
-    labels: Pairs,
-    limit: int,
-    as_json: bool,
-    server: Server,
-) -> None:
+def list_executions(filters: dict[str, Any], limit: int, as_json: bool, server: Server) -> None:
     """List executions, newest first. History may be a moment behind."""
-    filters = {
-        "namespace": namespace,
-        "flowId": flow_id,
-        "state": states,
-        "labels": list(map(":".join, labels)),
-    }
     found = server.search("/executions/search", limit, sort=NEWEST_FIRST, **filters)
     if as_json:
         print_json(found)
@@ -128,6 +131,18 @@ def list_executions(
 def show(execution_id: str, follow: bool, as_json: bool, server: Server) -> None:
     """Print an execution with its task runs."""
     _print_execution(server, execution_id, follow=follow, as_json=as_json)
+
+
+@execution.command()
+@click.argument("flow", nargs=-1, required=True)
+@click.argument("key")
+@follow_option
+@json_option
+@remote_options
+def find(flow: Sequence[str], key: str, follow: bool, as_json: bool, server: Server) -> None:
+    """Print the execution of a flow that has a deduplication key."""
+    found = server.get(f"/executions/by-key/{'/'.join(flow_name(flow))}/{key_in_path(key)}")
+    _print_execution(server, found["id"], follow=follow, as_json=as_json)
 
 
 @execution.command()

@@ -7,11 +7,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TextIO
 
 import click
 import msgspec
 
+from streams.cli.errors import BadUse
 from streams.cli.options.common import (
     FILE,
     FOLDER,
@@ -27,6 +28,7 @@ from streams.cli.options.names import check_input_names
 from streams.cli.options.private import reserved
 from streams.cli.printing import exit_by, print_json
 from streams.cli.remote.summaries import describe_causes
+from streams.cli.run.events import given_event
 from streams.cli.run.follower import Follower
 from streams.cli.run.progress import PlainLines, Progress
 from streams.cli.run.session import MemorySession, Session
@@ -52,6 +54,20 @@ FILES_NAMED_MAX = 20
 @option("--flows", type=FOLDER, multiple=True, help="Other flows, to be called or triggered. Repeatable.")
 @inputs_option
 @priority_option
+@option(
+    "--event",
+    "events",
+    nargs=3,
+    multiple=True,
+    metavar="NAME KEY JSON",
+    help="An event for the flow's namespace, sent before the start. Repeatable.",
+)
+@option(
+    "--emitted",
+    type=click.File("w", encoding="utf-8", lazy=False),
+    metavar="FILE",
+    help="In memory, Emit writes its records here.",
+)
 @json_option
 @kafka_options(required=False)
 @engine_options
@@ -60,6 +76,8 @@ def run(
     flows: Sequence[Path],
     inputs: Sequence[tuple[str, str]],
     priority: int | None,
+    events: Sequence[tuple[str, str, str]],
+    emitted: TextIO | None,
     as_json: bool,
     kafka: KafkaSettings,
     engine: EngineSettings,
@@ -75,17 +93,21 @@ def run(
         )
         kafka = replace(kafka, address=None)
         engine = engine if is_typed("storage") else replace(engine, storage=None)
+    if emitted and kafka.address:
+        raise BadUse("With --kafka, Emit writes to its topics. Leave out --emitted.")
     loaded = load_paths([file, *flows], engine.config, first_wins=True)
     flow, storage, signals = loaded[0], engine.storage_in(DATA_DIR_DEFAULT), Signals(second_interrupts=True)
     check_input_names([each.id for each in flow.inputs], dict(inputs))
+    early = [given_event(flow.namespace, *each) for each in events]
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="headrace-")))
         stack.enter_context(reserved(DATA_DIR_DEFAULT))
         if engine.storage and isinstance(storage, Path) and not kafka.address:
             stack.enter_context(reserved(storage))
-        session = stack.enter_context(closing(_session(kafka, engine, storage, scratch)))
+        session = stack.enter_context(closing(_session(kafka, engine, storage, scratch, emitted)))
         with signals.interrupting():
             session.deploy(loaded)
+            session.client.ask_all(early)
         settle_memory()
         with closing(_progress(flow, as_json)) as progress:
             follower = Follower(session, progress, signals)
@@ -100,9 +122,11 @@ def run(
     exit_by(execution["state"]["current"], gave_up=follower.gave_up)
 
 
-def _session(kafka: KafkaSettings, engine: EngineSettings, storage: Location, scratch: Path) -> Session:
+def _session(
+    kafka: KafkaSettings, engine: EngineSettings, storage: Location, scratch: Path, emitted: TextIO | None
+) -> Session:
     if not kafka.address:
-        return MemorySession(engine, storage, scratch)
+        return MemorySession(engine, storage, scratch, emitted)
     from streams.cli.run.kafka_session import KafkaSession
 
     return KafkaSession(kafka, engine, storage, scratch)

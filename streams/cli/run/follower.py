@@ -4,16 +4,20 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterator
+from typing import Any
 
 import click
 
 from streams.cli.errors import BadUse
+from streams.cli.run.events import EventWait, event_body, event_waits, need_an_event
 from streams.cli.run.progress import Progress
 from streams.cli.run.session import Session
+from streams.engine.ids import task_run_id
 from streams.engine.journal import decode_row
 from streams.engine.records.base import flow_key
 from streams.engine.records.commands import Describe, Kill, Resume
 from streams.engine.records.events import ExecutionView, Reply, Wait
+from streams.engine.records.mailboxes import SendEvent
 from streams.engine.records.rows import Execution, TaskRun
 from streams.engine.records.states import State
 from streams.engine.times import iso_date
@@ -38,6 +42,8 @@ class Follower:
         self._killed: set[str] = set()
         self._unserved: set[str | None] = set()  # task runs that had no worker when last asked
         self._said: set[str] = set()
+        self._announced: set[tuple[str, str | None]] = set()  # the flows and tasks that wait for events
+        self._steps: dict[str, int] = {}  # how far each execution had come when last asked
         self._ask_at = 0.0
 
     def follow(self, execution_id: str) -> str:
@@ -80,7 +86,9 @@ class Follower:
 
     def _handle_waits(self, execution_id: str) -> None:
         unserved: set[str | None] = set()
+        replies = []
         for reply, execution in self._waiting(execution_id):
+            replies.append(reply)
             pauses = [wait for wait in reply.waits if wait.kind == "person" and wait.task_id]
             if pauses and not any(wait.until for wait in pauses):
                 # A resume ends the pause that began first.
@@ -95,16 +103,59 @@ class Follower:
                     unserved.add(wait.task_run_id)
                     self._announce_missing_worker(wait)
         self._unserved = unserved
+        self._handle_events(replies, execution_id)
+
+    def _handle_events(self, replies: list[Reply], execution_id: str) -> None:
+        """A wait counts only from the second look, since its event may have been on its way at the first."""
+        session, waits = self._session, event_waits(replies)
+        steps = {reply.execution.id: reply.sequence for reply in replies if reply.execution}
+        earlier, self._steps = self._steps, steps
+        for each in waits:
+            task = each.execution.flow_id, each.wait.task_id
+            if task not in self._announced and earlier.get(each.execution.id) == steps[each.execution.id]:
+                self._announced.add(task)
+                self._progress.notice(f"{each}. {each.advice(in_memory=session.in_memory)}")
+        is_still = steps == earlier and steps.keys() == set(session.possibly_stuck(execution_id))
+        if not (waits and session.in_memory and is_still and need_an_event(replies)):
+            return
+        if sys.stdin.isatty():
+            self._ask_for_event(waits[0])
+        elif not any(each.wait.until for each in waits):
+            self._progress.notice(
+                "Nothing can send it, and there is no terminal at which to ask. Killing it."
+            )
+            self.gave_up = True
+
+    def _ask_for_event(self, awaited: EventWait) -> None:
+        session, (execution, wait) = self._session, awaited
+        try:
+            with self._progress.suspended(), self._signals.interrupting():
+                question = harmless(f"The body of `{wait.name}` for `{awaited.key}`, as JSON")
+                body = click.prompt(question, default="null", value_proc=_typed_body, err=True)
+        except (click.Abort, KeyboardInterrupt):
+            self.gave_up = True
+            return
+        for run in session.watcher.runs(execution.id):
+            if run.awaits and task_run_id(execution.id, run.number) == wait.task_run_id:
+                # The key that is shown may be sealed or cut short, so the mailbox's digest names it.
+                name, key, digest = run.awaits.name, run.awaits.key, run.awaits.mailbox.rpartition("#")[2]
+                event = SendEvent(
+                    namespace=execution.namespace, name=name, event_key=key, digest=digest, body=body
+                )
+                session.client.ask(event)
 
     def _waiting(self, execution_id: str) -> Iterator[tuple[Reply, ExecutionView]]:
         queue = deque(self._session.possibly_stuck(execution_id))
+        known = set(queue)
         for _ in range(EXECUTIONS_ASKED_MAX):
             if not queue:
                 return
             reply = self._session.client.ask(Describe(execution_id=queue.popleft(), why=True))
             if reply.execution:
                 yield reply, reply.execution
-                queue += (wait.name for wait in reply.waits if wait.kind == "child" and wait.name)
+                children = [wait.name for wait in reply.waits if wait.kind == "child" and wait.name]
+                queue += (each for each in children if each not in known)
+                known.update(children)
 
     def _announce_long_pause(self, pause: Wait) -> None:
         if pause.until and pause.until > 1000 * (time.time() + LONG_PAUSE_SECONDS):
@@ -156,6 +207,13 @@ class Follower:
         key = flow_key(execution.tenant_id, execution.namespace, execution.flow_id)
         revision = installation.catalog.revision(key, execution.flow_revision, installation.mirror.current())
         return installation.catalog.compile(revision).task(task_id).on_resume if revision else ()
+
+
+def _typed_body(text: str) -> Any:
+    try:
+        return event_body(text)
+    except BadUse as error:
+        raise click.UsageError(error.message) from None  # The prompt then asks again.
 
 
 def _prompt(declared: Input) -> str:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
 from streams import exact_json
 from streams.cli.errors import BadUse
 from streams.cli.options.names import open_input_file
+from streams.cli.run.events import AnyTopic, write_emitted
 from streams.client.pools import trial_pools
 from streams.client.requests import Client, new_execution_id
 from streams.client.watcher import Watcher
@@ -22,7 +23,7 @@ from streams.engine.records.events import LogLine
 from streams.engine.records.flows import Deploy
 from streams.engine.records.rows import Execution
 from streams.flow.masking import MASK
-from streams.flow.model import Flow, Input
+from streams.flow.model import Flow, Input, Kind
 from streams.indexer.private_history import PrivateHistory
 from streams.installation import Installation
 from streams.pebble import TemplateError
@@ -69,6 +70,8 @@ class RunWatcher(Watcher):
 
 
 class Session:
+    in_memory = False
+
     def __init__(self, installation: Installation, wants: Callable[[str], bool]) -> None:
         self.installation = installation
         self.client = Client(installation)
@@ -142,13 +145,21 @@ class Session:
 class MemorySession(Session):
     """A run in memory. Every execution in it comes from the run, and ends with the process."""
 
-    def __init__(self, engine: EngineSettings, storage: Location, scratch: Path) -> None:
+    in_memory = True
+
+    def __init__(
+        self, engine: EngineSettings, storage: Location, scratch: Path, emitted: TextIO | None
+    ) -> None:
         log = MemoryLog(shipped_topics())
-        settings = engine.for_rules(in_memory=True, schedules=False)
+        settings = engine.on_own_topics().for_rules(in_memory=True, schedules=False)
         if not engine.encryption_key:
             settings = replace(settings, cipher=OwnKeyring(DATA_DIR_DEFAULT))
         super().__init__(engine.installation(log, settings, storage, scratch), lambda _: True)
         self.installation.services.files.refuse_kestra_files()
+        self._keeps_emitted = emitted is not None
+        if emitted:
+            log.outside = AnyTopic()
+            self._closing.callback(write_emitted, log.outside, emitted)
         self._local = LocalEngine(self.installation, log, engine.slots, all_groups=True)
         self._closing.callback(self._local.close)
         self._history.spool()
@@ -161,6 +172,11 @@ class MemorySession(Session):
         for pool in trial_pools(flows):
             self.client.ask(pool)
             click.echo(f"In this run the pool `{pool.name}` has a limit of {pool.limit}.", err=True)
+        kinds = {line[-1].kind for flow in flows[:1] for line in flow.lineages.values()}
+        if Kind.EMIT in kinds and not self._keeps_emitted:
+            click.echo(
+                "This run has no Kafka, so an Emit will fail. Give --emitted FILE, or --kafka.", err=True
+            )
 
     def wait(self, seconds: float) -> list[tuple[str, Execution | bytes]]:
         self._turn(seconds if self._open else 0)
@@ -176,7 +192,7 @@ class MemorySession(Session):
         return self._is_busy or bool(self._open) or bool(self._local.worker.running)
 
     def possibly_stuck(self, execution_id: str) -> Iterable[str]:
-        return [head.id for head in self._open.values() if head.paused_runs]
+        return sorted(self._open, key=lambda each: not self._open[each].paused_runs)
 
     def _turn(self, seconds: float) -> None:
         self._is_busy = self._local.turn(seconds)

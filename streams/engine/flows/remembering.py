@@ -8,6 +8,7 @@ from streams.engine.records.flows import FindKey
 from streams.engine.records.mailboxes import ClaimKey, ForgetRow, KeyVerdict, Remembered
 
 DAY_MS = 86_400_000
+UNKNOWN_KEY = "No execution of the flow has that key, or its days are over"
 
 
 def remember(context: RuleContext, owner: str, name: str, row: Remembered) -> SetTimer:
@@ -43,5 +44,5 @@ def on_claim_key(context: RuleContext, command: ClaimKey) -> list[Effect]:
 
 def find_key(context: RuleContext, command: FindKey) -> list[Effect]:
     if (row := recall(context, command.key, f"key/{digest_of_key(command.deduplication_key)}")) is None:
-        raise Refused("missing", "No execution of the flow has that key, or its days are over")
+        raise Refused("missing", UNKNOWN_KEY)
     return [Reply(request=command.request or "", verdict="done", execution_id=row.execution_id)]

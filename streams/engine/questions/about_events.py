@@ -57,8 +57,12 @@ def purpose_of(asked: Asked, trigger: Trigger) -> Answer:
     if trigger.deduplication_key is None:
         return {}
     key = key_from(asked, "deduplicationKey", trigger.deduplication_key)
-    shown = MASK if key["key"].startswith(SEALED) else unquoted(key["key"])  # A label is plain text.
-    return {"deduplication": key | {"key": shown, "days": trigger.deduplication_days}}
+    return {"deduplication": key | {"key": plain_key(key["key"]), "days": trigger.deduplication_days}}
+
+
+def plain_key(packed: str) -> str:
+    """Returns a key as text for a label or a message."""
+    return MASK if packed.startswith(SEALED) else unquoted(packed)
 
 
 def key_from(asked: Asked, word: str, template: Any) -> Answer:

@@ -10,7 +10,7 @@ from streams.flow.grammar.shapes import Node
 from streams.flow.grammar.tasks import CORE, ENGINE_TASKS, FOR_EACH_ITEM, MODIFIERS, SEND_DESCRIPTION, kind_of
 from streams.flow.grammar.workers import worker_group
 from streams.flow.graph import bypassing
-from streams.flow.model import Input, Kind, Output, Retry, Task
+from streams.flow.model import PASS_SUFFIX, Input, Kind, Output, Retry, Task
 from streams.flow.properties import parse_duration
 from streams.flow.spec import TaskSpec
 from streams.pebble import Dialect
@@ -181,9 +181,8 @@ class TaskBuilder:
 
 
 def _pass_of(loop: Node, properties: Node, body: Node) -> Task:
-    """No task's own id has a dot."""
     return Task(
-        id=f"{loop['id']}.pass",
+        id=loop["id"] + PASS_SUFFIX,
         type=f"{loop['type']}$Pass",
         kind=Kind.PASS,
         properties={name: properties.pop(name) for name in properties.keys() & {"breakWhen"}},

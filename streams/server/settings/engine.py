@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec import structs
+
 from streams.engine.effects import Settings
+from streams.engine.records.base import MAIN_TENANT
 from streams.installation import Installation
 from streams.runtime.log import Log
 from streams.storage import Files, Keyring, KeyValues, Location, Secrets
@@ -59,6 +62,11 @@ class EngineSettings:
             ring_limit=self.ring_limit,
             schedules=schedules,
         )
+
+    def on_own_topics(self) -> "EngineSettings":
+        """Where no topic is anybody else's, flows may write to all unless the configuration names some."""
+        topics = self.config.writable_topics or {MAIN_TENANT: ["*"]}
+        return replace(self, config=structs.replace(self.config, writable_topics=topics))
 
     def storage_in(self, data_dir: Path) -> Location:
         return self.storage or data_dir / "storage"

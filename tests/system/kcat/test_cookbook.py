@@ -3,6 +3,7 @@
 import json
 import re
 
+from streams.engine.records.flows import FindKey
 from streams.runtime.log import Record
 from tests.support.engine import KafkaEngine
 from tests.support.shared import CHECKOUT
@@ -40,6 +41,14 @@ def test_every_recipe(tmp_path, cluster):
         assert engine.end("second").state == "KILLED"
         engine.until(lambda: {"second.1@default", "second.2@default"} <= {*lines("See tombstones")})
         assert lines("List outstanding jobs") == []
+
+        engine.deploy(
+            "id: order\nnamespace: shop\ntasks: [{id: paid, type: WaitForEvent, name: paid, key: A-17}]"
+        )
+        assert lines("Send an event") == lines("Start once for a key") == lines("Start once for a key") == []
+        engine.until(lambda: sum(loop.counts["starts_deduplicated"] for loop in engine.replica.loops))
+        key = FindKey(namespace="shop", flow_id="order", deduplication_key="A-17")
+        assert engine.end(engine.client.ask(key).execution_id).run("paid")["outputs"]["body"] == {"sum": 12}
 
         [letter] = map(json.loads, engine.until(lambda: lines("Read dead letters")))
         assert (letter["topic"], letter["value"]) == ("execution-command", "start please")

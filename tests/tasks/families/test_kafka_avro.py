@@ -149,6 +149,17 @@ def test_a_record_is_encoded_for_the_executor(worker):
     }
 
 
+def test_an_emit_is_encoded_by_a_worker_and_written_by_the_executor(make_engine, registry):
+    engine = make_engine(writable_topics={"main": ["orders"]})
+    written = engine.log.outside["orders"] = []
+    emit = {"id": "out", "type": "Emit", "topic": "orders", "key": "k", "value": {"a": "{{ inputs.a }}"}}
+    emit |= {"valueSerializer": "AVRO", "valueAvroSchema": json.dumps(record(a="long")), **registry.serde}
+    engine.deploy({"inputs": [{"id": "a", "type": "STRING"}], "tasks": [emit]})
+    good, bad = (engine.end(engine.start(inputs={"a": each})) for each in ("7", "seven"))
+    assert (good.state, bad.state, "long" in bad.run("out")["error"]) == ("SUCCESS", "FAILED", True)
+    assert [(each.key, registry.read(each.value)) for each in written] == [(b"k", {"a": 7})]
+
+
 def test_the_settings_choose_the_subject_the_schema_and_the_login(encode, registry):
     strategy = "io.confluent.kafka.serializers.subject.TopicRecordNameStrategy"
     schema, order = record(a="int") | {"namespace": "shop"}, {"a": 1}

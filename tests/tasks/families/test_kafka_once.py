@@ -3,14 +3,32 @@
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
+from types import SimpleNamespace
 
 import confluent_kafka
 import pytest
 from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka.admin import (
+    AclBindingFilter,
+    AclOperation,
+    AclPermissionType,
+    AdminClient,
+    NewTopic,
+    ResourcePatternType,
+    ResourceType,
+)
 
+from streams.runtime.kafka import outside
+from streams.runtime.kafka.admin import Sizing, TopicAdmin
+from streams.runtime.kafka.cluster import Cluster
+from streams.runtime.kafka.log import KafkaLog
+from streams.runtime.topics import shipped_topics
 from streams.tasks import Cancelled
+from tests.support.command import called
+from tests.support.engine import KafkaEngine
 from tests.support.waiting import until
 from tests.system.helm.guarded import GuardedBroker
+from tests.system.kafka.test_emit import EMIT, committed, errors_of
 from tests.tasks.topics import Topic
 
 NOT_AGAIN = "The records are not sent again"
@@ -129,34 +147,79 @@ def test_a_records_own_traceparent_is_kept(task, worker):
     ]
 
 
-def test_the_rights_that_the_manual_names_are_enough(worker, tmp_path):
-    with GuardedBroker(tmp_path) as broker:
-        topic = Topic(broker.address)
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    with GuardedBroker(tmp_path_factory.mktemp("guarded")) as broker:
+        yield broker
 
-        def login(user, *operations):
-            grants = [
-                {
-                    "resource": "transactionalId",
-                    "name": "headrace-",
-                    "pattern": "prefix",
-                    "operations": ["Write"],
-                },
-                {"resource": "topic", "name": topic.name, "pattern": "literal", "operations": operations},
-            ]
-            return {
-                "bootstrap.servers": broker.guarded,
-                "security.protocol": "SASL_SSL",
-                "ssl.truststore.certificates": broker.certificate,
-                "sasl.mechanism": "SCRAM-SHA-512",
-                "sasl.username": user,
-                "sasl.password": broker.grant({user: grants})[user],
-            }
 
-        reader, writer = login("reader", "Write", "Read"), login("writer", "Write")
-        task = Deliveries(worker, topic, reader)
-        assert task.deliver(cancel) == "the task was cancelled"
-        assert task.deliver() == task.deliver() == 2
-        task.given["properties"], task.notes = writer, []
-        assert task.deliver() == 2
-        assert f"needs the right to read the topic {topic.name}. {NOT_AGAIN}" in task.deliver()
-        assert task.values() == [b"a", b"b"] * 2
+def test_the_rights_that_the_manual_names_are_enough(worker, guarded):
+    topic = Topic(guarded.address)
+
+    def login(user, *operations):
+        grants = [
+            {
+                "resource": "transactionalId",
+                "name": "headrace-",
+                "pattern": "prefix",
+                "operations": ["Write"],
+            },
+            {"resource": "topic", "name": topic.name, "pattern": "literal", "operations": operations},
+        ]
+        return {
+            "bootstrap.servers": guarded.guarded,
+            "security.protocol": "SASL_SSL",
+            "ssl.truststore.certificates": guarded.certificate,
+            "sasl.mechanism": "SCRAM-SHA-512",
+            "sasl.username": user,
+            "sasl.password": guarded.grant({user: grants})[user],
+        }
+
+    reader, writer = login("reader", "Write", "Read"), login("writer", "Write")
+    task = Deliveries(worker, topic, reader)
+    assert task.deliver(cancel) == "the task was cancelled"
+    assert task.deliver() == task.deliver() == 2
+    task.given["properties"], task.notes = writer, []
+    assert task.deliver() == 2
+    assert f"needs the right to read the topic {topic.name}. {NOT_AGAIN}" in task.deliver()
+    assert task.values() == [b"a", b"b"] * 2
+
+
+def test_the_rights_for_an_emit_are_printed_and_without_them_only_its_task_fails(
+    guarded, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(outside, "KNOWN_SECONDS", 600)  # The executor must learn of the loss from its commit.
+    admin = AdminClient({"bootstrap.servers": guarded.address})
+    names = ("out-a", "lost", "denied")
+    for made in admin.create_topics([NewTopic(name, 1) for name in names]).values():
+        made.result()
+    (config := tmp_path / "config.yaml").write_text("writableTopics: {main: [out-*], other: [lost]}")
+    grants = called("topics", "acls", "--config", config, "--principal", "all", "--format", "json").json
+    (certificate := tmp_path / "ca.pem").write_text(guarded.certificate)
+    login = {"security.protocol": "SASL_SSL", "ssl.ca.location": str(certificate), "sasl.username": "all"}
+    login |= {"sasl.mechanism": "SCRAM-SHA-512", "sasl.password": guarded.grant(grants)["all"]}
+    TopicAdmin(KafkaLog(Cluster(guarded.address, ""), "test"), shipped_topics()).apply(Sizing(1))
+    with KafkaEngine(
+        tmp_path, Cluster(guarded.guarded, "", login), 1, writable_topics={"main": ["*"]}
+    ) as engine:
+        engine.deploy(EMIT)
+
+        def errors(*topics):
+            return errors_of(engine, [engine.start_many(1, inputs={"topic": each})[0] for each in topics])
+
+        refusal = "Kafka's ACLs do not let the executor write to the topic `{}`".format
+        assert errors(*names) == [None, None, refusal("denied")]
+        lost = AclBindingFilter(
+            ResourceType.TOPIC,
+            "lost",
+            ResourcePatternType.LITERAL,
+            None,
+            None,
+            AclOperation.ANY,
+            AclPermissionType.ANY,
+        )
+        admin.delete_acls([lost])[lost].result()
+        until(lambda: not admin.describe_acls(lost).result())
+        assert errors("out-a", "lost", "out-a") == [None, refusal("lost"), None]
+    reader = SimpleNamespace(log=KafkaLog(Cluster(guarded.address, ""), "test"))
+    assert [len(committed(reader, name)) for name in names] == [3, 1, 0]

@@ -74,10 +74,23 @@ export interface Why {
     taskId?: string;
     executionId?: string;
     word?: string;
+    event?: string;
     key?: string;
     pool?: string;
   }[];
   causes?: Cause[];
+}
+
+export interface ExpiredEvents {
+  results: {
+    name: string;
+    key: string;
+    eventId: string | null;
+    body: unknown;
+    date: string;
+    expiryDate: string;
+  }[];
+  next: string | null;
 }
 
 export interface Cause extends FlowName {

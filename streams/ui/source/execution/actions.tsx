@@ -6,6 +6,7 @@ import { Action } from "../parts/action";
 import { Field, Notice } from "../parts/basics";
 import { InputFields, multipart } from "../parts/inputs";
 import { isFinal } from "../states";
+import { Migrate } from "./migration";
 import { nameOf, runsOf } from "./runs";
 
 const PAUSES_MAX = 12; // A further pause gets its button once its task run is selected.
@@ -75,6 +76,7 @@ export function Actions({ execution, outline, why }: { execution: Execution; out
           />
         </Action>
       )}
+      <Migrate execution={execution} />
       {isFinal(state) && <Replay execution={execution} />}
       {!isFinal(state) && (
         <Action

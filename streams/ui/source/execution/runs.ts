@@ -5,6 +5,9 @@ import { isFinal, type State } from "../states";
 
 export const runsOf = (execution: Execution) => execution.taskRunList ?? [];
 
+/** A Loop's pass is a run of the task `LOOP.pass`, which the flow's source does not have. */
+export const isPass = (run: TaskRun) => run.taskId.endsWith(".pass");
+
 export const nameOf = (run: TaskRun) =>
   run.value === undefined ? run.taskId : `${run.taskId} [${run.value}]`;
 

@@ -3,6 +3,7 @@
 import type { ComponentChildren } from "preact";
 import { executionLink, flowLink, link, queryString } from "../address";
 import type { Cause, Execution, Outline, Why } from "../api/types";
+import { SendEvent } from "../events/send";
 import { numberText, uncoloured, withLocalDates } from "../format";
 import { Notice } from "../parts/basics";
 import { isFinal, TONES } from "../states";
@@ -62,7 +63,7 @@ function causeLink(execution: Execution, cause: Cause) {
 
 // The link to a child names its parent's flow. That is harmless, since the page reads only the id.
 function waitLine(execution: Execution, wait: Why["waits"][number], outline?: Outline) {
-  const { kind, message, executionId, taskId, word, key, pool } = wait;
+  const { kind, message, executionId, taskId, word, event, key, pool } = wait;
   const ofKey = queryString({ executionId: key === undefined ? undefined : execution.id });
   const queue = pool ? link("pools", pool) : flowLink(execution, "concurrency") + ofKey;
   const description = kind === "person" && outline?.nodes.find(({ id }) => id === taskId)?.description;
@@ -72,6 +73,7 @@ function waitLine(execution: Execution, wait: Why["waits"][number], outline?: Ou
         .split("`")
         .map((words, place) => (place % 2 ? <b key={place}>{words}</b> : withLocalDates(words)))}{" "}
       {executionId && <a href={executionLink(execution, executionId)}>Open it</a>}
+      {event && key && <SendEvent namespace={execution.namespace} name={event} shownKey={key} />}
       {word && <a href={queue}>See the queue</a>}
       {description && `\n${description.trim()}`}
     </>

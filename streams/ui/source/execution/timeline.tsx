@@ -8,7 +8,7 @@ import { counted, durationText, elapsedText, endOf } from "../format";
 import { Card, Empty } from "../parts/basics";
 import { LongList } from "../parts/long-list";
 import { isFinal, TONES } from "../states";
-import { asTree, isAtRest, runsOf } from "./runs";
+import { asTree, isAtRest, isPass, runsOf } from "./runs";
 
 const ROW_HEIGHT = 28; // as in styles/execution.css
 
@@ -117,7 +117,7 @@ function Row({
       onClick={() => select(isSelected ? undefined : run)}
     >
       <span class="name" style={`--depth: ${depth}`}>
-        {run.taskId} <span class="muted">{run.value}</span>
+        {isPass(run) ? "pass" : run.taskId} <span class="muted">{run.value}</span>
         {!!run.redeliveries?.length && <span class="muted"> · delivered again</span>}
       </span>
       <span class={`state ${TONES[state.current]}`}>

@@ -2,6 +2,7 @@ import { executionLink, type FlowName, flowLink, go, link, queryString } from ".
 import { api, flowApi, write } from "../api/client";
 import { useLive } from "../api/live";
 import type { Execution, Input, Outline, Revision } from "../api/types";
+import { Expired } from "../events/expired";
 import { Executions } from "../executions/view";
 import { Action } from "../parts/action";
 import { Card, Field, Heading, Labels, Loaded, Notice, Tabs } from "../parts/basics";
@@ -24,6 +25,7 @@ const TABS = {
   revisions: "Revisions",
   triggers: "Triggers",
   concurrency: "Concurrency",
+  events: "Expired events",
 };
 
 export function FlowView({ name, tab }: { name: FlowName; tab?: string }) {
@@ -70,6 +72,7 @@ function Shown({ name, flow, tab = "" }: { name: FlowName; flow: Revision; tab?:
       {current === "edit" && <Editing name={name} flow={flow} />}
       {current === "revisions" && <Revisions name={name} latest={flow.revision} />}
       {current === "triggers" && <Triggers name={name} flow={flow} inputs={inputs ?? []} />}
+      {current === "events" && <Expired namespace={namespace} />}
       {current === "concurrency" && <SlotsTab name={name} flow={flow} />}
     </>
   );
