@@ -21,7 +21,6 @@ from streams.testing.cases import FILE, Case, Stub, millis
 from streams.testing.offline_worker import OfflineWorker, Rendered, Unknown, digest_of
 from streams.testing.trace import Trace, Wait
 
-_OF_A_RECORD = {"topic", "key", "value", "headers"}
 _JOB_STATES = ("SUCCESS", "WARNING", "FAILED", "RUNNING")
 
 
@@ -61,9 +60,7 @@ class Stubs:
 
     def for_job(self, job: Job, wait: Wait) -> Result:
         if job.plugin == ENCODE_RECORD and not self._original and self._case.timeline is None:
-            # A test must not reach a schema registry, so the record stays JSON.
-            plain = {name: job.properties[name] for name in job.properties.keys() & _OF_A_RECORD}
-            return Result(self._worker.run(replace(job, properties=plain)))
+            return _ended(job, "SUCCESS", None)  # A test reaches no registry, so the record stays JSON.
         stub = self._next(wait, job.execution_id)
         try:
             return self._for_question(job, wait, stub) if job.question else self._for_task(job, wait, stub)

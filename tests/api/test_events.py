@@ -34,7 +34,7 @@ def mailbox(key="a"):
 
 def waiting(api, key="a", **query):
     started = api.start(inputs={"order": key}, **query)["id"]
-    until(lambda: started in api.ok(f"GET {mailbox(key)}")["executionIds"], seconds=4)
+    until(lambda: started in api.ok(f"GET {mailbox(key)}")["executionIds"])
     return started
 
 

@@ -94,3 +94,8 @@ def test_eval_prints_the_text_and_nothing_more(folder):
 def test_eval_reads_yaml_as_a_flow_is_read(folder):
     (folder / "vars.yaml").write_text("at: 12:30\nday: 2030-01-14\non: 1")
     assert called("eval", "{{ at }} {{ day }} {{ on }}", "--vars", "vars.yaml").out == "12:30 2030-01-14 1"
+
+
+def test_a_pattern_of_topics_that_no_acl_could_grant_is_refused(folder):
+    (folder / "config.yaml").write_text("writableTopics: {main: ['*-out']}")
+    assert "its start and `*`" in called("topics", "acls", "--config", "config.yaml").refusal()

@@ -142,8 +142,11 @@ def _has_ended(process):
 
 def test_dev_starts_its_own_kafka_and_stops_it(folder, processes):
     port, data_dir = free_port(), folder / "data"
-    flows = save(folder / "flows/f.yaml", "tasks: [{id: a, type: Log, message: from dev}]").parent
-    dev = processes.start(HEADRACE, "dev", "--port", port, "--data-dir", data_dir, "--flows", flows)
+    tasks = "tasks: [{id: out, type: Emit, topic: made, value: x}, {id: a, type: Log, message: from dev}]"
+    flows = save(folder / "flows/f.yaml", tasks).parent
+    (config := folder / "config.yaml").write_text("writableTopics: {main: [made, other*]}")
+    words = "--port", port, "--data-dir", data_dir, "--flows", flows, "--config", config
+    dev = processes.start(HEADRACE, "dev", *words)
     try:
         await_ready(processes, dev, port)
         (java,) = [each for each in psutil.Process(dev.pid).children() if each.name() == "java"]

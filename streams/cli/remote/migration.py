@@ -35,7 +35,7 @@ def migrate(
     """Move waiting or failed executions to a newer revision. Those that have failed are restarted."""
     if bool(ids) == bool(filters):
         raise BadUse("Give either ids, or a search by --namespace, --flow, --state or --label.")
-    query = {"dryRun": dry_run} | ({"revision": revision} if revision else {})
+    query: dict[str, Any] = {"dryRun": dry_run} | ({"revision": revision} if revision else {})
     if ids:
         body = list(map(checked_execution_id, ids))
         answer = server.call("POST", "/executions/migrate/by-ids", params=query, json=body)

@@ -42,6 +42,7 @@ def test_helm_lint(values):
         ({"encryption": {"secret": ""}}, "/encryption/secret"),
         ({"kafka": {"properties": {"sasl.password": "plain"}}}, "sasl.password"),
         ({"kafka": {"tls": {"caSecret": "unused"}}}, "/kafka/tls/caSecret"),
+        ({"config": {"writableTopics": {"main": ["*-out"]}}}, "writableTopics/main/0"),
         ({"flowSecrets": {"scoped": {"../config": "flows"}}}, "../config"),
         ({"networkPolicy": {"from": []}}, "from"),
         ({"executor": {"replica": 3}}, "replica"),
