@@ -157,7 +157,7 @@ def test_an_emit_is_encoded_by_a_worker_and_written_by_the_executor(make_engine,
     engine.deploy({"inputs": [{"id": "a", "type": "STRING"}], "tasks": [emit]})
     good, bad = (engine.end(engine.start(inputs={"a": each})) for each in ("7", "seven"))
     assert (good.state, bad.state) == ("SUCCESS", "FAILED")
-    assert "the record cannot be sent" in bad.run("out")["error"]; print(bad.run("out")["error"])
+    assert "`value.a` does not fit its Avro schema" in bad.run("out")["error"]
     assert [(each.key, registry.read(each.value)) for each in written] == [(b"k", {"a": 7})]
 
 
