@@ -328,8 +328,9 @@ def most_at_once(spans):
 
 
 def leaked_rows(evidence):
+    rows = evidence.flow_rows
     return sorted(
-        key for key, row in evidence.flow_rows.items() if PASSING_ROW.search(key) or row.get("held")
+        key for key in rows if PASSING_ROW.search(key) or (key.endswith("/slots") and rows[key].get("held"))
     )
 
 

@@ -186,10 +186,12 @@ def test_a_rate_holds_over_any_span_and_a_late_record_is_no_early_start():
         ("m:t:f/claim/a", {}),
         ("m:t:f/arrived/a", {}),
         ("m:t:f/slots", {"held": 1}),
+        ("m:t:@paid#1/turn/0", {}),
     ],
 )
 def test_no_row_of_a_key_a_claim_or_an_arrival_may_be_left(key, row):
-    records = [*run("a"), (FLOW_ROWS, 0, 0, {"limit": 1}, "m:t:g/slots"), (FLOW_ROWS, 0, 0, row, key)]
+    lasting = {"m:t:g/slots": {"limit": 1}, "m:t:@paid#2": {}, "m:t:g/position/a": {"held": {"orders": {}}}}
+    records = [*run("a"), *((FLOW_ROWS, 0, 0, each, name) for name, each in (lasting | {key: row}).items())]
     assert breaches(records, is_at_rest=True) == {"no_gate_leaks": [f"the row {key} is left"]}
     assert breaches([*records, (FLOW_ROWS, 0, 0, None, key)], is_at_rest=True) == {}
 
