@@ -166,7 +166,7 @@ def relay(cluster):
 
 def topics(broker, options):
     with TemporaryDirectory() as folder:
-        (config := Path(folder, "config.yaml")).write_text("writableTopics: {main: ['*.out']}")
+        (config := Path(folder, "config.yaml")).write_text("writableTopics: {main: ['bench*']}")
         with Deployment(broker, options.partitions, (*ROLES, "trigger"), ("--config", config)) as deployment:
             cluster = deployment.cluster
             create_topics(

@@ -128,8 +128,8 @@ def serve_orders(site, seed=0, **topic_options):
             gateway.shutdown()
 
 
-def config_options(directory):
-    (file := directory / "config.yaml").write_text("writableTopics: {main: ['*user.outcomes']}")
+def config_options(site, directory):
+    (file := directory / "config.yaml").write_text(f"writableTopics: {{main: [{site.prefix}user.outcomes]}}")
     return "--config", file
 
 

@@ -107,7 +107,7 @@ class Run:
         terms.listeners = {"upstream": "downstream"}
         terms.standstill_max = options.patience
         self._settings = settings = ["--running-limit", terms.running_limit, "--deliveries", DELIVERIES]
-        settings += "--keep-executions", KEEP_EXECUTIONS, *orders.config_options(self._directory)
+        settings += "--keep-executions", KEEP_EXECUTIONS, *orders.config_options(site, self._directory)
         for roles, letter in product(ROLES, "ab"):
             site.serve(f"{roles[0]}-{letter}", *roles, *settings, *WORKER_OPTIONS, env={"PATH": podman.path})
         copies = min(3, options.brokers)

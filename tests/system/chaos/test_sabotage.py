@@ -169,7 +169,7 @@ def test_orders_whose_payment_is_lost_or_doubled_or_that_run_twice(site, tmp_pat
     """Each sabotage has an order of its own. The chaos run shows that the engine as it is passes."""
     broken = program(sabotage.forget_keys_and_event_ids, sabotage.drop_an_early_event)
     roles = "executor", "coordinator", "worker", "trigger"
-    replica = site.serve("only", *roles, *config_options(tmp_path), program=broken)
+    replica = site.serve("only", *roles, *config_options(site, tmp_path), program=broken)
     with serve_orders(site) as orders:
         site.await_level()
         site.deploy(orders.flows())
