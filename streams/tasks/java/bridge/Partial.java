@@ -9,7 +9,8 @@ final class Partial {
     static <T> T of(Class<T> type, Object methods) {
         InvocationHandler handler = (proxy, method, arguments) -> {
             try {
-                return methods.getClass().getMethod(method.getName(), method.getParameterTypes()).invoke(methods, arguments);
+                var own = methods.getClass().getMethod(method.getName(), method.getParameterTypes());
+                return own.invoke(methods, arguments);
             } catch (InvocationTargetException error) {
                 throw error.getCause();
             } catch (NoSuchMethodException error) {

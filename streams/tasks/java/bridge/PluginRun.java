@@ -72,7 +72,7 @@ final class PluginRun {
 
     private void watch(AbstractTrigger trigger, RunContext context) throws Exception {
         var who = context.flowInfo();
-        var flow = Flow.builder().tenantId(who.tenantId()).namespace(who.namespace()).id(who.id()).revision(who.revision());
+        var flow = Flow.builder().tenantId(who.tenantId()).namespace(who.namespace()).id(who.id());
         var conditions = ConditionContext.builder().flow(flow.build()).runContext(context).build();
         var now = TriggerContext.builder()
             .tenantId(who.tenantId()).namespace(who.namespace()).flowId(who.id())

@@ -48,7 +48,9 @@ record WorkerKeyValues(Call call, String namespace) {
             case "DATETIME" -> Instant.parse(value.asText());
             case "DATE" -> LocalDate.parse(value.asText());
             case "DURATION" -> Duration.parse(value.asText());
-            default -> value.has(BYTES) ? value.get(BYTES).asText().getBytes(ISO_8859_1) : Channel.JSON.treeToValue(value, Object.class);
+            default -> value.has(BYTES)
+                ? value.get(BYTES).asText().getBytes(ISO_8859_1)
+                : Channel.JSON.treeToValue(value, Object.class);
         }));
     }
 

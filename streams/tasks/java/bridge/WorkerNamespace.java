@@ -11,7 +11,6 @@ import java.net.URI;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.function.Predicate;
-import java.util.stream.Stream;
 
 /** The methods of a Namespace: its files, of which only the latest revision is kept. */
 record WorkerNamespace(WorkerFiles files, String tenantId, String namespace) {
@@ -23,8 +22,8 @@ record WorkerNamespace(WorkerFiles files, String tenantId, String namespace) {
     }
 
     public List<NamespaceFile> all() throws IOException {
-        String[] paths = Channel.JSON.treeToValue(files.call().ask("namespace_files", "namespace", namespace), String[].class);
-        return Stream.of(paths).map(path -> get(Path.of(path))).toList();
+        var paths = files.call().ask("namespace_files", "namespace", namespace);
+        return paths.valueStream().map(path -> get(Path.of(path.asText()))).toList();
     }
 
     public List<NamespaceFile> findAllFilesMatching(Predicate<Path> predicate) throws IOException {
@@ -46,7 +45,8 @@ record WorkerNamespace(WorkerFiles files, String tenantId, String namespace) {
         return files.getAttributes(tenantId, namespace, get(path).uri());
     }
 
-    public List<NamespaceFile> putFile(Path path, InputStream content, Namespace.Conflicts conflicts) throws IOException {
+    public List<NamespaceFile> putFile(Path path, InputStream content, Namespace.Conflicts conflicts)
+        throws IOException {
         if (conflicts == Namespace.Conflicts.OVERWRITE || !exists(path)) {
             files.put(tenantId, namespace, get(path).uri(), content);
         } else if (conflicts == Namespace.Conflicts.ERROR) {
@@ -57,7 +57,7 @@ record WorkerNamespace(WorkerFiles files, String tenantId, String namespace) {
 
     public List<NamespaceFile> delete(Path path) throws IOException {
         Path top = get(path).filePath();
-        List<NamespaceFile> found = exists(path) ? List.of(get(path)) : findAllFilesMatching(each -> each.startsWith(top));
+        var found = exists(path) ? List.of(get(path)) : findAllFilesMatching(each -> each.startsWith(top));
         for (NamespaceFile file : found) {
             files.delete(tenantId, namespace, file.uri());
         }

@@ -61,7 +61,8 @@ final class WorkerRunContext extends DefaultRunContext {
     }
 
     @Override
-    public List<String> render(List<String> templates, Map<String, Object> extra) throws IllegalVariableEvaluationException {
+    public List<String> render(List<String> templates, Map<String, Object> extra)
+        throws IllegalVariableEvaluationException {
         return (List<String>) renderAll(templates, extra);
     }
 
@@ -71,7 +72,8 @@ final class WorkerRunContext extends DefaultRunContext {
     }
 
     @Override
-    public Set<String> render(Set<String> templates, Map<String, Object> extra) throws IllegalVariableEvaluationException {
+    public Set<String> render(Set<String> templates, Map<String, Object> extra)
+        throws IllegalVariableEvaluationException {
         return (Set<String>) renderAll(templates, extra);
     }
 
@@ -81,12 +83,14 @@ final class WorkerRunContext extends DefaultRunContext {
     }
 
     @Override
-    public Map<String, Object> render(Map<String, Object> templates, Map<String, Object> extra) throws IllegalVariableEvaluationException {
+    public Map<String, Object> render(Map<String, Object> templates, Map<String, Object> extra)
+        throws IllegalVariableEvaluationException {
         return (Map<String, Object>) renderAll(templates, extra);
     }
 
     @Override
-    public Map<String, String> renderMap(Map<String, String> templates, Map<String, Object> extra) throws IllegalVariableEvaluationException {
+    public Map<String, String> renderMap(Map<String, String> templates, Map<String, Object> extra)
+        throws IllegalVariableEvaluationException {
         var rendered = (Map<String, String>) renderAll(templates, extra);
         if (rendered != null) {
             rendered.values().removeIf(Objects::isNull);
@@ -96,7 +100,8 @@ final class WorkerRunContext extends DefaultRunContext {
 
     @Override
     public Object renderTyped(String template) throws IllegalVariableEvaluationException {
-        return template == null ? null : Channel.JSON.convertValue(askAbout("evaluate", template, Map.of()), Object.class);
+        JsonNode value = template == null ? null : askAbout("evaluate", template, Map.of());
+        return Channel.JSON.convertValue(value, Object.class);
     }
 
     /** Only text goes to the worker, so that the dates and bytes in a row keep their types. */
@@ -121,7 +126,8 @@ final class WorkerRunContext extends DefaultRunContext {
         return value;
     }
 
-    private JsonNode askAbout(String request, String template, Map<String, Object> extra) throws IllegalVariableEvaluationException {
+    private JsonNode askAbout(String request, String template, Map<String, Object> extra)
+        throws IllegalVariableEvaluationException {
         // A plugin may pass back what `getVariables` gave it, which would hide the worker's fuller values.
         Map<String, Object> added = new HashMap<>(extra == null ? Map.of() : extra);
         added.entrySet().removeAll(getVariables().entrySet());
@@ -166,7 +172,11 @@ final class WorkerRunContext extends DefaultRunContext {
         };
     }
 
-    @Override public KVStore namespaceKv(String namespace) { return Partial.of(KVStore.class, new WorkerKeyValues(call, namespace)); }
+    @Override
+    public KVStore namespaceKv(String namespace) {
+        return Partial.of(KVStore.class, new WorkerKeyValues(call, namespace));
+    }
+
     @Override public Logger logger() { return logger; }
     @Override public URI logFileURI() { return null; }
     @Override public WorkingDir workingDir() { return workingDir; }
