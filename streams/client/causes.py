@@ -34,16 +34,18 @@ def causes_of(
     execution: ExecutionView,
     find: Callable[[str], ExecutionView | None],
     find_batch: Callable[[TaskRunView], str | None],
+    top: str = "",
 ) -> list[Cause]:
     """Returns the execution's cause, then that of the subflow which it names, and so on to the root.
 
     `find` gets an execution by its id. `find_batch` is `first_batch`, on the caller's history.
+    If the execution is a Loop's pass, `top` is the task that stands for it.
     """
     causes: list[Cause] = []
     current: ExecutionView | None = execution
     while current and current.state.current in FINAL - {State.SUCCESS}:
         flow = _flow_of(installation, current)
-        path = _deciding_path(flow, current) if flow else []
+        path = _deciding_path(flow, current, "" if causes else top) if flow else []
         if current.reason and not (path and path[-1].error):
             return [*causes, _cause(current, (), current.reason)]
         if not (flow and path):
@@ -79,7 +81,7 @@ def first_batch_among(heads: Iterable[Execution], run: TaskRunView) -> str | Non
     return None
 
 
-def _deciding_path(flow: Flow, execution: ExecutionView) -> list[TaskRunView]:
+def _deciding_path(flow: Flow, execution: ExecutionView, top: str) -> list[TaskRunView]:
     """Returns the task runs from the top down to the cause. Handlers and allowed failures are no cause."""
     families = defaultdict[str | None, list[TaskRunView]](list)
     for each in execution.task_run_list:
@@ -87,7 +89,7 @@ def _deciding_path(flow: Flow, execution: ExecutionView) -> list[TaskRunView]:
     states = _leading_to(execution.state.current)
 
     def below(parent: TaskRunView | None) -> list[TaskRunView]:
-        task = flow.task(parent.task_id if parent else "")
+        task = flow.task(parent.task_id if parent else top)
         main = {each.id for tasks in (task.tasks, *task.cases.values()) for each in tasks}
         paths = (
             [run] if run.error else [run, *below(run)]

@@ -1,5 +1,7 @@
 """A Loop's passes, seen as executions."""
 
+from contextlib import closing
+
 import pytest
 
 LOOPS = """
@@ -42,6 +44,26 @@ def test_a_pass_has_its_own_task_runs_outputs_and_log(api, parent):
     assert last["loopRun"]["parents"] == [{"index": 1, "key": "y", "value": "2"}]
     [line] = api.ok(f"GET /logs/{last['id']}")
     assert (line["message"], line["executionId"]) == ("yb", last["id"])
+    assert api.ok(f"GET /metrics/{last['id']}")["total"] == 0
+    api.ok(f"DELETE /logs/{last['id']}")
+    left = api.ok(f"GET /logs/{parent}?taskId=say")
+    assert [each["message"] for each in left] == ["xa", "xb", "ya"]
+
+
+def test_a_pass_says_what_it_waits_for_and_why_it_failed(api):
+    say = "{id: say, type: Log, message: '{{ item.value }}'}"
+    wait = "{id: wait, type: WaitForEvent, name: n, key: '{{ item.value }}'}"
+    fail = "{id: fail, type: Fail, errorMessage: no good}"
+    loop = "id: each, type: Loop, values: [a, b], concurrencyLimit: 0, transmitFailed: false"
+    api.deploy(f"tasks: [{{{loop}, tasks: [{say}, {wait}, {fail}]}}]")
+    _, second = (each["id"] for each in api.search(SEARCH + api.start()["id"], total=2))
+    assert [each["key"] for each in api.ok(f"GET /executions/{second}/why")["waits"]] == ["b"]
+    with closing(api.events(f"/logs/{second}/follow")) as lines:
+        assert next(line["message"] for kind, line in lines if kind == "progress") == "b"
+    api.ok("POST /events/test/n/b", 202)
+    assert api.end(second).state == "FAILED"
+    [cause] = api.ok(f"GET /executions/{second}/why")["causes"]
+    assert (cause["taskId"], cause["error"]) == ("fail", "no good")
 
 
 def test_passes_are_searched_only_under_their_parent(api, parent):

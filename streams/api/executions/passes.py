@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
@@ -42,6 +42,27 @@ async def find_pass(call: Call, pass_id: str) -> Found | None:
     if not (passes := await _passes_around(call, pass_id)) or not (run := passes.by_id.get(pass_id)):
         return None
     return Found(await run_in_threadpool(passes.view, run), run.is_final, passes.sequence)
+
+
+class Scope(NamedTuple):
+    """The execution under whose id something is stored and, for a pass, the task runs that are its own."""
+
+    execution_id: str
+    task_run_ids: frozenset[str] | None = None
+
+    def has(self, task_run_id: str | None) -> bool:
+        return self.task_run_ids is None or task_run_id in self.task_run_ids
+
+    def filters(self) -> list[Filter]:
+        runs = [Filter("taskRunId", "IN", sorted(self.task_run_ids))] if self.task_run_ids else []
+        return [Filter("executionId", "EQUALS", self.execution_id), *runs]
+
+
+async def scope_of(call: Call, execution_id: str) -> Scope:
+    if (found := await find_pass(call, execution_id)) is None:
+        return Scope(execution_id)
+    own = {execution_id, *(run.id for run in found.execution.task_run_list)}
+    return Scope(owner_of_task_run(execution_id) or "", frozenset(own))
 
 
 def are_wanted(filters: Sequence[Filter]) -> bool:
@@ -143,9 +164,9 @@ class _Passes:
 
 async def _passes_around(call: Call, pass_id: str) -> _Passes | None:
     """An execution whose own id only looks like a pass's must be found as ever, whatever is down."""
-    if (owner_id := owner_of_task_run(pass_id)) and await _is_known(call, owner_id):
-        return None if await _is_known(call, pass_id) else await _passes_of(call, owner_id)
-    return None
+    if not (owner_id := owner_of_task_run(pass_id)) or await _is_known(call, pass_id):
+        return None
+    return await _passes_of(call, owner_id) if await _is_known(call, owner_id) else None
 
 
 async def _is_known(call: Call, execution_id: str) -> bool:

@@ -11,12 +11,11 @@ from msgspec.structs import replace
 from starlette.responses import Response, StreamingResponse
 
 from streams.api.executions.lookup import find_head, has_read
-from streams.api.executions.passes import find_pass
+from streams.api.executions.passes import Scope, scope_of
 from streams.api.http import searches
 from streams.api.http.route_call import Call
 from streams.api.http.routing import EVENTS, JSON, TEXT, Number, PageSize, Routes, unsupported
 from streams.api.http.sse import Events, event_stream
-from streams.engine.ids import owner_of_task_run
 from streams.engine.records.base import Part
 from streams.history import Filter, History, HistoryUnavailable, Logged, Page
 from streams.history.entries import LogEntry, MetricEntry, log_entry, metric_entries
@@ -99,7 +98,8 @@ async def download_logs(
 @routes.on("GET /logs/{execution_id}/follow", gives=EVENTS)
 async def follow_logs(call: Call, execution_id: str, min_level: Level | None = None) -> Response:
     """Follow a log: `start`, then a `progress` for each line, for as long as the caller stays."""
-    await find_head(call, execution_id)
+    scope = await scope_of(call, execution_id)
+    await find_head(call, scope.execution_id)
 
     async def events() -> Events:
         yield "start", {}
@@ -107,15 +107,16 @@ async def follow_logs(call: Call, execution_id: str, min_level: Level | None = N
         stop = call.backend.stop
         while not stop.is_set():
             try:
-                lines = await _lines_after(call, execution_id, read, cursor)
+                lines = await _lines_after(call, scope.execution_id, read, cursor)
             except HistoryUnavailable:  # History will have every line once it is back.
                 lines, end = [], 0
             for each in lines:
                 cursor = each.cursor
-                yield "progress", log_entry(each.line)
+                if scope.has(each.line.task_run_id):
+                    yield "progress", log_entry(replace(each.line, execution_id=execution_id))
             if len(lines) < LINES_AT_A_TIME:
                 known = max(end, cursor)  # The end is past the cursor if the last lines are below the level.
-                while (end := await call.backend.logs.next_end(execution_id, known)) == known:
+                while (end := await call.backend.logs.next_end(scope.execution_id, known)) == known:
                     if stop.is_set():
                         return
                     yield None
@@ -135,9 +136,9 @@ async def delete_logs(
     attempt: Attempt | None = None,
 ) -> None:
     """Delete the lines that the same GET gives."""
-    await _let_history_catch_up(call, execution_id)
+    scope = await _caught_up_scope(call, execution_id)
     given = {"level": min_level, "taskId": task_id, "taskRunId": task_run_id, "attemptNumber": attempt}
-    await _delete_lines(call, {"executionId": execution_id, **given})
+    await _delete_lines(call, scope.filters() + _equal_to(given))
 
 
 @routes.on("DELETE /logs/{namespace}/{flow_id}")
@@ -146,7 +147,7 @@ async def delete_flow_logs(call: Call, namespace: str, flow_id: str, trigger_id:
     ends = await asyncio.to_thread(ends_of_input, call.installation.log)
     if not await call.history.until(lambda history: history.has_read(ends)):
         raise HistoryUnavailable("History is too far behind to have all the lines, so none was deleted")
-    await _delete_lines(call, {"namespace": namespace, "flowId": flow_id, "triggerId": trigger_id})
+    await _delete_lines(call, _equal_to({"namespace": namespace, "flowId": flow_id, "triggerId": trigger_id}))
 
 
 @routes.on("GET /metrics/{execution_id}", extras=(unsupported("sort"),))
@@ -159,9 +160,8 @@ async def get_metrics(
     size: PageSize = 10,
 ) -> Page[MetricEntry]:
     """Get the metrics that an execution's tasks have recorded."""
-    await _let_history_catch_up(call, execution_id)
-    given = {"executionId": execution_id, "taskId": task_id, "taskRunId": task_run_id}
-    filters = _equal_to(given)
+    scope = await _caught_up_scope(call, execution_id)
+    filters = scope.filters() + _equal_to({"taskId": task_id, "taskRunId": task_run_id})
     found = await call.history.query(lambda history: history.search_metrics(call.tenant, filters, page, size))
     return Page(metric_entries(found.results), found.total)
 
@@ -170,10 +170,8 @@ def _equal_to(given: Mapping[str, object]) -> list[Filter]:
     return [Filter(field, "EQUALS", str(value)) for field, value in given.items() if value is not None]
 
 
-async def _delete_lines(call: Call, given: Mapping[str, object]) -> None:
-    while await call.history.query(
-        lambda history: remove_some_lines(history, call.tenant, _equal_to(given), ())
-    ):
+async def _delete_lines(call: Call, filters: list[Filter]) -> None:
+    while await call.history.query(lambda history: remove_some_lines(history, call.tenant, filters, ())):
         pass
 
 
@@ -185,17 +183,13 @@ async def _pages(
     task_run_id: str | None,
     attempt: int | None,
 ) -> AsyncIterator[list[LogEntry]]:
-    own_runs, owner_id = None, execution_id
-    if found := await find_pass(call, execution_id):
-        own_runs = {execution_id, *(run.id for run in found.execution.task_run_list)}
-        owner_id = owner_of_task_run(execution_id) or ""
-    await _let_history_catch_up(call, owner_id)
+    scope = await _caught_up_scope(call, execution_id)
     read = partial(
         History.logs, min_level=min_level, task_id=task_id, task_run_id=task_run_id, attempt=attempt
     )
     cursor = None
-    while lines := await _lines_after(call, owner_id, read, cursor):
-        if own := [each.line for each in lines if own_runs is None or each.line.task_run_id in own_runs]:
+    while lines := await _lines_after(call, scope.execution_id, read, cursor):
+        if own := [each.line for each in lines if scope.has(each.line.task_run_id)]:
             yield [log_entry(replace(line, execution_id=execution_id)) for line in own]
         if len(lines) < LINES_AT_A_TIME:
             return
@@ -228,6 +222,12 @@ async def _lines_after(
     return await call.history.query(
         lambda history: read(history, call.tenant, execution_id, after=cursor, limit=LINES_AT_A_TIME)
     )
+
+
+async def _caught_up_scope(call: Call, execution_id: str) -> Scope:
+    scope = await scope_of(call, execution_id)
+    await _let_history_catch_up(call, scope.execution_id)
+    return scope
 
 
 async def _let_history_catch_up(call: Call, execution_id: str) -> None:

@@ -8,12 +8,14 @@ from typing import Any, TypeVar
 from starlette.concurrency import run_in_threadpool
 
 from streams.api.errors import ApiError
-from streams.api.executions.lookup import complete, find
+from streams.api.executions.lookup import Execution, complete, find
+from streams.api.executions.passes import find_pass
 from streams.api.flows.gates import slots_of, status_of
 from streams.api.http.route_call import Call
 from streams.api.http.routing import Routes
 from streams.client.causes import Cause, causes_of, first_batch
 from streams.engine.executions.lifecycle.controls import WORDS
+from streams.engine.ids import owner_of_task_run
 from streams.engine.records.base import Part, flow_key
 from streams.engine.records.commands import Describe
 from streams.engine.records.events import ExecutionView, TaskRunView, Wait, WaitKind
@@ -21,6 +23,7 @@ from streams.engine.records.gates import is_plain, is_pool
 from streams.engine.records.rows import Gate
 from streams.engine.records.states import FINAL, State
 from streams.engine.times import iso_date
+from streams.flow.model import PASS_SUFFIX
 from streams.flow.vault import unquoted
 from streams.history import HistoryUnavailable
 
@@ -59,6 +62,8 @@ class Why(Part, kw_only=True):
 @routes.on("GET /executions/{execution_id}/why")
 async def why(call: Call, execution_id: str) -> Why:
     """Say what an execution waits for. Of one that has not succeeded, say what decided that."""
+    if found := await find_pass(call, execution_id):
+        return await _of_pass(call, found.execution)
     reply = await call.ask(Describe(execution_id=execution_id, why=True))
     execution = reply.execution or (await complete(call, execution_id, reply)).execution
     reasons = [
@@ -71,7 +76,21 @@ async def why(call: Call, execution_id: str) -> Why:
     return Why(state=execution.state.current, waits=reasons, causes=await _causes(call, whole))
 
 
-async def _causes(call: Call, execution: ExecutionView) -> list[Cause]:
+async def _of_pass(call: Call, execution: Execution) -> Why:
+    """Its waits include those of the passes inside it."""
+    owner_id, state = owner_of_task_run(execution.id) or "", execution.state.current
+    if state in FINAL and execution.loop_run:
+        top = execution.loop_run.task_id + PASS_SUFFIX
+        return Why(state=state, waits=[], causes=await _causes(call, execution, top))
+    inside = {execution.id}
+    for run in (await find(call, owner_id)).execution.task_run_list:  # A parent comes before its children.
+        if run.parent_task_run_id in inside:
+            inside.add(run.id)
+    waits = (await why(call, owner_id)).waits
+    return Why(state=state, waits=[each for each in waits if each.task_run_id in inside])
+
+
+async def _causes(call: Call, execution: ExecutionView, top: str = "") -> list[Cause]:
     loop = asyncio.get_running_loop()
 
     def answer(question: Coroutine[Any, Any, T]) -> T | None:
@@ -86,7 +105,7 @@ async def _causes(call: Call, execution: ExecutionView) -> list[Cause]:
     def find_batch(run: TaskRunView) -> str | None:
         return answer(call.history.query(lambda history: first_batch(history, call.tenant, run)))
 
-    return await run_in_threadpool(causes_of, call.installation, execution, find_child, find_batch)
+    return await run_in_threadpool(causes_of, call.installation, execution, find_child, find_batch, top)
 
 
 async def _slot(call: Call, execution: ExecutionView, wait: Wait) -> Reason:

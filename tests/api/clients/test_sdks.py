@@ -588,3 +588,14 @@ def test_the_kestra_package_starts_and_waits(url, monkeypatch):
     result = kestra.Flow(poll_interval=0.05).execute("test", "flow", inputs)
     assert result.status == "SUCCESS"
     assert result.log.endswith(" INFO Hi, Bo")
+
+
+@pytest.mark.parametrize("sdk", [2], indirect=True, ids="kestrapy {}".format)
+def test_a_loops_passes_are_executions(client, api):
+    parent = api.run(
+        "tasks: [{id: each, type: Loop, values: [a], tasks: [{id: say, type: Log, message: x}]}]"
+    )
+    filters = where("KIND", "LOOP") + where("PARENT_ID", parent["id"])
+    [found] = client.executions.search_executions(filters=filters)["results"]
+    one = client.executions.execution(execution_id=found["id"])
+    assert (one.kind, one.parent_id, one.loop_run.value) == ("LOOP", parent["id"], "a")
