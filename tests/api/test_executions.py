@@ -187,7 +187,8 @@ def test_logs_can_be_read_filtered_downloaded_and_searched(api):
     assert api.ok(f"GET {route}?attempt=1") == []
     assert api.get(f"{route}/download?taskId=b").text == f"{second['timestamp']} WARN odd"
     assert api.get(f"{route}/download?taskId=b&taskIds=true").text.endswith(" WARN [b] odd")
-    assert api.ok("GET /logs/search?filters[minLevel][EQUALS]=WARN") == {"results": [second], "total": 1}
+    warnings = api.ok("GET /logs/search?filters[minLevel][EQUALS]=WARN")
+    assert (warnings["results"], warnings["total"]) == ([second], 1)
 
 
 def test_a_followed_log_gives_stored_lines_and_then_new_ones(api):
