@@ -24,6 +24,7 @@ from streams.engine.records.commands import TRACE_PATTERN, Action, Replay, Start
 from streams.engine.records.events import Reply
 from streams.engine.records.flows import FlowRequest, Revision
 from streams.engine.records.gates import PoolRequest
+from streams.engine.records.holds import HoldRequest
 from streams.engine.records.mailboxes import EventRequest
 from streams.flow.model import Flow
 from streams.flow.problems import FlowError
@@ -85,7 +86,9 @@ class Call:
         return self.installation.services.files
 
     async def ask(
-        self, request: Action | FlowRequest | PoolRequest | EventRequest, as_of: int | None = None
+        self,
+        request: Action | FlowRequest | PoolRequest | EventRequest | HoldRequest,
+        as_of: int | None = None,
     ) -> Reply:
         """Asks in this call's tenant, so that no route can forget to."""
         request.tenant, request.actor = self.tenant, request.actor or self.actor

@@ -12,6 +12,7 @@ from streams.api.routes import (
     exports,
     flows,
     graphs,
+    holds,
     kv,
     logs,
     mcp,
@@ -56,6 +57,7 @@ _FAMILIES = (
     triggers,
     positions,
     pools,
+    holds,
     mcp,
 )
 

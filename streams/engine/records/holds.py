@@ -36,6 +36,12 @@ class Hold(Part, kw_only=True):
     drains: bool = False  # What is running goes on to its end.
     per_second: int = 0  # It has been released, and lets so many through.
 
+    @property
+    def names(self) -> tuple[str | None, str | None, str | None]:
+        """The tenant, namespace and flow id, as far as the scope gives them."""
+        tenant, namespace, flow_id = f"{self.scope}::".split(":")[:3]
+        return tenant or None, namespace or None, flow_id or None
+
 
 class Held(Message, kw_only=True):
     """The scope's hold, or none, from this offset of the catalog on."""

@@ -1,0 +1,123 @@
+"""Holds, which stop the work of a flow, a namespace, a tenant or everything, and lose none of it."""
+
+import asyncio
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from streams.api.errors import ApiError
+from streams.api.http.route_call import Call
+from streams.api.http.routing import Instant, Routes
+from streams.engine.records.base import Part
+from streams.engine.records.holds import PER_SECOND, AddHold, DescribeHold, Hold, RemoveHold
+from streams.engine.times import iso_date
+
+routes = Routes()
+
+Pace = Annotated[int, Meta(ge=1, le=10_000)]
+
+
+class HoldTerms(Part, kw_only=True, forbid_unknown_fields=True):
+    """With `drains`, running executions go on to their end. Otherwise they stop before their next task."""
+
+    reason: Annotated[str, Meta(pattern=r"\S", max_length=1000)]
+    drains: bool = False
+
+
+class HoldView(Part, kw_only=True):
+    """A hold on everything has no tenant. One with `perSecond` is released, and still has a queue."""
+
+    id: str
+    tenant: str | None = None
+    namespace: str | None = None
+    flow_id: str | None = None
+    reason: str
+    drains: bool
+    date: Instant
+    actor: str | None = None
+    per_second: int | None = None
+    queued: int | None = None  # It counts ticks too, and executions that were killed while they waited.
+
+
+@routes.on("GET /holds")
+async def list_holds(call: Call) -> list[HoldView]:
+    """List the holds that cover any of the tenant's flows."""
+    holds = call.installation.catalog.holds(None, await call.backend.agents.catalog_end())
+    own = [each for each in holds if each.scope.partition(":")[0] in ("", call.tenant)]
+    return list(await asyncio.gather(*(_with_queue(call, each) for each in own)))
+
+
+@routes.on("PUT /holds")
+async def hold_tenant(call: Call, body: HoldTerms, everything: bool = False) -> HoldView:
+    """Hold the tenant or, with `everything`, every tenant."""
+    return await _add(call, body, everything=everything)
+
+
+@routes.on("PUT /holds/{namespace}")
+async def hold_namespace(call: Call, namespace: str, body: HoldTerms) -> HoldView:
+    """Hold a namespace and those below it. It need not have flows yet."""
+    return await _add(call, body, namespace=namespace)
+
+
+@routes.on("PUT /holds/{namespace}/{flow_id}")
+async def hold_flow(call: Call, namespace: str, flow_id: str, body: HoldTerms) -> HoldView:
+    """Hold a flow. It need not exist yet."""
+    return await _add(call, body, namespace=namespace, flow_id=flow_id)
+
+
+@routes.on("DELETE /holds", status=204)
+async def release_tenant(
+    call: Call, everything: bool = False, per_second: Pace = PER_SECOND, if_id: str | None = None
+) -> None:
+    """Release the hold on the tenant or, with `everything`, the hold on every tenant."""
+    await _ask(call, RemoveHold(everything=everything, per_second=per_second, if_id=if_id))
+
+
+@routes.on("DELETE /holds/{namespace}", status=204)
+async def release_namespace(
+    call: Call, namespace: str, per_second: Pace = PER_SECOND, if_id: str | None = None
+) -> None:
+    """Release the hold on a namespace. What waits goes on at `perSecond`. `ifId` names the hold."""
+    await _ask(call, RemoveHold(namespace=namespace, per_second=per_second, if_id=if_id))
+
+
+@routes.on("DELETE /holds/{namespace}/{flow_id}", status=204)
+async def release_flow(
+    call: Call, namespace: str, flow_id: str, per_second: Pace = PER_SECOND, if_id: str | None = None
+) -> None:
+    """Release the hold on a flow."""
+    await _ask(call, RemoveHold(namespace=namespace, flow_id=flow_id, per_second=per_second, if_id=if_id))
+
+
+async def _add(call: Call, terms: HoldTerms, **scope: Any) -> HoldView:
+    await _ask(call, command := AddHold(reason=terms.reason, drains=terms.drains, **scope))
+    catalog = call.installation.catalog
+    for hold in catalog.holds(None, catalog.offset):
+        if hold.scope == command.scope:
+            return await _with_queue(call, hold)
+    raise ApiError(409, "The hold was made, but somebody released it at once")
+
+
+async def _ask(call: Call, command: AddHold | RemoveHold) -> None:
+    if call.request.scope["raw_path"].endswith(b"/"):  # A variable was likely unset, which widens the scope.
+        raise ApiError(422, "The path ends in a slash. Name a namespace or a flow there, or leave it out")
+    if command.everything and not call.sees_every_tenant:
+        raise ApiError(403, "A hold on everything needs credentials for every tenant")
+    call.accept(await call.ask(command))
+
+
+async def _with_queue(call: Call, hold: Hold) -> HoldView:
+    tenant, namespace, flow_id = hold.names
+    reply = await call.ask(DescribeHold(namespace=namespace, flow_id=flow_id, everything=not tenant))
+    return HoldView(
+        id=hold.id,
+        tenant=tenant,
+        namespace=namespace,
+        flow_id=flow_id,
+        reason=hold.reason,
+        drains=hold.drains,
+        date=iso_date(hold.at),
+        actor=hold.actor,
+        per_second=hold.per_second or None,
+        queued=reply.flow.queued if reply.flow and (tenant or call.sees_every_tenant) else None,
+    )
