@@ -3,11 +3,12 @@
 from uuid import uuid4
 
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition, murmur2
+from confluent_kafka import Producer, murmur2
 from confluent_kafka.admin import NewTopic
 
 from streams.engine.records.jobs import Job
 from streams.runtime.kafka import outside
+from tests.support.emitting import EMIT, committed, errors_of
 from tests.support.engine import KafkaEngine
 from tests.support.watching import WatchingEngine
 
@@ -29,39 +30,12 @@ def new_topic(engine, partitions=1, **config):
     return name
 
 
-def committed(engine, topic, partitions=1):
-    consumer = Consumer(engine.log.cluster.consumer_config("test"))
-    consumer.assign([TopicPartition(topic, each, 0) for each in range(partitions)])
-    found = []
-    while partitions:
-        if message := consumer.poll(1):
-            partitions -= bool(message.error())
-            found += [] if message.error() else [message]
-    consumer.close()
-    return found
-
-
-EMIT = """
-inputs: [{id: topic, type: STRING}, {id: key, type: STRING, required: false}, {id: text, type: STRING, defaults: x}]
-tasks:
-  - {id: out, type: Emit, topic: "{{ inputs.topic }}", key: "{{ inputs.key }}", headers: {n: 1},
-     value: {text: "{{ inputs.text }}", big: "{{ 9007199254740993 }}", none: "{{ null }}"}}
-errors: [{id: handler, type: Log, message: x}]
-"""
-
-
-def errors_of(engine, ids):
-    ended = [engine.end(each) for each in ids]
-    assert all(each.runs[-1] in (("out", "SUCCESS"), ("handler", "SUCCESS")) for each in ended)
-    return [each.run("out").get("error") for each in ended]
-
-
 def test_a_record_is_written_once_with_its_trace_and_no_worker(engine):
     topic = new_topic(engine, 5)
     engine.deploy(EMIT)
     ids = [engine.start(inputs={"topic": topic, "key": f"k{n}"}, trace=TRACE) for n in range(10)]
     assert errors_of(engine, ids) == [None] * 10
-    records = committed(engine, topic, 5)
+    records = committed(engine.log.cluster, topic, 5)
     assert sorted(each.key() for each in records) == [f"k{n}".encode() for n in range(10)]
     assert all(each.partition() == murmur2(each.key(), 5) for each in records)
     assert records[0].value() == b'{"text":"x","big":9007199254740993,"none":null}'
@@ -88,7 +62,7 @@ def test_what_a_topic_refuses_fails_that_task_and_no_other(engine):
     ids = [engine.start_many(1, inputs=inputs)[0] for inputs, _ in cases]
     for error, (_, expected) in zip(errors_of(engine, ids), cases, strict=True):
         assert expected in error if expected else error is None
-    assert [len(committed(engine, each)) for each in (good, small, compacted)] == [2, 1, 1]
+    assert [len(committed(engine.log.cluster, each)) for each in (good, small, compacted)] == [2, 1, 1]
     assert "out-missing" not in engine.log.admin.list_topics().topics
 
 
@@ -101,7 +75,7 @@ def test_a_topic_that_is_deleted_just_after_a_look_fails_only_its_task(engine, m
     engine.until(lambda: doomed not in engine.log.admin.list_topics().topics)
     ids = [engine.start_many(1, inputs={"topic": each})[0] for each in (doomed, good)]
     assert errors_of(engine, ids) == [f"There is no topic `{doomed}`", None]
-    assert len(committed(engine, good)) == 1
+    assert len(committed(engine.log.cluster, good)) == 1
 
 
 def test_orders_run_once_for_each_key_and_meet_their_payments(engine):
@@ -128,6 +102,6 @@ triggers:
     ended = sorted((engine.end(each) for each in engine.ids("flow")), key=lambda each: each.state)
     assert [each.state for each in ended] == ["FAILED", "SUCCESS", "SUCCESS", "SUCCESS"]
     assert "`deduplicationKey` cannot be rendered" in ended[0]["reason"]
-    written = sorted((each.key(), each.value()) for each in committed(engine, outcomes))
+    written = sorted((each.key(), each.value()) for each in committed(engine.log.cluster, outcomes))
     assert written == [(b"0", b"0"), (b"1", b"10"), (b"2", b"20")]
     assert len(engine.ids("flow")) == 4

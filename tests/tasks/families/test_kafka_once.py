@@ -3,7 +3,6 @@
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from types import SimpleNamespace
 
 import confluent_kafka
 import pytest
@@ -25,10 +24,10 @@ from streams.runtime.kafka.log import KafkaLog
 from streams.runtime.topics import shipped_topics
 from streams.tasks import Cancelled
 from tests.support.command import called
+from tests.support.emitting import EMIT, committed, errors_of
 from tests.support.engine import KafkaEngine
 from tests.support.waiting import until
 from tests.system.helm.guarded import GuardedBroker
-from tests.system.kafka.test_emit import EMIT, committed, errors_of
 from tests.tasks.topics import Topic
 
 NOT_AGAIN = "The records are not sent again"
@@ -221,5 +220,4 @@ def test_the_rights_for_an_emit_are_printed_and_without_them_only_its_task_fails
         admin.delete_acls([lost])[lost].result()
         until(lambda: not admin.describe_acls(lost).result())
         assert errors("out-a", "lost", "out-a") == [None, refusal("lost"), None]
-    reader = SimpleNamespace(log=KafkaLog(Cluster(guarded.address, ""), "test"))
-    assert [len(committed(reader, name)) for name in names] == [3, 1, 0]
+    assert [len(committed(Cluster(guarded.address, ""), name)) for name in names] == [3, 1, 0]
