@@ -10,13 +10,15 @@ from importlib.metadata import version
 from threading import Event
 
 import msgspec
+from anyio import from_thread
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route, Router, compile_path
 from starlette.types import Message, Receive, Scope, Send
 
 from streams.api.auth.access import Access
-from streams.api.auth.session import answer_session, grant_of
+from streams.api.auth.callers import Callers
+from streams.api.auth.session import CALLBACK, Sessions
 from streams.api.backend.agent_client import AgentClient
 from streams.api.backend.history_client import HistoryClient
 from streams.api.backend.log_poller import LogPoller
@@ -53,12 +55,16 @@ class Api:
         self._installation = installation
         self._history = history
         self._access = access
+        self._callers = Callers(access, installation.services.files)
         self.collector = StatusCollector(installation.log)
         routes = [
             Route(each.pattern, partial(self._answer, each), methods=[each.method]) for each in OPERATIONS
         ]
-        session = Route("/session", partial(answer_session, access), methods=["GET", "POST", "DELETE"])
-        others = [session, Route(f"{_ROOT}configs", self._configs), Route("/openapi.json", _openapi)]
+        others = [
+            *Sessions(self._callers).routes,
+            Route(f"{_ROOT}configs", self._configs),
+            Route("/openapi.json", _openapi),
+        ]
         self._router = Router([*routes, *others], redirect_slashes=False)
         # A router tries its routes in turn, so a request goes first to the few that have its shape.
         self._routers: dict[tuple[str, int], Router] = {}
@@ -79,7 +85,7 @@ class Api:
         try:
             if is_page(scope["path"]):  # A link in an alert comes from another origin.
                 await (await page_response(scope))(scope, receive, send)
-            elif refusal := self._access.cross_site_refusal(request.headers):
+            elif scope["path"] != CALLBACK and (refusal := self._access.cross_site_refusal(request.headers)):
                 raise ApiError(403, refusal)
             elif reason := _unserved(request):
                 raise ApiError(501, reason)
@@ -96,8 +102,11 @@ class Api:
             await response(scope, receive, send)
 
     def sees_every_tenant(self, request: Request) -> bool:
-        grant = self._access.grant(request.headers.get("authorization", ""))
-        return grant is not None and grant.tenant is None
+        """Call it from one of the server's worker threads."""
+        try:
+            return from_thread.run(self._callers.identify, request).may("viewer", None)
+        except ApiError:
+            return False
 
     @asynccontextmanager
     async def running(self, stop: Event) -> AsyncIterator[None]:
@@ -121,7 +130,9 @@ class Api:
 
         with closing(AgentClient(installation)) as agents, closing(HistoryClient(self._history)) as history:
             logs = LogPoller(history, stop)
-            self._backend = Backend(installation, agents, history, self.collector, *readers, logs, stop)
+            self._backend = Backend(
+                installation, agents, history, self.collector, *readers, logs, stop, self._callers
+            )
             polling = asyncio.create_task(asyncio.to_thread(poll_replies))
             polling.add_done_callback(lambda _: stop.set())  # Without replies there is no API.
             background = asyncio.gather(polling, close_readers())
@@ -133,20 +144,16 @@ class Api:
                 await asyncio.to_thread(self.collector.close)
 
     async def _answer(self, operation: Operation, request: Request) -> Response:
-        tenant, grant = request.path_params["tenant"], None
-        if operation.needs != "nothing":
-            grant = grant_of(self._access, request)
-            if grant.tenant not in (None, tenant):
-                raise ApiError(403, f"This token is for the tenant {grant.tenant}, not {tenant}")
-            if operation.needs == "write" and not grant.writes:
-                raise ApiError(403, "This token may only read")
+        caller = await self._callers.identify(request) if operation.need else None
         if operation is not _START and operation.method == "POST" and (flow := await self._flow_at(request)):
             operation, request.scope["path_params"] = _START, flow
-        return await operation.answer(Call(self._backend, request, tenant, grant))
+        call = Call(self._backend, request, request.path_params["tenant"], caller, operation.need)
+        await call.admit()
+        return await operation.answer(call)
 
-    def _configs(self, request: Request) -> Response:
+    async def _configs(self, request: Request) -> Response:
         """Kestra's clients ask this first, with any tenant's token, to learn which routes to call."""
-        grant_of(self._access, request)
+        await self._callers.identify(request)
         configs = {
             "version": KESTRA_VERSION,
             "edition": "OSS",

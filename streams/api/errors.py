@@ -33,7 +33,11 @@ _STATUSES: Sequence[tuple[type[Exception] | tuple[type[Exception], ...], int]] =
     ((Unavailable, HistoryUnavailable, SetupError, StorageFailed, WrongStorage), 503),
     ((StorageError, PropertyError, TemplateError, Unreadable, BadQuery), 422),
 ]
-_HEADERS = {401: {"WWW-Authenticate": 'Basic realm="Headrace", Bearer'}, 503: {"Retry-After": "1"}}
+_HEADERS = {
+    401: {"WWW-Authenticate": 'Basic realm="Headrace", Bearer'},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "1"},
+}
 
 
 class Violation(msgspec.Struct):

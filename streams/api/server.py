@@ -18,7 +18,7 @@ from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from streams.api.auth.access import is_loopback
+from streams.api.auth.addresses import is_loopback
 from streams.ops.metrics import ClusterMetrics, ReplicaMetrics, WithoutTenantNames
 from streams.ops.status.collector import StatusCollector
 from streams.runtime.errors import SetupError

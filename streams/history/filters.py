@@ -4,6 +4,7 @@ import operator
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import msgspec
@@ -30,6 +31,7 @@ FILTERS_MAX = 20
 REGEX_CHARACTERS_MAX = 200
 REGEX_SECONDS = 1.0
 FEW = 10_000  # rows that are quicker to look up one by one than to find by a scan
+RANGES_MAX = 8
 ID_START_MIN = 6  # A shorter word is not taken for the start of an id.
 SYSTEM_NAMESPACE = "system"
 
@@ -94,6 +96,8 @@ class Search:
         column = self._c[name]
         if operation == "IN":
             condition: Condition = column.in_([escape(each) for each in texts_of(value)])
+        elif operation == "WITHIN":
+            condition = self._within(name, set(value))
         elif operation == "REGEX":
             condition = among(self._connection, column, self._names_matching(name, text_of(value)))
         else:
@@ -161,6 +165,17 @@ class Search:
         labels = [join_labels({key: each}) for key, each in label_pairs_of(value)]
         groups = [labels] if operation == "IN" else [[each] for each in counted(labels, CONDITIONS_MAX)]
         return and_(true(), *map(self._any_label, groups))
+
+    def _within(self, name: str, parents: set[str]) -> Condition:
+        """Matches any of these names, and those under them. Many ranges would be slower than a list."""
+        column = self._c[name]
+        if len(parents) <= RANGES_MAX:
+            return or_(false(), *(_TEXT_CONDITIONS["PREFIX"](column, escape(each)) for each in parents))
+        known = {each: each.split(".") for each in self._names(name)}
+        found = [
+            each for each, parts in known.items() if not parents.isdisjoint(accumulate(parts, "{}.{}".format))
+        ]
+        return among(self._connection, column, found)
 
     def _any_label(self, labels: list[str]) -> Condition:
         index = tables.labels.c
@@ -247,7 +262,7 @@ def _column(name: str) -> _Build:
 
 
 _SHARED_FIELDS: dict[str, tuple[_Build, Sequence[str]]] = {
-    "namespace": (_column("namespace"), _NAME),
+    "namespace": (_column("namespace"), (*_NAME, "WITHIN")),
     "flowId": (_column("flow_id"), _NAME),
     "scope": (Search.scope, _EQUALITY),
     "startDate": (Search.date, _DATE),

@@ -32,7 +32,7 @@ def tally(context: Context):
 
 
 def test_every_route_that_changes_anything_refuses_an_unknown_parameter(api):
-    changing = [each for each in OPERATIONS if each.needs == "write"]
+    changing = [each for each in OPERATIONS if each.changes]
     assert len(changing) > 30
     for each in changing:
         route = f"{each.method} {re.sub(r'{.*?}', '1', each.path)}?flow=scratch"

@@ -36,7 +36,7 @@ def known_names(api):
     api.ok("PUT /namespaces/test/kv/key", content="1")
     ended = api.run(SCHEDULED, HOOKED)
     names = {"namespace": "test", "flowId": "flow", "triggerId": "hook", "key": "key", "letter": "0"}
-    names |= {"name": "paid", "businessKey": "a/b", "server": "default"}
+    names |= {"name": "paid", "businessKey": "a/b", "server": "default", "user": "ann"}
     names |= {"taskId": ended["taskRunList"][0]["taskId"], "taskRunId": ended["taskRunList"][0]["id"]}
     return names | {"tenant": api.tenant, "executionId": ended["id"], "pool": "pool"}
 

@@ -1,48 +1,163 @@
-"""Logging in from a browser: credentials are traded for a cookie, which no script can read."""
+"""Logging in and out. A browser keeps its session in a cookie, which no script can read."""
 
-import re
-import time
+from datetime import UTC, datetime
+from secrets import token_urlsafe
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode
 
+import msgspec
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
 
-from streams.api.auth.access import Access, Grant
+from streams.api.auth.access import digest, same_secret
+from streams.api.auth.callers import Callers, cookie_name, credentials_of
+from streams.api.auth.issued import SESSION_LENGTH, SESSION_SECRET, TOKEN_SECRET, Session, new_session_secret
+from streams.api.auth.providers import Declined, Person, Provider
 from streams.api.errors import ApiError
+from streams.api.http import bodies
 
-COOKIE = "headrace_session"
-SESSION_SECONDS = 12 * 3600
+LOGIN_SECONDS = 600  # that a person may spend at the provider
+CALLBACK = "/session/callback"
 
-
-def grant_of(access: Access, request: Request) -> Grant:
-    """Returns the caller's grant, or raises a 401. A cookie counts only if there is no header."""
-    authorization, token = request.headers.get("authorization", ""), request.cookies.get(_cookie(request))
-    if token and not authorization and (grant := access.session_grant(token, time.time())):
-        return grant
-    if grant := access.grant(authorization):
-        return grant
-    raise ApiError(401, "Send this server's basic credentials, or one of its bearer tokens")
+_LOGIN_COOKIE = "headrace_login"
+_HOME = "/ui/"
+_NOT_YET = ("authorization_pending", "slow_down")
+_NO_STORE = {"Cache-Control": "no-store"}
 
 
-async def answer_session(access: Access, request: Request) -> Response:
-    if request.method == "DELETE":
+class Sessions:
+    def __init__(self, callers: Callers) -> None:
+        self._callers = callers
+        self.routes = [
+            Route("/session", self.describe, methods=["GET"]),
+            Route("/session", self.log_in, methods=["POST"]),
+            Route("/session", self.log_out, methods=["DELETE"]),
+            Route("/session/provider", self.describe_provider, methods=["GET"]),
+            Route("/session/login", self.leave_for_provider, methods=["GET"]),
+            Route(CALLBACK, self.return_from_provider, methods=["GET"]),
+            Route("/session/device", self.start_device, methods=["POST"]),
+            Route("/session/device/token", self.poll_device, methods=["POST"]),
+        ]
+
+    async def describe(self, request: Request) -> Response:
+        caller = await self._callers.identify(request)
+        return _json({"actor": caller.name, "groups": caller.groups, "grants": caller.grants})
+
+    async def describe_provider(self, _: Request) -> Response:
+        return _json({"signsIn": self._callers.login_provider is not None})
+
+    async def log_in(self, request: Request) -> Response:
+        """Trades the password or a token for a cookie. Neither a session nor a JWT can prolong itself."""
+        caller, response = await self._callers.identify(request), await self.describe(request)
+        (scheme, given), secret = credentials_of(request), new_session_secret()
+        session = _session(caller.name or "")
+        if (key := digest(scheme, given)) in self._callers.access.credentials:
+            session.proof = digest(secret, key)
+        elif caller.name and (made := TOKEN_SECRET.fullmatch(given)):
+            session.token = made[1], digest(given)
+        else:
+            return response
+        await self._callers.issued.add_session(secret, session)
+        return _with_session(response, request, secret, request.headers.get("origin"))
+
+    async def log_out(self, request: Request) -> Response:
+        if SESSION_SECRET.fullmatch(secret := credentials_of(request)[1]):
+            await self._callers.issued.end_session(secret)
         response = Response(status_code=204)
-        response.delete_cookie(_cookie(request))
+        response.delete_cookie(cookie_name(request))
         return response
-    grant = grant_of(access, request)
-    response = JSONResponse({"actor": grant.actor, "tenant": grant.tenant, "writes": grant.writes})
-    response.headers["Cache-Control"] = "no-store"
-    token = access.session_token(request.headers.get("authorization", ""), int(time.time()) + SESSION_SECONDS)
-    if request.method == "POST" and token:
-        is_tls = request.headers.get("origin", "").startswith("https:")  # TLS ends at a proxy.
+
+    async def leave_for_provider(self, request: Request) -> Response:
+        """Starts the code flow. Its secrets go in a cookie, so only this browser can finish it."""
+        secrets = {name: token_urlsafe(32) for name in ("state", "nonce", "verifier")}
+        address = self._address(request)
+        try:
+            url = await run_in_threadpool(self._provider().authorization_url, address + CALLBACK, **secrets)
+        except ApiError as error:
+            return _back_to_page(problem=error)
+        response = RedirectResponse(url, 303, _NO_STORE)
+        kept = urlencode(secrets | {"next": request.query_params.get("next", _HOME)[:1000]})
+        # The way back from the provider is a link from another site, on which a strict cookie is not sent.
         response.set_cookie(
-            _cookie(request), token, SESSION_SECONDS, secure=is_tls, httponly=True, samesite="strict"
+            _LOGIN_COOKIE, kept, LOGIN_SECONDS, path=CALLBACK, secure=_is_tls(address), httponly=True
         )
+        return response
+
+    async def return_from_provider(self, request: Request) -> Response:
+        kept, query = dict(parse_qsl(request.cookies.get(_LOGIN_COOKIE, ""))), request.query_params
+        address = self._address(request)
+        try:
+            if not kept.keys() >= {"state", "nonce", "verifier"} or not same_secret(
+                kept["state"], query.get("state", "")
+            ):
+                raise ApiError(401, f"This sign-in has expired, or did not begin at {address}. Try again")
+            if "error" in query:
+                raise Declined(query)
+            provider, proofs = self._provider(), (kept["nonce"], kept["verifier"])
+            person = await run_in_threadpool(
+                provider.redeem_code, query.get("code", ""), address + CALLBACK, *proofs
+            )
+            response = _with_session(
+                _back_to_page(kept.get("next", "")), request, await self._begin(provider, person), address
+            )
+        except ApiError as error:
+            response = _back_to_page(problem=error)
+        response.delete_cookie(_LOGIN_COOKIE, CALLBACK)
+        return response
+
+    async def start_device(self, _: Request) -> Response:
+        """Starts the device flow for a terminal, which so needs neither the client's id nor its secret."""
+        return _json(await run_in_threadpool(self._provider().start_device))
+
+    async def poll_device(self, request: Request) -> Response:
+        provider, code = self._provider(), bodies.text(await bodies.read(request), None)
+        try:
+            person = await run_in_threadpool(provider.redeem_device_code, code)
+        except Declined as declined:
+            if declined.code in _NOT_YET:
+                return _json({"waiting": declined.code})
+            raise
+        return _json({"actor": person.name, "token": await self._begin(provider, person)})
+
+    async def _begin(self, provider: Provider, person: Person) -> str:
+        secret, session = new_session_secret(), _session(person.name)
+        session.issuer, session.groups = provider.settings.issuer, person.groups
+        await self._callers.issued.add_session(secret, session)
+        return secret
+
+    def _provider(self) -> Provider:
+        if (provider := self._callers.login_provider) is None:
+            raise ApiError(404, "This server has no provider to sign in with. Use its password or a token")
+        return provider
+
+    def _address(self, request: Request) -> str:
+        return (self._callers.access.url or str(request.base_url)).rstrip("/")
+
+
+def _session(name: str) -> Session:
+    return Session(name=name, expires=datetime.now(UTC) + SESSION_LENGTH)
+
+
+def _with_session(response: Response, request: Request, secret: str, address: str | None) -> Response:
+    name, seconds = cookie_name(request, address), int(SESSION_LENGTH.total_seconds())
+    response.set_cookie(name, secret, seconds, secure=_is_tls(address), httponly=True, samesite="strict")
     return response
 
 
-def _cookie(request: Request) -> str:
-    """A browser shares cookies among a host's ports, so the name has the port that the browser sees."""
-    headers = request.headers
-    address = headers.get("origin") or headers.get("referer") or f"//{headers.get('host', '')}"
-    port = re.match(r"[^/]*//[^/]*:([0-9]{1,5})(/|\Z)", address)
-    return f"{COOKIE}_{port[1]}" if port else COOKIE
+def _is_tls(address: str | None) -> bool:
+    """TLS ends at a proxy, so only the address that the browser sees can tell."""
+    return (address or "").startswith("https:")
+
+
+def _back_to_page(path: str = "", problem: ApiError | None = None) -> Response:
+    """A problem travels in a cookie that the page reads, since any link could put words in the address."""
+    response = RedirectResponse(path if path.startswith(_HOME) else _HOME, 303, _NO_STORE)
+    if problem:
+        response.set_cookie("headrace_problem", quote(str(problem)[:500], safe=""), 10, path=_HOME)
+    return response
+
+
+def _json(value: Any) -> Response:
+    return Response(msgspec.json.encode(value), headers=_NO_STORE, media_type="application/json")

@@ -10,7 +10,7 @@ from itertools import count
 from starlette.concurrency import run_in_threadpool
 
 from streams.api.errors import ApiError
-from streams.api.executions.lookup import find_head, is_in_history
+from streams.api.executions.lookup import Found, find_head, is_in_history
 from streams.api.http.route_call import Call
 from streams.client.execution_files import ExecutionFiles
 from streams.engine.journal import decode_row, revival
@@ -45,7 +45,7 @@ async def act(call: Call, action: Action, statuses: Mapping[str, int] = {}) -> R
 async def restart(call: Call, execution_id: str, if_attempt: int | None) -> Reply:
     """Restarts an execution, after reviving its failed subflows, which are restarted in place."""
     with suppress(HistoryUnavailable):  # A subflow that is purged then starts afresh.
-        await _revive_failed_children(call, execution_id)
+        await _revive_failed_children(call.unbounded(), await find_head(call, execution_id))
     return await act(call, Restart(execution_id=execution_id, if_attempt=if_attempt))
 
 
@@ -68,7 +68,7 @@ async def kill(call: Call, execution_id: str, *, cascade: bool) -> None:
         call.accept(reply)
     if cascade:
         try:
-            await _kill_orphans(call, execution_id, is_gone=is_gone)
+            await _kill_orphans(call.unbounded(), execution_id, is_gone=is_gone)
         except HistoryUnavailable as error:
             if is_gone:
                 raise
@@ -120,8 +120,8 @@ async def _revive(call: Call, execution_id: str, reply: Reply) -> bool:
     return bool(rows)
 
 
-async def _revive_failed_children(call: Call, execution_id: str) -> None:
-    parent = await find_head(call, execution_id)
+async def _revive_failed_children(call: Call, parent: Found) -> None:
+    execution_id = parent.execution.id
     if not parent.is_over or not await _calls_subflows(call, parent.execution):
         return
     await call.history.reaches(call.tenant, execution_id, parent.sequence)
@@ -133,7 +133,7 @@ async def _revive_failed_children(call: Call, execution_id: str) -> None:
     async def revive(child: str) -> None:
         reply = await call.ask(Describe(execution_id=child))
         if reply.verdict not in _GONE or await _revive(call, child, reply):
-            await _revive_failed_children(call, child)
+            await _revive_failed_children(call, await find_head(call, child))
             head = await call.history.query(lambda history: history.head(call.tenant, child))
             if head and head.restarted_as:
                 await revive(head.restarted_as)

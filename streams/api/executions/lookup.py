@@ -123,7 +123,9 @@ async def find_in_history(call: Call, execution_id: str) -> Found | None:
             return None
         return Found(view_of(call.installation, stored), stored.head.is_over, stored.head.sequence)
 
-    return await call.history.query(read)
+    if found := await call.history.query(read):
+        call.check_execution(execution_id, found.execution.namespace)
+    return found
 
 
 async def await_end(call: Call, found: Found, state_changes: Subscription) -> Execution:

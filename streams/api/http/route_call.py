@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from threading import Event
 from typing import Any
 
@@ -12,7 +13,9 @@ from starlette.requests import Request
 
 from streams import exact_json
 from streams.api.auth import visibility
-from streams.api.auth.access import Grant
+from streams.api.auth.callers import Callers
+from streams.api.auth.needs import Need
+from streams.api.auth.roles import NOWHERE, WHOLE, Caller, Scope
 from streams.api.backend.agent_client import AgentClient
 from streams.api.backend.history_client import HistoryClient
 from streams.api.backend.log_poller import LogPoller
@@ -20,7 +23,7 @@ from streams.api.backend.subscriptions import SharedReader
 from streams.api.errors import VERDICT_STATUSES, ApiError
 from streams.engine.levels import LEVEL
 from streams.engine.records.base import flow_key
-from streams.engine.records.commands import TRACE_PATTERN, Action, Replay, Start
+from streams.engine.records.commands import TRACE_PATTERN, Action, Describe, Replay, Resume, Start
 from streams.engine.records.events import Reply
 from streams.engine.records.flows import FlowRequest, Revision
 from streams.engine.records.gates import PoolRequest
@@ -29,6 +32,7 @@ from streams.engine.records.mailboxes import EventRequest
 from streams.flow.model import Flow
 from streams.flow.problems import FlowError
 from streams.flow.vault import MARK
+from streams.history import Filter
 from streams.installation import Installation
 from streams.ops.status.collector import StatusCollector
 from streams.storage import Files
@@ -47,26 +51,43 @@ class Backend:
     journal: SharedReader
     logs: LogPoller
     stop: Event
+    callers: Callers
 
 
-@dataclass(frozen=True)
+@dataclass
 class Call:
+    """It keeps to the namespaces in which the caller has the role that the route needs."""
+
     backend: Backend
     request: Request
     tenant: str
-    grant: Grant | None  # None for a webhook's caller, who shows no credentials
+    caller: Caller | None  # None for a webhook's caller, who shows no credentials
+    need: Need | None
+    namespace: str | None = None  # the one that the path is about, if that has been looked at
+    _checked: dict[str, str] = field(default_factory=dict)  # executions' namespaces, by their ids
+
+    @cached_property
+    def scope(self) -> Scope:
+        return self.caller.scope(self.need.role, self.tenant) if self.caller and self.need else WHOLE
 
     @property
     def actor(self) -> str | None:
-        return self.grant.actor if self.grant else None
+        return self.caller.name if self.caller else None
 
     @property
     def sees_every_tenant(self) -> bool:
-        return self.grant is not None and self.grant.tenant is None
+        return self.caller is not None and self.caller.may("viewer", None)
 
     @property
     def sees_secrets(self) -> bool:
-        return self.grant is not None and self.grant.writes
+        """Whether the caller could deploy a flow in every namespace that the answer may be about."""
+        authored = self.caller.scope("author", self.tenant) if self.caller else NOWHERE
+        return authored.covers(self.namespace) or authored == self.scope
+
+    @property
+    def narrowing(self) -> list[Filter]:
+        """The filters that keep a search to the caller's namespaces."""
+        return [] if self.scope.is_whole else [Filter("namespace", "WITHIN", list(self.scope.namespaces))]
 
     @property
     def may_add_guards(self) -> bool:
@@ -85,19 +106,66 @@ class Call:
     def files(self) -> Files:
         return self.installation.services.files
 
+    async def admit(self) -> None:
+        """Refuses a caller who lacks the route's need, or lacks it for what the path names."""
+        if self.caller is None or self.need is None:
+            return
+        role, on = self.need
+        if on == "installation" and not self.caller.may(role, None):
+            raise ApiError(403, f"This needs the role {role} on every tenant")
+        if on == "tenant" or self.scope == NOWHERE:
+            self.check(None)
+        if namespace := self.request.path_params.get("namespace"):
+            self.namespace = namespace
+            self.check(namespace)
+        execution_id = self.request.path_params.get("execution_id")
+        if execution_id and not self.scope.is_whole:
+            self.namespace = await self._allowed_namespace_of(execution_id)
+
+    def allows(self, namespace: str | None) -> bool:
+        """None stands for the whole tenant."""
+        return self.scope.covers(namespace)
+
+    def check(self, namespace: str | None) -> None:
+        if self.need and not self.allows(namespace):
+            place = f"the tenant {self.tenant}" if namespace is None else f"the namespace {namespace}"
+            raise ApiError(403, f"This needs the role {self.need.role} on {place}")
+
+    def check_execution(self, execution_id: str, namespace: str) -> None:
+        """To a caller who may not even see an execution, it does not exist."""
+        if (
+            not self.allows(namespace)
+            and self.caller
+            and not self.caller.may("viewer", self.tenant, namespace)
+        ):
+            raise ApiError(404, f"There is no execution {execution_id}")
+        self.check(namespace)
+        self._checked[execution_id] = namespace
+
+    def unbounded(self) -> "Call":
+        """The same call, for what follows from an allowed action in any namespace, as for its subflows."""
+        return Call(self.backend, self.request, self.tenant, self.caller, None)
+
     async def ask(
         self,
         request: Action | FlowRequest | PoolRequest | EventRequest | HoldRequest,
         as_of: int | None = None,
     ) -> Reply:
-        """Asks in this call's tenant, so that no route can forget to."""
+        """Asks in this call's tenant, and within its scope, so that no route can forget to."""
+        if not self.scope.is_whole:
+            await self._check_request(request)
+        if isinstance(request, Resume) and self.caller:
+            request.groups = list(self.caller.groups)
         request.tenant, request.actor = self.tenant, request.actor or self.actor
         trace = self.request.headers.get("traceparent", "")
         if isinstance(request, Start):
             request.trace = trace if re.match(TRACE_PATTERN, trace) else None
         if isinstance(request, Start | Replay):
             request.repeatable = bool(self.request.headers.get(IDEMPOTENCY_HEADER))
-        return await self.backend.agents.ask(request, as_of)
+        reply = await self.backend.agents.ask(request, as_of)
+        if reply.execution:
+            self.check_execution(reply.execution.id, reply.execution.namespace)
+        return reply
 
     def accept(self, reply: Reply, statuses: Mapping[str, int] = {}) -> Reply:
         """Raises unless the verdict is "done". `statuses` are the route's own, by verdict."""
@@ -108,6 +176,7 @@ class Call:
 
     async def revision(self, namespace: str, flow_id: str, number: int | None = None) -> Revision:
         """Returns the flow's latest revision, or a numbered one, which outlasts the flow's deletion."""
+        self.check(namespace)
         catalog, key = self.installation.catalog, flow_key(self.tenant, namespace, flow_id)
         end = await self.backend.agents.catalog_end()
         found = catalog.latest(key, end) if number is None else catalog.revision(key, number, end)
@@ -127,13 +196,15 @@ class Call:
         return await run_in_threadpool(last_purged, self.files, self.tenant, namespace, flow_id)
 
     async def revisions(self) -> list[Revision]:
-        """Returns the latest revision of each of the tenant's flows, sorted by namespace and id."""
+        """Returns the latest revision of each flow in the call's scope, sorted by namespace and id."""
         flows = self.installation.catalog.flows(await self.backend.agents.catalog_end())
         own = (each for each in flows if each.flow.startswith(f"{self.tenant}:"))
-        return sorted(map(self.visible, own), key=names_of)
+        return sorted((self.visible(each) for each in own if self.allows(names_of(each)[0])), key=names_of)
 
     def visible(self, revision: Revision) -> Revision:
-        if self.grant is None or self.grant.writes or "Webhook" not in revision.source:
+        if self.caller is None or "Webhook" not in revision.source:
+            return revision
+        if self.caller.may("author", self.tenant, names_of(revision)[0]):
             return revision
         try:
             source = visibility.without_webhook_keys(self.flow(revision))
@@ -149,7 +220,7 @@ class Call:
         vault = self.installation.vault(self.tenant)
         if self.sees_secrets:
             return visibility.opened(vault, value)
-        return visibility.masked(vault, value, is_sender=self.grant is None)
+        return visibility.masked(vault, value, is_sender=self.caller is None)
 
     async def encode(self, value: Any) -> bytes:
         """Returns the value as JSON, with sealed and stored values opened or masked for this caller."""
@@ -157,6 +228,24 @@ class Call:
         if MARK.encode() not in encoded and (self.sees_secrets or b'.Webhook"' not in encoded):
             return encoded
         return await run_in_threadpool(lambda: exact_json.encode(self.shown(exact_json.to_builtins(value))))
+
+    async def _check_request(self, request: object) -> None:
+        if not isinstance(request, Action) or isinstance(request, Start):
+            self.check(getattr(request, "namespace", None))
+        elif not isinstance(request, Describe):  # A description is checked when it comes back.
+            await self._allowed_namespace_of(request.execution_id)
+
+    async def _allowed_namespace_of(self, execution_id: str) -> str:
+        if execution_id not in self._checked:
+            reply = await self.ask(Describe(execution_id=execution_id))
+            if reply.execution is None:
+                if reply.sequence:
+                    await self.history.reaches(self.tenant, execution_id, reply.sequence)
+                head = await self.history.query(lambda history: history.head(self.tenant, execution_id))
+                if head is None:
+                    raise ApiError(404, f"There is no execution {execution_id}")
+                self.check_execution(execution_id, head.namespace)
+        return self._checked[execution_id]
 
 
 def names_of(revision: Revision) -> tuple[str, str]:

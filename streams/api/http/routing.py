@@ -10,7 +10,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal, TypeVar, get_type_hints
+from typing import Annotated, Any, TypeVar, get_type_hints
 
 import msgspec
 from msgspec import Meta
@@ -18,7 +18,8 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.datastructures import QueryParams
 from starlette.responses import Response
 
-from streams.api.auth.access import TENANT
+from streams.api.auth.needs import Need, need_of
+from streams.api.auth.roles import TENANT
 from streams.api.errors import ApiError
 from streams.api.http import bodies
 from streams.api.http.route_call import Call
@@ -49,6 +50,7 @@ PATH_PARTS = {
     "server": _ID,
     "name": "[^/]+",
     "business_key": "(?s:.+)",  # It may hold a slash or a line break.
+    "user": ".+",
     "letter": "[0-9]{1,18}",
 }
 for _part, _pattern in PATH_PARTS.items():
@@ -61,15 +63,12 @@ Instant = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 NAMES = "x-names"  # the key, in a parameter that stands for many, of the pattern of their names
 
-Needs = Literal["nothing", "read", "write"]
-
 
 @dataclass(frozen=True)
 class Operation:
     method: str
     path: str  # under /api/v1/{tenant}
     handler: Callable[..., Awaitable[Any]]
-    needs: Needs
     status: int
     takes: str | None  # the body's media type, unless it is JSON
     gives: str
@@ -78,6 +77,15 @@ class Operation:
     @property
     def pattern(self) -> str:
         return re.sub(r"\{(\w+)\}", r"{\1:\1}", "/api/v1/{tenant}" + self.path)
+
+    @cached_property
+    def need(self) -> Need | None:
+        return need_of(self.method, self.path)
+
+    @property
+    def changes(self) -> bool:
+        """Whether it needs more than a viewer, as every route but a webhook does that changes anything."""
+        return self.need is not None and self.need.role != "viewer"
 
     @cached_property
     def types(self) -> dict[str, Any]:
@@ -95,10 +103,10 @@ class Operation:
     async def answer(self, call: Call) -> Response:
         request = call.request
         bodies.check_query_is_text(request)
-        if self.needs != "read":
+        if self.changes or self.need is None:
             self._check_query(request.query_params)
         self._check_unsupported(request.query_params)
-        for guard in _GUARDS if self.needs == "write" else ():
+        for guard in _GUARDS if self.changes else ():
             if guard in request.headers and all(each["name"] != guard for each in self.extras):
                 raise ApiError(422, f"This route does not honour the header `{guard}`, so nothing was done")
         arguments = {name: value for name, value in request.path_params.items() if name != "tenant"}
@@ -147,18 +155,16 @@ class Routes(list[Operation]):
         self,
         route: str,
         *,
-        needs: Needs | None = None,
         status: int = 200,
         takes: str | None = None,
         gives: str = JSON,
         extras: tuple[Mapping[str, Any], ...] = (),
     ) -> Callable[[Handler], Handler]:
-        """Adds a route, written `METHOD /path`. By default a read-only token may call only a GET."""
+        """Adds a route, written `METHOD /path`. It also needs a row in the table of `auth/needs.py`."""
         method, path = route.split()
 
         def add(handler: Handler) -> Handler:
-            need = needs or ("read" if method == "GET" else "write")
-            self.append(Operation(method, path, handler, need, status, takes, gives, extras))
+            self.append(Operation(method, path, handler, status, takes, gives, extras))
             return handler
 
         return add

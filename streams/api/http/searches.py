@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from streams.api.auth.roles import Scope
 from streams.api.errors import ApiError
 from streams.api.http.route_call import Call
 from streams.api.http.routing import named_by
@@ -46,8 +47,11 @@ _TESTS: Mapping[str, Callable[[str, str], bool]] = {
 
 
 def filters_of(call: Call) -> list[Filter]:
-    """Returns the filters that are not empty. Each value is a list of texts; a label is `key:value`."""
-    return [each for each in _as_given(call) if not _is_empty(each)]
+    """Returns the filters that are not empty, and those that keep the search to the caller's namespaces.
+
+    Each value is a list of texts; a label is `key:value`.
+    """
+    return [*(each for each in _as_given(call) if not _is_empty(each)), *call.narrowing]
 
 
 def filters_to_act_on(call: Call, *, means_all: bool) -> list[Filter]:
@@ -55,7 +59,7 @@ def filters_to_act_on(call: Call, *, means_all: bool) -> list[Filter]:
     filters = filters_of(call)
     # A search form sends `q` empty. Any other empty value is likely from a variable that was not set.
     empty = [each.field for each in _as_given(call) if _is_empty(each) and each.field != "q"]
-    if not means_all and (empty or not filters):
+    if not means_all and (empty or len(filters) == len(call.narrowing)):
         cause = f"The filter {empty[0]} is empty" if empty else "There is no filter"
         raise ApiError(422, f"{cause}. To act on all that any other filters leave, send all=true")
     return filters
@@ -129,6 +133,8 @@ def _field(fields: Mapping[str, Callable[[T], Any]], name: str) -> Callable[[T],
 
 
 def _test(given: Filter) -> Callable[[Any], bool]:
+    if (given.field, given.operation) == ("namespace", "WITHIN"):
+        return Scope(namespaces=frozenset(given.value)).covers
     operation, is_negated = OPPOSITES.get(given.operation, given.operation), given.operation in OPPOSITES
     if operation not in _TESTS:
         known = ", ".join([*_TESTS, *OPPOSITES])

@@ -23,6 +23,7 @@ from streams.api.routes import (
     positions,
     slots,
     starts,
+    tokens,
     triggers,
     validation,
     views,
@@ -59,6 +60,7 @@ _FAMILIES = (
     pools,
     holds,
     mcp,
+    tokens,
 )
 
 OPERATIONS = [operation for family in _FAMILIES for operation in family.routes]

@@ -28,7 +28,7 @@ FlowIds = Annotated[list[flows.FlowId], Meta(max_length=BULK_MAX)]
 _COLUMNS = ("namespace", "id", "revision", "updated", "disabled", "description", "labels")
 
 
-@routes.on("POST /flows/export/by-ids", needs="read", gives=BYTES)
+@routes.on("POST /flows/export/by-ids", gives=BYTES)
 async def export_by_ids(call: Call, body: FlowIds) -> Response:
     """Download the sources of these flows as a ZIP."""
     return await download_zip(_files(await _named(call, body)))

@@ -1,8 +1,8 @@
-"""The state of the installation. A token that is bound to a tenant is shown only what is that tenant's."""
+"""The state of the installation. A caller is shown only what is their tenant's, or their namespaces'."""
 
 import asyncio
+from collections.abc import Callable
 
-from streams.api.errors import ApiError
 from streams.api.http.route_call import Call
 from streams.api.http.routing import Number, PageSize, Routes
 from streams.ops.status.model import ClusterStatus, Letter, Letters
@@ -13,19 +13,22 @@ routes = Routes()
 @routes.on("GET /cluster")
 async def cluster(call: Call) -> ClusterStatus:
     """Describe the replicas, partitions, lag and workers, with a sentence for anything wrong."""
-    return await asyncio.to_thread(call.backend.collector.status, _scope(call))
+    return await asyncio.to_thread(call.backend.collector.status, _scope(call), _namespaces(call))
 
 
 @routes.on("GET /cluster/dead-letters")
 async def dead_letters(call: Call, page: Number = 1, size: PageSize = 25) -> Letters:
     """List the recent dead letters, newest first."""
-    letters = await asyncio.to_thread(call.backend.collector.letters, _scope(call))
+    letters = (
+        await asyncio.to_thread(call.backend.collector.letters, _scope(call)) if call.allows(None) else []
+    )
     return Letters(results=letters[(page - 1) * size : page * size], total=len(letters))
 
 
 @routes.on("GET /cluster/dead-letters/{letter}")
 async def dead_letter(call: Call, letter: str) -> Letter:
     """Get one dead letter, with its whole value."""
+    call.check(None)  # A record that cannot be read tells no namespace.
     return await asyncio.to_thread(call.backend.collector.letter, int(letter), _scope(call))
 
 
@@ -34,8 +37,6 @@ async def retry_dead_letter(
     call: Call, letter: str, again: bool = False, if_retries: int | None = None
 ) -> Letter:
     """Send a dead letter's record to its topic again. A second time needs `again`."""
-    if not call.sees_every_tenant:
-        raise ApiError(403, "A retry writes to the installation's topics, which a tenant's token may not")
     return await asyncio.to_thread(
         call.backend.collector.retry, int(letter), again=again, if_retries=if_retries
     )
@@ -43,3 +44,7 @@ async def retry_dead_letter(
 
 def _scope(call: Call) -> str | None:
     return None if call.sees_every_tenant else call.tenant
+
+
+def _namespaces(call: Call) -> Callable[[str], bool] | None:
+    return None if call.scope.is_whole else call.allows

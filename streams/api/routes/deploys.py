@@ -132,6 +132,8 @@ async def _deploy_all(
     flows = await run_in_threadpool(_load_all, call, files)
     strays = [f"{each.namespace}.{each.id}" for each in flows if not covers(each.namespace)]
     _refuse(Violation(f"{name} is in another namespace", "flow.namespace") for name in strays)
+    for flow in flows:
+        call.check(flow.namespace)
     # Without its `---`, a flow has the same source wherever it stands in the body.
     commands = [
         Deploy(namespace=each.namespace, flow_id=each.id, source=_DOCUMENT_MARKER.sub("", each.source))

@@ -62,6 +62,7 @@ async def list_executions(
     call: Call, namespace: str, flow_id: str, page: Number = 1, size: PageSize = 10
 ) -> Page[Execution]:
     """List the executions of a flow, newest first."""
+    call.check(namespace)
     filters = [Filter("namespace", "EQUALS", namespace), Filter("flowId", "EQUALS", flow_id)]
     return await _search(call, filters, (), page, size)
 
@@ -73,13 +74,15 @@ async def export_table(call: Call) -> Response:
     return await download_csv(call, found, _COLUMNS)
 
 
-@routes.on("POST /executions/latest", needs="read")
+@routes.on("POST /executions/latest")
 async def list_latest(
     call: Call, body: Annotated[list[FlowId], Meta(max_length=PAGE_SIZE_MAX)]
 ) -> list[Latest]:
     """Get the newest execution of each of these flows that has one."""
     newest: list[Execution] = []
-    for namespace, flow_id in dict.fromkeys((each.namespace, each.id) for each in body):
+    for namespace, flow_id in dict.fromkeys(
+        (each.namespace, each.id) for each in body if call.allows(each.namespace)
+    ):
         filters = [Filter("namespace", "EQUALS", namespace), Filter("flowId", "EQUALS", flow_id)]
         newest += (await _search(call, filters, (), 1, 1, with_runs=False)).results
     return [
@@ -190,11 +193,15 @@ async def _search(
 
 async def _check_file(call: Call, execution_id: str, uri: str) -> None:
     """Refuses a file that the caller may not read. It may be another execution's, such as a subflow's."""
-    if "executions" not in path_of(uri):
+    if "executions" not in (path := path_of(uri)):
         raise ApiError(422, f"{uri} is not the file of an execution")
-    if call.sees_secrets:
+    # The path is NAMESPACE/FLOW/executions. If that word is in the namespace too, a parent is checked.
+    namespace = ".".join(path[: max(0, path.index("executions") - 1)])
+    if not call.allows(namespace):
+        raise ApiError(403, f"{uri} is a file of another namespace")
+    if call.caller and call.caller.may("author", call.tenant, namespace):
         await find_head(call, execution_id)
         return
     # The URI of a file that was made from a secret is sealed, but its name may be easy to guess.
     if exact_json.encode(uri) not in await call.encode((await find(call, execution_id)).execution):
-        raise ApiError(404, f"The execution {execution_id} shows this token no file {uri}")
+        raise ApiError(404, f"The execution {execution_id} shows you no file {uri}")

@@ -14,7 +14,7 @@ from streams.engine.times import to_millis
 routes = Routes()
 
 
-@routes.on("GET /executions/{execution_id}/test", needs="write", gives=YAML)
+@routes.on("GET /executions/{execution_id}/test", gives=YAML)
 async def export_test(call: Call, execution_id: str) -> Response:
     """Get a test file for `headrace test`, with the execution's task results as stubs and no secret."""
     from streams.ops.log_replay.export import Unexportable, export

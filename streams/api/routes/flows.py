@@ -111,7 +111,7 @@ async def search_sources(
             id=flow["id"],
             model=flow,
             fragments=[each.snippet for each in matches],
-            editable=call.sees_secrets,
+            editable=bool(call.caller and call.caller.may("author", call.tenant, flow["namespace"])),
             matches=matches,
         )
 

@@ -45,7 +45,7 @@ async def get_graph(call: Call, namespace: str, flow_id: str, revision: Number |
     return await run_in_threadpool(lambda: _task_graph(call.flow(found)))
 
 
-@routes.on("POST /flows/graph", needs="read", takes=YAML, extras=_SUBFLOWS)
+@routes.on("POST /flows/graph", takes=YAML, extras=_SUBFLOWS)
 async def draw_graph(call: Call, body: str) -> Graph:
     """Get the graph of a flow without deploying it."""
     return await run_in_threadpool(_task_graph, await load_one(call, body))

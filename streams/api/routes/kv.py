@@ -182,7 +182,7 @@ async def delete_value(call: Call, namespace: str, key: str) -> bool:
 
 def _listed(call: Call, namespace: str | None) -> list[_Listed]:
     names = call.installation.services.key_values.names(call.tenant, namespace)
-    return [_Listed(call, *name) for name in names]
+    return [_Listed(call, *name) for name in names if call.allows(name[0])]
 
 
 def _only_namespace(call: Call) -> str | None:

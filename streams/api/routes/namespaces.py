@@ -45,7 +45,7 @@ async def search_namespaces(
     return Page([_shown(name, known[name]) for name in found.results], found.total)
 
 
-@routes.on("POST /namespaces/autocomplete", needs="read")
+@routes.on("POST /namespaces/autocomplete")
 async def suggest_namespaces(call: Call, body: Typed) -> list[str]:
     """List the first namespaces that contain a text."""
     known = await _known(call, with_parents=not body.existing_only)
@@ -63,6 +63,7 @@ async def get_namespace(call: Call, namespace: str) -> Namespace:
 async def create_namespace(call: Call, body: dict[str, Any]) -> Namespace:
     """Make a namespace, with an `id` and a `description`, so that it is listed before it has a flow."""
     given = _given(body)
+    call.check(given.id)
 
     def add(described: dict[str, Any]) -> dict[str, Any]:
         if given.id in described:
@@ -106,7 +107,7 @@ async def _known(call: Call, *, with_parents: bool) -> dict[str, str | None]:
     names = {*described, *(names_of(each)[0] for each in await call.revisions())}
     if with_parents:
         names |= {name.rsplit(".", up)[0] for name in names for up in range(name.count(".") + 1)}
-    return {name: described.get(name) for name in sorted(names)}
+    return {name: described.get(name) for name in sorted(names) if call.allows(name)}
 
 
 def _given(body: dict[str, Any]) -> Namespace:

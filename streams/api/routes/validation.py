@@ -42,7 +42,7 @@ class Validation(Part, kw_only=True):
     deprecation_paths: list[str]
 
 
-@routes.on("POST /flows/validate", needs="read", takes=YAML)
+@routes.on("POST /flows/validate", takes=YAML)
 async def validate_flows(call: Call) -> list[Validation]:
     """Check flows without deploying them. They may also come as the files of a form."""
     deployed = {names_of(each): each.revision for each in await call.revisions()}
@@ -61,13 +61,13 @@ async def validate_flows(call: Call) -> list[Validation]:
     return await run_in_threadpool(validations)
 
 
-@routes.on("POST /flows/validate/trigger", needs="read", takes=YAML)
+@routes.on("POST /flows/validate/trigger", takes=YAML)
 async def validate_trigger(call: Call, body: str) -> Validation:
     """Check one trigger, in YAML or JSON."""
     return await validate_task(call, body, "TRIGGERS")
 
 
-@routes.on("POST /flows/validate/task", needs="read", takes=YAML)
+@routes.on("POST /flows/validate/task", takes=YAML)
 async def validate_task(
     call: Call, body: str, section: Literal["TASKS", "TRIGGERS", "tasks", "triggers"] = "TASKS"
 ) -> Validation:

@@ -57,9 +57,9 @@ _WITHOUT_BODY = (204, 205, 304)
 _QUICK_BODY_BYTES = 32_000
 
 
-@routes.on(f"PUT {_PATH}", needs="nothing", takes=BYTES, extras=_EXTRAS)
-@routes.on(f"GET {_PATH}", needs="nothing", extras=_EXTRAS)
-@routes.on(f"POST {_PATH}", needs="nothing", takes=BYTES, extras=_EXTRAS)
+@routes.on(f"PUT {_PATH}", takes=BYTES, extras=_EXTRAS)
+@routes.on(f"GET {_PATH}", extras=_EXTRAS)
+@routes.on(f"POST {_PATH}", takes=BYTES, extras=_EXTRAS)
 async def fire_webhook(call: Call, namespace: str, flow_id: str, key: str) -> Response:
     """Start an execution from the flow's Webhook trigger that has this key."""
     revision, trigger = await _find(call, namespace, flow_id, key)

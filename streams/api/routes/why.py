@@ -20,7 +20,7 @@ from streams.engine.records.base import Part, flow_key
 from streams.engine.records.commands import Describe
 from streams.engine.records.events import ExecutionView, TaskRunView, Wait, WaitKind
 from streams.engine.records.gates import is_plain, is_pool
-from streams.engine.records.rows import Gate
+from streams.engine.records.rows import Approval, Gate
 from streams.engine.records.states import FINAL, State
 from streams.engine.times import iso_date
 from streams.flow.model import PASS_SUFFIX
@@ -51,6 +51,7 @@ class Reason(Part, kw_only=True):
     queued: int | None = None
     limit: int | None = None
     holders: list[str] | None = None
+    approval: Approval | None = None
 
 
 class Why(Part, kw_only=True):
@@ -129,6 +130,8 @@ async def _slot(call: Call, execution: ExecutionView, wait: Wait) -> Reason:
     if status.place is not None:  # Otherwise it has only just asked or been admitted, or its flow is deleted.
         slots = slots_of(status)
         reason.place, reason.queued, reason.holders = status.place, slots.queued, slots.holders
+        if is_pool(gate) and not call.allows(None):  # They may be other namespaces'.
+            reason.holders = None
         reason.limit, reason.per = slots.limit or None, slots.per
         if status.opens_at:
             reason.until = iso_date(status.opens_at + (status.place - 1) // (status.limit or 1) * status.per)
@@ -153,7 +156,9 @@ def _at_gate(reason: Reason, flow: str) -> str:
     if reason.per:
         soonest = f", so from this place it cannot pass before {reason.until}" if reason.until else ""
         return f"{waits} The rate is {reason.limit} per {reason.per}{soonest}."
-    holders = list(dict.fromkeys(reason.holders or ()))
+    if reason.holders is None:
+        return f"{waits} The limit is {reason.limit}."
+    holders = list(dict.fromkeys(reason.holders))
     named = ", ".join(holders[:NAMED_HOLDERS_MAX]) + " and more" * (len(holders) > NAMED_HOLDERS_MAX)
     return f"{waits} The limit is {reason.limit}, and it is held by {named}."
 
@@ -170,7 +175,7 @@ def _reason(call: Call, wait: Wait, execution: ExecutionView) -> Reason:
             message = f"{who} {'will be retried at' if state is State.RETRYING else 'waits until'} {until}."
         case "person":
             deadline = f", or until {until}" if until else ""
-            message = f"{who} is paused until somebody resumes it{deadline}."
+            message = f"{who} is paused until {_approval(run.approval if run else None, deadline)}"
         case "event":
             deadline = f", until {until}" if until else ""
             message = (
@@ -196,7 +201,22 @@ def _reason(call: Call, wait: Wait, execution: ExecutionView) -> Reason:
         execution_id=wait.name if wait.kind == "child" else None,
         event=wait.name if wait.kind == "event" else None,
         key=wait.key,
+        approval=run.approval if run and wait.kind == "person" else None,
     )
+
+
+def _approval(approval: Approval | None, deadline: str) -> str:
+    if approval is None:
+        return f"somebody resumes it{deadline}."
+    enough = "somebody resumes" if approval.needed == 1 else f"{approval.needed} people resume"
+    named = [*(f"`{each}`" for each in approval.users), *(f"the group `{each}`" for each in approval.groups)]
+    sentences = [
+        f"{enough} it{deadline}.",
+        named and f"Only these may: {', '.join(named)}.",
+        approval.excluded and f"`{approval.excluded}` started it, and may not.",
+        approval.given and f"Approved so far by {', '.join(f'`{each}`' for each in approval.given)}.",
+    ]
+    return " ".join(each for each in sentences if isinstance(each, str))
 
 
 def _at_worker(who: str, group: str | None, state: State | None) -> str:

@@ -14,8 +14,8 @@ from streams.tasks.pod_template import SERVICE_ACCOUNT_FOLDER
 from streams.user_files.config import DATA_DIR_DEFAULT
 
 _SECRET_OPTION = re.compile(
-    rb"(?<=\0)(--(?:encryption-key|kafka-password|kafka-property|basic-auth|token|history|schema-registry)"
-    rb"[=\0])([^\0]*)"
+    rb"(?<=\0)(--(?:encryption-key|kafka-password|kafka-property|basic-auth|token|history|schema-registry"
+    rb"|oidc-client-secret)[=\0])([^\0]*)"
 )
 _KAFKA_KEY_FILE = re.compile(r"(?m)^\s*(?:ssl\.key(?:store)?\.location|sasl\.kerberos\.keytab)\s*=(.*)")
 # Each variable names a file with a login, which is at the default path if there is no such variable.
@@ -40,6 +40,7 @@ def private_paths(*, starts_pods: bool = False) -> tuple[Path, ...]:
     paths = [
         given.get("data_dir", DATA_DIR_DEFAULT),
         given.get("kafka_config"),
+        given.get("access_file"),
         context.meta.get(CONFIG_FILE),
     ]
     paths += [DATA_DIR_DEFAULT] if DATA_DIR_DEFAULT.is_dir() else []  # `run` keeps its key there.

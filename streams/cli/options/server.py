@@ -1,5 +1,7 @@
 """The options of a server's ports, history, log and traces."""
 
+from pathlib import Path
+
 import click
 
 from streams.cli.options.common import DURATION, PORT, bundle, option
@@ -33,6 +35,12 @@ server_options = bundle(
     option("--metrics-port", type=PORT, help="A second port, whose metrics name worker groups to anyone."),
     option("--basic-auth", metavar="USER:PASSWORD", help="Credentials that may do anything."),
     option("--token", "tokens", metavar="NAME:TENANT:read|write:SECRET", multiple=True, help="Repeatable."),
+    option(
+        "--access-file",
+        type=click.Path(path_type=Path),
+        help="Providers and grants. It is read again when it changes.",
+    ),
+    option("--oidc-client-secret", metavar="SECRET", help="Of the provider at which people sign in."),
     history_option,
     option("--history-retention", type=DURATION, show_default="for ever", help="How long history is kept."),
     option(

@@ -1,7 +1,8 @@
 """Puts the state of an installation together from the replicas' reports and the groups' offsets."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from threading import Lock
 from typing import NamedTuple
@@ -56,10 +57,18 @@ class StatusCollector:
         self._fresh_until = 0.0
         self._outage: str | None = None  # why the findings could not be renewed
 
-    def status(self, tenant: str | None = None) -> model.ClusterStatus:
-        """Returns the last figures, marked stale, while Kafka is down. It raises only if it has none."""
+    def status(
+        self, tenant: str | None = None, shows: Callable[[str], bool] | None = None
+    ) -> model.ClusterStatus:
+        """Returns the last figures, marked stale, while Kafka is down. It raises only if it has none.
+
+        `shows` keeps the answer to some of the tenant's namespaces.
+        """
         findings, outage = self._renewed()
         now, found_at, replicas, agents, live, letters, unwatched = findings
+        if shows:
+            live, letters = [_narrowed(each, shows) for each in live], []
+            unwatched = [key for key in unwatched if shows(key.split(":")[1])]
         groups, age = _worker_groups(live, tenant), round(time.monotonic() - found_at, 3)
         failing, first_failing = _failing_triggers(live, tenant)
         dispatched = (each for agent in agents if agent.name == "dispatcher" for each in agent.partitions)
@@ -206,6 +215,18 @@ def _as_stale(status: model.ClusterStatus, outage: str) -> model.ClusterStatus:
         replicas=[replace(each, state="unknown") for each in status.replicas],
         worker_groups_known=False,
         trigger_lags=[],
+    )
+
+
+def _narrowed(report: Report, shows: Callable[[str], bool]) -> Report:
+    faults = [each for each in report.trigger_faults if shows(each.flow.split(":")[1])]
+    return replace(
+        report,
+        trigger_faults=faults,
+        failing_triggers=Counter(each.tenant for each in faults),
+        trigger_lags=[each for each in report.trigger_lags if shows(each.flow.split(":")[1])],
+        pools=[],
+        groups=[replace(each, waiting={}) for each in report.groups],
     )
 
 

@@ -23,6 +23,8 @@ class ServerSettings:
     metrics_port: int | None
     basic_auth: str | None
     tokens: Sequence[str]
+    access_file: Path | None
+    oidc_client_secret: str | None
     history_url: str | None
     history_retention: int | None
     log_format: str
@@ -30,7 +32,10 @@ class ServerSettings:
     otlp_endpoint: str | None
 
     def access(self, config: Config) -> Access:
-        return Access(self.host, self.basic_auth, self.tokens, [config.url] if config.url else [])
+        urls = [config.url] if config.url else []
+        return Access(
+            self.host, self.basic_auth, self.tokens, urls, self.access_file, self.oidc_client_secret
+        )
 
 
 def history_url_in(url: str | None, data_dir: Path) -> str:

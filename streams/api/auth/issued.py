@@ -1,0 +1,144 @@
+"""The sessions and the tokens that servers have issued. Only the digests of their secrets are stored.
+
+They are kept in the storage, which every replica shares, under a name that no tenant can have. So no flow
+can reach them by a URI.
+"""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from secrets import token_urlsafe
+from typing import Any
+
+import msgspec
+from starlette.concurrency import run_in_threadpool
+
+from streams.api.auth.access import digest
+from streams.api.auth.roles import TENANT, Grant
+from streams.engine.records.base import Part
+from streams.storage import Files
+from streams.storage.uris import ROOT
+
+SESSION_LENGTH = timedelta(hours=12)
+FRESH_SECONDS = 1.0  # Another replica's revocation takes at most this long to count here.
+SWEEP_SECONDS = 3600
+
+SESSION_SECRET = re.compile(r"hrs_[\w-]{43}", re.ASCII)
+TOKEN_SECRET = re.compile(rf"hrt_({TENANT})_[\w-]{{43}}", re.ASCII)
+
+_FOLDER = "headrace.access"
+_SESSIONS = f"{ROOT}sessions"
+
+
+class Session(Part, kw_only=True):
+    """It began with a provider's word, with a made token, or with a credential from the command line."""
+
+    name: str
+    expires: datetime
+    issuer: str | None = None
+    groups: tuple[str, ...] = ()
+    token: tuple[str, str] | None = None  # its tenant and its digest
+    proof: str | None = None  # the digest of both secrets, from which a password cannot be guessed
+
+
+class Token(Part, kw_only=True):
+    name: str
+    grant: Grant
+    created: datetime
+    created_by: str | None = None
+    expires: datetime | None = None
+
+
+Tokens = dict[str, Token]  # by digest
+
+
+def new_session_secret() -> str:
+    return f"hrs_{token_urlsafe(32)}"
+
+
+def new_token_secret(tenant: str) -> str:
+    return f"hrt_{tenant}_{token_urlsafe(32)}"
+
+
+class Issued:
+    """Use it from the event loop."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._readings: dict[str, asyncio.Future[Any]] = {}
+        self._stale_at = 0.0
+        self._sweep_at = 0.0
+
+    async def session(self, secret: str) -> Session | None:
+        found: Session | None = await self._recent(_session_uri(secret), Session)
+        return found if found and found.expires > datetime.now(UTC) else None
+
+    async def add_session(self, secret: str, session: Session) -> None:
+        def write() -> None:
+            with self._files.create(_FOLDER, _session_uri(secret)) as file:
+                file.write(msgspec.json.encode(session))
+
+        await self._change(write)
+        if time.monotonic() > self._sweep_at:
+            self._sweep_at = time.monotonic() + SWEEP_SECONDS
+            await self.end_sessions(lambda each: each.expires < datetime.now(UTC))
+
+    async def end_session(self, secret: str) -> None:
+        await self._change(partial(self._files.delete, _FOLDER, _session_uri(secret)))
+
+    async def end_sessions(self, is_meant: Callable[[Session], bool]) -> int:
+        def delete() -> int:
+            stored = {
+                each.uri: self._read(each.uri, Session) for each in self._files.walk(_FOLDER, _SESSIONS)
+            }
+            return sum(
+                self._files.delete(_FOLDER, uri) for uri, each in stored.items() if each and is_meant(each)
+            )
+
+        count: int = await self._change(delete)
+        return count
+
+    async def token(self, tenant: str, its_digest: str) -> Token | None:
+        recent: Tokens = await self._recent(_tokens_uri(tenant), Tokens) or {}
+        # Another replica may have made it this very moment.
+        found = recent.get(its_digest) or (await self.tokens(tenant)).get(its_digest)
+        return found if found and (found.expires is None or found.expires > datetime.now(UTC)) else None
+
+    async def tokens(self, tenant: str) -> Tokens:
+        return await run_in_threadpool(self._read, _tokens_uri(tenant), Tokens) or {}
+
+    async def change_tokens(self, tenant: str, changed: Callable[[Tokens], Tokens]) -> None:
+        """No other change comes between the read and the write, on any replica."""
+
+        def rewritten(stored: bytes | None) -> bytes:
+            return msgspec.json.encode(changed(msgspec.json.decode(stored or b"{}", type=Tokens)))
+
+        await self._change(partial(self._files.rewrite, _FOLDER, _tokens_uri(tenant), rewritten))
+
+    async def _recent(self, uri: str, kind: Any) -> Any:
+        if (now := time.monotonic()) > self._stale_at:
+            self._readings, self._stale_at = {}, now + FRESH_SECONDS
+        if uri not in self._readings:
+            self._readings[uri] = asyncio.ensure_future(run_in_threadpool(self._read, uri, kind))
+        return await asyncio.shield(self._readings[uri])  # Other requests may be waiting for it too.
+
+    def _read(self, uri: str, kind: Any) -> Any:
+        stored = self._files.read(_FOLDER, uri)
+        return None if stored is None else msgspec.json.decode(stored, type=kind)
+
+    async def _change(self, change: Callable[[], Any]) -> Any:
+        try:
+            return await run_in_threadpool(change)
+        finally:
+            self._readings = {}
+
+
+def _session_uri(secret: str) -> str:
+    return f"{_SESSIONS}/{digest(secret)}.json"
+
+
+def _tokens_uri(tenant: str) -> str:
+    return f"{ROOT}tokens/{tenant}.json"

@@ -1,0 +1,69 @@
+"""Roles, the grants that give them, and the caller who has those."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple, get_args
+
+from msgspec import Struct
+
+# Each role may do all that those before it may.
+Role = Literal["viewer", "approver", "operator", "author", "admin"]
+ROLES: Sequence[Role] = get_args(Role)
+
+TENANT = r"[a-zA-Z0-9][a-zA-Z0-9_-]{0,99}"
+
+
+class Grant(Struct, frozen=True, omit_defaults=True):
+    """A role on every tenant, on one, or on one of its namespaces with their children."""
+
+    role: Role
+    tenant: str | None = None
+    namespace: str | None = None
+
+
+class Scope(NamedTuple):
+    """Where in one tenant a caller has a role: in all of it, or in these namespaces and their children."""
+
+    is_whole: bool = False
+    namespaces: frozenset[str] = frozenset()
+
+    def covers(self, namespace: str | None) -> bool:
+        """None stands for the whole tenant."""
+        while namespace and not self.is_whole:
+            if namespace in self.namespaces:
+                return True
+            namespace = namespace.rpartition(".")[0]
+        return self.is_whole
+
+
+WHOLE = Scope(is_whole=True)
+NOWHERE = Scope()
+
+
+@dataclass(frozen=True)
+class Caller:
+    """`name` is recorded on what they start, deploy and approve. On an open server nobody has one."""
+
+    name: str | None
+    grants: tuple[Grant, ...]
+    groups: tuple[str, ...] = ()
+
+    def scope(self, role: Role, tenant: str | None) -> Scope:
+        """With no tenant, only a grant on every tenant counts."""
+        return self._scopes.get((role, None)) or self._scopes.get((role, tenant), NOWHERE)
+
+    def may(self, role: Role, tenant: str | None, namespace: str | None = None) -> bool:
+        return self.scope(role, tenant).covers(namespace)
+
+    @cached_property
+    def _scopes(self) -> dict[tuple[Role, str | None], Scope]:
+        granted: dict[tuple[Role, str | None], list[str | None]] = {}
+        for grant in self.grants:
+            for role in ROLES[: ROLES.index(grant.role) + 1]:
+                granted.setdefault((role, grant.tenant), []).append(grant.namespace)
+        return {key: _scope_of(namespaces) for key, namespaces in granted.items()}
+
+
+def _scope_of(namespaces: Sequence[str | None]) -> Scope:
+    return Scope(False, frozenset(filter(None, namespaces))) if all(namespaces) else WHOLE

@@ -1,0 +1,92 @@
+"""Making and revoking tokens, and ending a person's sessions."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from msgspec import Meta
+from msgspec.structs import asdict
+
+from streams.api.auth.access import digest
+from streams.api.auth.issued import Token, Tokens, new_token_secret
+from streams.api.auth.policy import Namespace
+from streams.api.auth.roles import Grant, Role
+from streams.api.errors import ApiError
+from streams.api.http.route_call import Call
+from streams.api.http.routing import Routes
+from streams.api.routes.bulk import Count
+from streams.engine.records.base import Part
+from streams.flow.properties import parse_duration
+
+routes = Routes()
+
+TOKENS_MAX = 1000  # in a tenant
+LIFE_MAX = timedelta(days=3660)
+
+
+class NewToken(Part, kw_only=True, forbid_unknown_fields=True):
+    """`expiresIn` is an ISO 8601 duration, or null for a token that lasts until it is revoked."""
+
+    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$(?!\n)")]
+    role: Role
+    namespace: Namespace | None = None
+    expires_in: str | None = "P90D"
+
+
+class MadeToken(Token, kw_only=True):
+    secret: str
+
+
+@routes.on("GET /tokens")
+async def list_tokens(call: Call) -> list[Token]:
+    """List the tokens that have been made, with those that have expired."""
+    tokens = (await call.backend.callers.issued.tokens(call.tenant)).values()
+    return sorted((each for each in tokens if call.allows(each.grant.namespace)), key=lambda each: each.name)
+
+
+@routes.on("POST /tokens")
+async def create_token(call: Call, body: NewToken) -> MadeToken:
+    """Make a token. Its secret is in this answer, and is never shown again."""
+    callers, now = call.backend.callers, datetime.now(UTC).replace(microsecond=0)
+    if callers.access.is_open:
+        raise ApiError(
+            409, "This server asks for no credentials. Start it with --basic-auth or --access-file"
+        )
+    grant = Grant(body.role, call.tenant, body.namespace)
+    # Its name must not bring it more from the access file than its maker has.
+    for each in (grant, *callers.access.policy.current().of_token(body.name, call.tenant)):
+        call.check(each.namespace)
+    life = None if body.expires_in is None else parse_duration(body.expires_in)
+    if life is not None and not timedelta(0) < life <= LIFE_MAX:
+        raise ApiError(422, f"`expiresIn` must be above zero, and at most {LIFE_MAX.days:,} days")
+    token = Token(
+        name=body.name, grant=grant, created=now, created_by=call.actor, expires=now + life if life else None
+    )
+    secret = new_token_secret(call.tenant)
+
+    def add(tokens: Tokens) -> Tokens:
+        if any(each.name == body.name for each in tokens.values()):
+            raise ApiError(409, f"There is a token {body.name} already. Revoke it, or choose another name")
+        if len(tokens) >= TOKENS_MAX:
+            raise ApiError(409, f"A tenant has at most {TOKENS_MAX:,} tokens. Revoke some")
+        return tokens | {digest(secret): token}
+
+    await callers.issued.change_tokens(call.tenant, add)
+    return MadeToken(**asdict(token), secret=secret)
+
+
+@routes.on("DELETE /tokens/{name}", status=204)
+async def revoke_token(call: Call, name: str) -> None:
+    """Revoke a token, which ends the sessions that began with it."""
+
+    def remove(tokens: Tokens) -> Tokens:
+        if not any(each.name == name and call.allows(each.grant.namespace) for each in tokens.values()):
+            raise ApiError(404, f"There is no token {name}")
+        return {key: each for key, each in tokens.items() if each.name != name}
+
+    await call.backend.callers.issued.change_tokens(call.tenant, remove)
+
+
+@routes.on("DELETE /sessions/{user}")
+async def end_sessions(call: Call, user: str) -> Count:
+    """End all of a user's sessions, in every tenant."""
+    return Count(await call.backend.callers.issued.end_sessions(lambda each: each.name == user))
