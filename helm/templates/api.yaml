@@ -32,7 +32,7 @@ spec:
       http:
         paths:
           {{- /* Not /metrics or /health, which ask for no credentials. */}}
-          {{- range $path, $type := dict "/" "Exact" "/session" "Exact" "/api" "Prefix" "/ui" "Prefix" "/assets" "Prefix" "/openapi.json" "ImplementationSpecific" }}
+          {{- range $path, $type := dict "/" "Exact" "/session" "Prefix" "/api" "Prefix" "/ui" "Prefix" "/assets" "Prefix" "/openapi.json" "ImplementationSpecific" }}
           - path: {{ $path }}
             pathType: {{ $type }}
             backend: {service: {name: {{ include "headrace.name" $ }}, port: {name: http}}}

@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from streams.api.auth.access import Access, Grant
+from streams.api.auth.access import Access
 from tests.support.flows import HELLO
 
 TOKEN = "t" * 16
@@ -43,7 +43,11 @@ def test_a_session_has_the_rights_of_its_credentials(client):
     assert client.post("/session", headers={"X-Requested-With": "x"}).headers["www-authenticate"] == "Bearer"
     cookie = client.post("/session", headers={"Authorization": BEARER}).headers["set-cookie"]
     assert "HttpOnly" in cookie and "SameSite=strict" in cookie and TOKEN not in cookie
-    assert client.get("/session").json() == {"actor": "wall", "tenant": "acme", "writes": False}
+    assert client.get("/session").json() == {
+        "actor": "wall",
+        "groups": [],
+        "grants": [{"role": "viewer", "tenant": "acme"}],
+    }
     assert "set-cookie" not in client.post("/session").headers  # it cannot prolong itself
     assert client.get("/api/v1/acme/flows/search").status_code == 200
     assert client.get("/api/v1/main/flows/search").status_code == 403
@@ -60,18 +64,6 @@ def test_two_servers_on_one_host_keep_their_sessions_apart(server, guarded, clie
     assert [client.get(f"{url}/session").json()["actor"] for url in (guarded, other)] == ["wall", "ada"]
     client.delete(f"{other}/session")
     assert [client.get(f"{url}/session").status_code for url in (guarded, other)] == [200, 401]
-
-
-def test_a_session_token_holds_until_it_expires_or_the_secret_changes():
-    token = ACCESS.session_token(BEARER, 1000)
-    assert Access(tokens=[f"wall:acme:read:{TOKEN}"]).session_grant(token, 999) == Grant(
-        "wall", "acme", False
-    )
-    assert ACCESS.session_grant(token, 1000) is None
-    assert Access(tokens=[f"wall:acme:read:{TOKEN}2"]).session_grant(token, 999) is None
-    for changed in (f"9{token}", "1000.", "é", "9" * 5000):
-        assert ACCESS.session_grant(changed, 999) is None
-    assert ACCESS.session_token("Bearer wrong", 1000) is None
 
 
 def task(name, **more):

@@ -24,7 +24,7 @@ TABLE: Mapping[Need | None, str] = {
         (GET|POST|PUT) /executions/webhook/{}/{}/{}
     """,
     Need("viewer"): """
-        GET /cluster(/dead-letters(/{})?)?
+        GET /cluster(/dead-letters)?
         GET /concurrency-limit/search
         GET /events/{}/({}/{}|expired)
         GET /executions(/search|/histogram|/export/by-query/csv|/by-key/{}/{}/{})?
@@ -45,7 +45,9 @@ TABLE: Mapping[Need | None, str] = {
         GET /triggers/(search|export/by-query/csv|{}/{})
         GET /triggers/{}/{}/{}/(ticks|positions|seek|reprocess)
     """,
+    # A dead letter tells no namespace, and a pool is shared by all.
     Need("viewer", "tenant"): """
+        GET /cluster/dead-letters/{}
         GET /pools(/{})?
     """,
     Need("approver"): """

@@ -53,7 +53,7 @@ async def migrate(call: Call, command: Migrate) -> Reply:
     """A migration restarts an execution that has failed."""
     if not command.dry_run:
         with suppress(HistoryUnavailable):
-            await _revive_failed_children(call, command.execution_id)
+            await _revive_failed_children(call.unbounded(), await find_head(call, command.execution_id))
     return await act(call, command)
 
 

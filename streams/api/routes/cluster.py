@@ -28,7 +28,6 @@ async def dead_letters(call: Call, page: Number = 1, size: PageSize = 25) -> Let
 @routes.on("GET /cluster/dead-letters/{letter}")
 async def dead_letter(call: Call, letter: str) -> Letter:
     """Get one dead letter, with its whole value."""
-    call.check(None)  # A record that cannot be read tells no namespace.
     return await asyncio.to_thread(call.backend.collector.letter, int(letter), _scope(call))
 
 

@@ -1,15 +1,18 @@
 import { createContext } from "preact";
 import { useContext, useState } from "preact/hooks";
 import { Refusal, request, SESSION_URL } from "./api/client";
+import { useLive } from "./api/live";
 import type { Session } from "./api/types";
 import { Field, Notice } from "./parts/basics";
 
-export const CurrentSession = createContext<Session>({ actor: null, tenant: null, writes: false });
+export const CurrentSession = createContext<Session>({ actor: null, groups: [], grants: [] });
 
 export const useSession = () => useContext(CurrentSession);
 
 export function Login() {
-  const [problem, setProblem] = useState("");
+  const [problem, setProblem] = useState(signInProblem);
+  const signsIn = useLive<{ signsIn: boolean }>(`${SESSION_URL}/provider`).data?.signsIn;
+  const next = encodeURIComponent(location.pathname + location.search);
 
   async function logIn(form: HTMLFormElement) {
     const fields = new FormData(form);
@@ -33,6 +36,15 @@ export function Login() {
       }}
     >
       <h1>Log in</h1>
+      {signsIn && (
+        <button
+          type="button"
+          class="primary"
+          onClick={() => location.assign(`${SESSION_URL}/login?next=${next}`)}
+        >
+          Use single sign-on
+        </button>
+      )}
       <Field label="User" hint="Leave it empty if you have a token.">
         <input name="user" autocomplete="username" />
       </Field>
@@ -40,12 +52,15 @@ export function Login() {
         <input name="secret" type="password" autocomplete="current-password" required />
       </Field>
       {problem && <Notice tone="bad">{problem}</Notice>}
-      <button type="submit" class="primary">
+      <button type="submit" class={signsIn ? undefined : "primary"}>
         Log in
       </button>
     </form>
   );
 }
+
+/** Why a sign-in at the provider has just failed. The server leaves that in a cookie for a moment. */
+const signInProblem = () => decodeURIComponent(/\bheadrace_problem=([^;]*)/.exec(document.cookie)?.[1] ?? "");
 
 function authorization(user: string, secret: string) {
   const bytes = (text: string) => String.fromCharCode(...new TextEncoder().encode(text));

@@ -17,6 +17,7 @@ import { Button } from "./parts/action";
 import { Heading, Loaded, Notice } from "./parts/basics";
 import { Dialog, dismiss } from "./parts/dialog";
 import { PoolsView, PoolView } from "./pools/view";
+import { CurrentNamespace, grantsOf, may } from "./roles";
 import { CurrentSession, Login } from "./session";
 import { otherTheme, switchTheme } from "./theme";
 
@@ -32,7 +33,7 @@ export function Shell() {
   const isAsking = !mustLogIn.value || !isConnected.value;
   const session = useLive<Session>(isAsking ? SESSION_URL : undefined, { every: 2000, timeout: 5000 });
   const current = mustLogIn.value ? undefined : session.data;
-  homeTenant.value = session.data?.tenant ?? "main";
+  homeTenant.value = homeOf(session.data);
 
   const { tenant, words } = address.value;
   const [named = "executions", ...rest] = words;
@@ -61,11 +62,13 @@ export function Shell() {
           Headrace
         </a>
         <nav aria-label="Sections">
-          {Object.entries(SECTIONS).map(([name, title]) => (
-            <a key={name} href={link(name)} aria-current={name === section && "page"}>
-              {title}
-            </a>
-          ))}
+          {Object.entries(SECTIONS)
+            .filter(([name]) => name !== "pools" || !current || may(current, "viewer"))
+            .map(([name, title]) => (
+              <a key={name} href={link(name)} aria-current={name === section && "page"}>
+                {title}
+              </a>
+            ))}
         </nav>
         {tenant !== "main" && <span class="muted">Tenant {tenant}</span>}
         {current?.actor && <LogOut session={current} />}
@@ -85,10 +88,14 @@ export function Shell() {
           <Loaded live={session}>
             {(current) => (
               <CurrentSession.Provider value={current}>
-                {current.tenant && current.tenant !== tenant ? (
+                {!grantsOf(current, "viewer").length ? (
                   <Notice tone="warn">
-                    Your token is not for the tenant {tenant}.{" "}
-                    <a href={`/ui/${current.tenant}/executions`}>Go to {current.tenant}</a>
+                    You have no role in the tenant {tenant}.{" "}
+                    {current.grants.length ? (
+                      <a href={`/ui/${homeOf(current)}/executions`}>Go to {homeOf(current)}</a>
+                    ) : (
+                      `Ask an admin to grant one to ${current.actor}.`
+                    )}
                   </Notice>
                 ) : (
                   <View key={`${view} ${current.actor}`} section={section} path={path} />
@@ -101,6 +108,11 @@ export function Shell() {
       </main>
     </>
   );
+}
+
+function homeOf(session?: Session) {
+  const tenants = session?.grants.map(({ tenant }) => tenant ?? "main") ?? [];
+  return tenants.includes("main") ? "main" : (tenants[0] ?? "main");
 }
 
 function LogOut({ session }: { session: Session }) {
@@ -129,7 +141,11 @@ function View({ section, path }: { section: string; path: string[] }) {
   if (section === "flows" && !first) return <FlowsView />;
   if (section === "flows" && first === "new") return <NewFlowView />;
   if (section === "flows" && first === "edit" && second && third) {
-    return <FlowView name={{ namespace: second, flowId: third }} tab={tab} />;
+    return (
+      <CurrentNamespace.Provider value={second}>
+        <FlowView name={{ namespace: second, flowId: third }} tab={tab} />
+      </CurrentNamespace.Provider>
+    );
   }
   if (section === "pools") return first ? <PoolView name={first} /> : <PoolsView />;
   if (section === "cluster") return <ClusterView />;

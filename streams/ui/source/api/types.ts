@@ -3,10 +3,19 @@
 import type { FlowName } from "../address";
 import type { State } from "../states";
 
+export type Role = "viewer" | "approver" | "operator" | "author" | "admin";
+
 export interface Session {
   actor: string | null;
-  tenant: string | null;
-  writes: boolean;
+  groups: string[];
+  grants: { role: Role; tenant?: string; namespace?: string }[];
+}
+
+export interface Approval {
+  users?: string[];
+  groups?: string[];
+  excluded?: string;
+  given?: string[];
 }
 
 export interface Page<T> {
@@ -28,6 +37,7 @@ export interface Progress {
 }
 
 export interface TaskRun {
+  approval?: Approval;
   id: string;
   taskId: string;
   state: Progress;

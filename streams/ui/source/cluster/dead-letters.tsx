@@ -35,7 +35,8 @@ function Row({ letter }: { letter: Letter }) {
   const { number, topic } = letter;
   const url = api(`/cluster/dead-letters/${number}`);
   const again = letter.retried.length > 0;
-  const mayRetry = useSession().tenant === null && !letter.truncated;
+  const mayRetry =
+    useSession().grants.some(({ role, tenant }) => role === "admin" && !tenant) && !letter.truncated;
   return (
     <tr>
       <td>{number}</td>

@@ -5,6 +5,8 @@ import type { Execution, Flow, Outline, TaskRun, Why } from "../api/types";
 import { Action } from "../parts/action";
 import { Field, Notice } from "../parts/basics";
 import { InputFields, multipart } from "../parts/inputs";
+import { mayApprove } from "../roles";
+import { useSession } from "../session";
 import { isFinal } from "../states";
 import { Migrate } from "./migration";
 import { nameOf, runsOf } from "./runs";
@@ -28,7 +30,10 @@ export function Actions({ execution, outline, why }: { execution: Execution; out
       run.state.current === "PAUSED" ? outline?.nodes.find(({ id }) => id === run.taskId) : undefined;
     return node?.onResume ? [{ run, description: node.description, inputs: node.onResume }] : [];
   });
-  const offered = pauses.filter(({ run }, place) => place < PAUSES_MAX || run.id === parameter("taskRunId"));
+  const session = useSession();
+  const offered = pauses
+    .filter(({ run }) => mayApprove(session, run.approval))
+    .filter(({ run }, place) => place < PAUSES_MAX || run.id === parameter("taskRunId"));
   const isPausedByHand =
     state === "PAUSED" && why?.waits.some(({ kind, taskId }) => kind === "person" && !taskId);
   // A failed execution whose subflow has since succeeded has no failed task run left.
@@ -49,6 +54,7 @@ export function Actions({ execution, outline, why }: { execution: Execution; out
       {isPausedByHand && (
         <Action
           label={pauses.length ? "Undo the pause by hand" : "Resume"}
+          needs="approver"
           kind="primary"
           run={() => write("POST", actionUrl(execution, "resume", pauseOf(execution)))}
         />
@@ -56,6 +62,7 @@ export function Actions({ execution, outline, why }: { execution: Execution; out
       {offered.map(({ run, description, inputs }) => (
         <Action
           key={run.id}
+          needs="approver"
           label={pauses.length > 1 ? `Resume ${nameOf(run)}` : "Resume"}
           kind="primary"
           title={`Resume ${nameOf(run)}`}

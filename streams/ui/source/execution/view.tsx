@@ -6,6 +6,7 @@ import { ExecutionTable } from "../executions/table";
 import { numberText } from "../format";
 import { Card, Empty, Heading, Loaded, Tabs } from "../parts/basics";
 import { Graph } from "../parts/lazy";
+import { CurrentNamespace } from "../roles";
 import { isFinal } from "../states";
 import { Actions } from "./actions";
 import { Data } from "./data";
@@ -20,7 +21,15 @@ export function ExecutionView({ id, tab }: { id: string; tab?: string }) {
   const live = useLive<Execution>(api(`/executions/${id}`), {
     every: (it) => (isAtRest(it) && !it.truncated ? 10_000 : 500),
   });
-  return <Loaded live={live}>{(execution) => <Shown execution={execution} tab={tab} />}</Loaded>;
+  return (
+    <Loaded live={live}>
+      {(execution) => (
+        <CurrentNamespace.Provider value={execution.namespace}>
+          <Shown execution={execution} tab={tab} />
+        </CurrentNamespace.Provider>
+      )}
+    </Loaded>
+  );
 }
 
 function Shown({ execution, tab = "" }: { execution: Execution; tab?: string }) {

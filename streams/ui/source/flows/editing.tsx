@@ -2,10 +2,11 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import { type FlowName, flowLink, go, link } from "../address";
 import { api, flowApi, Refusal, send, write } from "../api/client";
 import type { Revision } from "../api/types";
-import { Action } from "../parts/action";
+import { Button } from "../parts/action";
 import { Card, Heading, Notice } from "../parts/basics";
 import { ask, dismiss } from "../parts/dialog";
 import { Editor } from "../parts/lazy";
+import { grantsOf, may } from "../roles";
 import { useSession } from "../session";
 import { draftPlace } from "./drafts";
 import { type Problem, useProblems } from "./problems";
@@ -38,6 +39,7 @@ export const NewFlowView = () => (
 /** With a name and no flow, this edits the draft of a flow that has been deleted. */
 export function Editing({ name, flow }: { name?: FlowName; flow?: Revision }) {
   const session = useSession();
+  const mayEdit = name ? may(session, "author", name.namespace) : grantsOf(session, "author").length > 0;
   const place = draftPlace(session, name);
   const draft = place.read();
   const saved = flow?.source ?? FIRST_FLOW;
@@ -113,7 +115,7 @@ export function Editing({ name, flow }: { name?: FlowName; flow?: Revision }) {
           Discard
         </button>
       )}
-      <Action label="Save" kind={draft || !flow ? "primary" : undefined} run={() => save()} />
+      {mayEdit && <Button label="Save" kind={draft || !flow ? "primary" : undefined} run={() => save()} />}
     </div>
   );
   return (
@@ -129,7 +131,7 @@ export function Editing({ name, flow }: { name?: FlowName; flow?: Revision }) {
           text={source}
           base={base}
           problems={problems}
-          onEdit={session.writes ? edit : undefined}
+          onEdit={mayEdit ? edit : undefined}
         />
         <footer>{problems ? <Problems problems={problems} /> : <span class="muted">Checking…</span>}</footer>
       </Card>

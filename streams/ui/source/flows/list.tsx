@@ -6,6 +6,7 @@ import { shortType } from "../format";
 import { Empty, Heading, Labels, Loaded, Notice, Table } from "../parts/basics";
 import { NamespaceChoice, Words } from "../parts/filters";
 import { Pager, paging } from "../parts/pager";
+import { grantsOf } from "../roles";
 import { useSession } from "../session";
 import { Welcome } from "../welcome";
 import { draftsOf } from "./drafts";
@@ -19,7 +20,7 @@ export function FlowsView() {
   return (
     <>
       <Heading title="Flows">
-        {useSession().writes && (
+        {grantsOf(useSession(), "author").length > 0 && (
           <a class="button primary" href={link("flows", "new")}>
             New flow
           </a>

@@ -35,6 +35,7 @@ function Difference({ name, newestFirst }: { name: FlowName; newestFirst: Revisi
       <Choice name="against" label="Against" any="The one before" options={options} />
       {shown.source !== latest.source && (
         <Action
+          needs="author"
           label="Restore"
           title={`Restore revision ${shown.revision}?`}
           run={() => replaceFlow(name, latest.revision, shown.source)}

@@ -1,12 +1,14 @@
-// A button that changes something. Someone who may only read sees none.
+// A button that changes something. Someone who lacks its role does not see it.
 
 import { useState } from "preact/hooks";
 import { Refusal } from "../api/client";
-import { useSession } from "../session";
+import type { Role } from "../api/types";
+import { useMay } from "../roles";
 import { ask, newRequestKey, type Question } from "./dialog";
 
 /** With a title it asks first, in a dialog. Without one, only a refusal opens the dialog. */
-export const Action = (props: Question) => (useSession().writes ? <Button {...props} /> : null);
+export const Action = ({ needs = "operator", ...question }: Question & { needs?: Role }) =>
+  useMay(needs) ? <Button {...question} /> : null;
 
 export function Button({ look, ...question }: Question & { look?: "plain" }) {
   const { label, title, kind, run } = question;
