@@ -34,6 +34,7 @@ TABLE: Mapping[Need | None, str] = {
         GET /flows/(search|source|distinct-namespaces|export/by-query(/csv)?|{})
         GET /flows/{}/{}(/outline|/graph|/dependencies|/revisions|/tasks/{}|/slots|/keys)?
         POST /flows/(graph|export/by-ids|validate(/task|/trigger)?)
+        GET /holds
         GET /kv
         GET /logs/(search|{}(/download|/follow)?)
         GET /metrics/{}
@@ -60,6 +61,7 @@ TABLE: Mapping[Need | None, str] = {
         POST /executions/{}/(actions/)?(state|change-status|labels|migrate)
         POST /executions/(pause|restart|replay|unqueue|force-run|change-status|labels|migrate)/by-(ids|query)
         DELETE /executions/({}/(actions/)?kill|kill/by-(ids|query))
+        (PUT|DELETE) /holds/{}(/{})?
         POST /mcp/{}
         (PUT|DELETE) /namespaces/{}/kv(/{})?
         PUT /triggers(/set-disabled|/backfill/(create|pause|unpause))?
@@ -68,6 +70,7 @@ TABLE: Mapping[Need | None, str] = {
         POST /triggers/{}/{}/{}/(unlock|seek|reprocess|reprocess/cancel)
     """,
     Need("operator", "tenant"): """
+        (PUT|DELETE) /holds
         (PUT|DELETE) /pools/{}
     """,
     # A test file and a template may show what only those who can deploy a flow may see.

@@ -8,6 +8,7 @@ from msgspec import Meta
 from streams.api.errors import ApiError
 from streams.api.http.route_call import Call
 from streams.api.http.routing import Instant, Routes
+from streams.api.routes.flows import is_within
 from streams.engine.records.base import Part
 from streams.engine.records.holds import PER_SECOND, AddHold, DescribeHold, Hold, RemoveHold
 from streams.engine.times import iso_date
@@ -41,9 +42,9 @@ class HoldView(Part, kw_only=True):
 
 @routes.on("GET /holds")
 async def list_holds(call: Call) -> list[HoldView]:
-    """List the holds that cover any of the tenant's flows."""
+    """List the holds that cover any of the flows that the caller may see."""
     holds = call.installation.catalog.holds(None, await call.backend.agents.catalog_end())
-    own = [each for each in holds if each.scope.partition(":")[0] in ("", call.tenant)]
+    own = [each for each in holds if _concerns(call, each)]
     return list(await asyncio.gather(*(_with_queue(call, each) for each in own)))
 
 
@@ -101,14 +102,27 @@ async def _add(call: Call, terms: HoldTerms, **scope: Any) -> HoldView:
 async def _ask(call: Call, command: AddHold | RemoveHold) -> None:
     if call.request.scope["raw_path"].endswith(b"/"):  # A variable was likely unset, which widens the scope.
         raise ApiError(422, "The path ends in a slash. Name a namespace or a flow there, or leave it out")
-    if command.everything and not call.sees_every_tenant:
-        raise ApiError(403, "A hold on everything needs credentials for every tenant")
+    if command.everything and not (call.caller and call.caller.may("operator", None)):
+        raise ApiError(403, "A hold on everything needs the role operator on every tenant")
     call.accept(await call.ask(command))
+
+
+def _concerns(call: Call, hold: Hold) -> bool:
+    tenant, namespace, flow_id = hold.names
+    if tenant not in (None, call.tenant):
+        return False
+    if namespace is None or call.allows(namespace):
+        return True
+    return flow_id is None and any(is_within(each, namespace) for each in call.scope.namespaces)
 
 
 async def _with_queue(call: Call, hold: Hold) -> HoldView:
     tenant, namespace, flow_id = hold.names
-    reply = await call.ask(DescribeHold(namespace=namespace, flow_id=flow_id, everything=not tenant))
+    status = None
+    if call.allows(namespace) if tenant else call.sees_every_tenant:  # The count is of all that it covers.
+        status = (
+            await call.ask(DescribeHold(namespace=namespace, flow_id=flow_id, everything=not tenant))
+        ).flow
     return HoldView(
         id=hold.id,
         tenant=tenant,
@@ -119,5 +133,5 @@ async def _with_queue(call: Call, hold: Hold) -> HoldView:
         date=iso_date(hold.at),
         actor=hold.actor,
         per_second=hold.per_second or None,
-        queued=reply.flow.queued if reply.flow and (tenant or call.sees_every_tenant) else None,
+        queued=status.queued if status else None,
     )

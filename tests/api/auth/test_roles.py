@@ -43,6 +43,7 @@ def world(server):
             paused[namespace] = admin.reach(admin.start("pauses", namespace=namespace)["id"], "PAUSED")
             admin.ok(f"PUT /namespaces/{namespace}/kv/key", content="1")
             admin.ok(f"PUT /namespaces/{namespace}", json={"description": "made"})
+            admin.ok(f"PUT /holds/{namespace}/absent", json={"reason": "held"})
         admin.search("state=SUCCESS&state=PAUSED", total=4)
         until(lambda: admin.ok("GET /logs/search?q=say")["total"] == 2)
 
