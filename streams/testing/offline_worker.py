@@ -156,7 +156,9 @@ class OfflineWorker:
 
     def _asked(self, job: Job, *, guesses: bool = False) -> Asked:
         execution = job.namespace, job.flow_id, job.execution_id
-        identity = Identity(job.tenant, *execution, job.task_id, job.task_run_id, job.attempt, job.key)
+        identity = Identity(
+            job.tenant, *execution, job.task_id, job.task_run_id, job.attempt, job.key, job.dialect
+        )
         context = Context(self.services, identity, {}, lambda *_: None)
         vault = self.vault(execution, context.secrets_used)
         copied = exact_json.decode(exact_json.encode([job.argument, job.variables]))

@@ -64,6 +64,7 @@ SLOW = {
     "ops/backup/test_commands.py": 15,
     "ops/log_replay/test_on_kafka.py": 25,
     "system/conformance/test_cases.py::test_on_kafka": 40,
+    "system/conformance/test_dialect_2.py::test_on_kafka": 50,
     "system/conformance/test_over_http.py": 90,
     "system/kafka/test_containers.py": 30,
     "system/kafka/test_produce.py": 30,

@@ -35,6 +35,7 @@ class Validation(Part, kw_only=True):
     filename: str | None = None
     flow: str | None = None
     namespace: str | None = None
+    dialect: str | None = None
     constraints: str | None = None
     outdated: bool
     warnings: list[str]
@@ -111,6 +112,7 @@ def _validations(
             filename=file.name,
             namespace=name[0] or None,
             flow=name[1] or None,
+            dialect=flows[name].dialect if name in flows else None,
             constraints="\n".join(errors) or None,
             outdated=name in deployed and written.get("revision") not in (None, deployed[name]),
             warnings=warnings,

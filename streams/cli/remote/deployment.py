@@ -20,6 +20,7 @@ from streams.terminal import harmless
 from streams.user_files.flows import flow_files, read_source
 
 _DOCUMENT_MARKER = re.compile(r"\A\s*---[ \t]*\r?\n")
+_ByName = dict[tuple[str, str], str]
 
 
 @dataclass(frozen=True)
@@ -28,26 +29,29 @@ class Change:
     old: str | None
     new: str | None
     revision: int | None = None  # the revision of `old`
+    new_dialect: str | None = None  # set if the server would now read the flow in another dialect
 
     @property
     def action(self) -> str:
-        if self.old == self.new:
+        if self.old == self.new and not self.new_dialect:
             return "unchanged"
         return "create" if self.old is None else "delete" if self.new is None else "update"
 
     def difference(self) -> Iterator[str]:
         old, new = ((text or "").splitlines() for text in (self.old, self.new))
-        return unified_diff(old, new, "deployed", "local", lineterm="")
+        if self.new_dialect:
+            yield f"It becomes a flow of the dialect {self.new_dialect}."
+        yield from unified_diff(old, new, "deployed", "local", lineterm="")
 
 
 def changes_for(server: Server, paths: Iterable[Path], *, prune: bool) -> list[Change]:
     """Deletions come last, so that a failure half way leaves nothing missing."""
-    sources = _valid_sources(server, paths)
+    sources, dialects = _valid_sources(server, paths)
     names = list(sources)
     for namespace in sorted({name[0] for name in sources}) if prune else ():
         deployed = ((namespace, each["id"]) for each in server.get(f"/flows/{namespace}"))
         names += sorted(name for name in deployed if name not in sources)
-    return [_change(server, name, sources.get(name)) for name in names]
+    return [_change(server, name, sources.get(name), dialects.get(name)) for name in names]
 
 
 def carry_out(server: Server, changes: Sequence[Change]) -> Iterator[Change]:
@@ -58,13 +62,15 @@ def carry_out(server: Server, changes: Sequence[Change]) -> Iterator[Change]:
             server.call("DELETE", path, headers=seen)
         elif change.old is None:
             server.send_yaml("POST", "/flows", change.new.encode())
-        elif change.new != change.old:
+        elif change.action == "update":
             server.send_yaml("PUT", path, change.new.encode(), seen)
         yield change
 
 
-def _valid_sources(server: Server, paths: Iterable[Path]) -> dict[tuple[str, str], str]:
-    sources: dict[tuple[str, str], str] = {}
+def _valid_sources(server: Server, paths: Iterable[Path]) -> tuple[_ByName, _ByName]:
+    """Returns the source and the dialect of each flow."""
+    sources: _ByName = {}
+    dialects: _ByName = {}
     origins: dict[tuple[str, str], Path] = {}
     errors: list[str] = []
     if not (files := flow_files(paths)):
@@ -85,6 +91,7 @@ def _valid_sources(server: Server, paths: Iterable[Path]) -> dict[tuple[str, str
             if origins.setdefault(name, file) != file:
                 errors.append(f"{file}:1:1: error: the flow `{'.'.join(name)}` is also in {origins[name]}")
             sources[name] = _DOCUMENT_MARKER.sub("", document.source)
+            dialects[name] = verdict.get("dialect", "")
     if errors:
         raise BadUse(harmless("\n".join(["nothing has been deployed", *errors])))
     for body in _joined(sources.values()):
@@ -92,7 +99,7 @@ def _valid_sources(server: Server, paths: Iterable[Path]) -> dict[tuple[str, str
             for warning in (each for each in verdict.get("warnings") or () if RING in each):
                 file = origins[verdict["namespace"], verdict["flow"]]
                 click.echo(harmless(f"{file}:1:1: warning: {warning}"), err=True)
-    return sources
+    return sources, dialects
 
 
 def _joined(sources: Iterable[str]) -> Iterator[bytes]:
@@ -107,9 +114,10 @@ def _joined(sources: Iterable[str]) -> Iterator[bytes]:
     yield bytes(body)
 
 
-def _change(server: Server, name: tuple[str, str], new: str | None) -> Change:
+def _change(server: Server, name: tuple[str, str], new: str | None, dialect: str | None) -> Change:
     try:
         deployed = server.get(f"/flows/{'/'.join(name)}", source=True)
     except NotFound:
         return Change(name, None, new)
-    return Change(name, _DOCUMENT_MARKER.sub("", deployed["source"]), new, deployed["revision"])
+    old, is_same = _DOCUMENT_MARKER.sub("", deployed["source"]), dialect == deployed.get("dialect")
+    return Change(name, old, new, deployed["revision"], None if is_same else dialect)

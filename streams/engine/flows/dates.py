@@ -30,7 +30,7 @@ class Dates:
         self._variables = server_variables(context.settings) | {
             "flow": describe_flow(tenant, flow, revision),
             "vars": flow.variables,
-            "labels": nest(flow.labels),
+            **({"labels": nest(flow.labels)} if flow.dialect == "2.0" else {}),
         }
 
     def after(self, at: int) -> int | None:

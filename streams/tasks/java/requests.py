@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from itertools import count
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from streams import pebble
@@ -16,6 +17,8 @@ from streams.storage import KvEntry, MissingFile, ValueType
 from streams.storage.uris import open_to_flows
 from streams.tasks.context import Context
 from streams.tasks.errors import Cancelled, TaskError
+from streams.tasks.files.ion import is_binary_ion
+from streams.tasks.files.lines import encode_line, read_lines
 from streams.tasks.files.local import find_namespace_files
 from streams.tasks.metrics import MetricType
 
@@ -53,6 +56,7 @@ class Requests:
         self._context = context
         self._tenant = who.tenant
         self._files: dict[int, _OpenFile] = {}
+        self._text_copies: dict[str, Path] = {}
         self._file_numbers = count()
 
     def answer(self, name: str, arguments: Mapping[str, Any]) -> Any:
@@ -94,11 +98,26 @@ class Requests:
 
     @request
     def open(self, uri: str) -> int:
-        return self._hold(uri, self._context.open)
+        return self._hold(uri, self._open_as_text)
 
     @request
     def create(self, uri: str) -> int:
         return self._hold(open_to_flows(uri), self._context.create)
+
+    def _open_as_text(self, uri: str) -> BinaryIO:
+        copy = self._text_copy(uri)
+        return copy.open("rb") if copy else self._context.open(uri)
+
+    def _text_copy(self, uri: str) -> Path | None:
+        """Plugins run on Kestra 1.3, which reads only text Ion, so they get a copy of a binary file."""
+        if not is_binary_ion(self._context, uri):
+            return None
+        if uri not in self._text_copies:
+            copy = self._context.scratch_dir / f"text-{next(self._file_numbers)}.ion"
+            with copy.open("xb") as file:
+                file.writelines(map(encode_line, read_lines(self._context, uri)))
+            self._text_copies[uri] = copy
+        return self._text_copies[uri]
 
     def _hold(self, uri: str, opener: Callable[[str], Any]) -> int:
         if len(self._files) >= OPEN_FILES_MAX:
@@ -128,7 +147,8 @@ class Requests:
     def stat(self, uri: str) -> dict[str, Any]:
         if (found := self._context.services.files.stat(self._tenant, open_to_flows(uri))) is None:
             raise MissingFile(uri)
-        return {"size": found.size, "modified": found.modified}
+        copy = self._text_copy(uri)
+        return {"size": copy.stat().st_size if copy else found.size, "modified": found.modified}
 
     @request
     def delete(self, uri: str) -> bool:

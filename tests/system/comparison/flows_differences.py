@@ -124,11 +124,83 @@ def _ends_empty_before_finally(found):
     return False
 
 
+def _runs(side, names):
+    return {run for each in side for run in each.runs if run.task in names}
+
+
+def _skips_a_loop(found):
+    guarded = {task["id"] for task in found.ran("Loop", "SKIPPED|FAILED") if "runIf" in task}
+    return _runs(found.ours, guarded) != _runs(found.theirs, guarded)
+
+
+def _counts_a_pass_twice(found):
+    return any('"runningIterations": -' in run.outputs for each in found.theirs for run in each.runs)
+
+
+def _differs_only_in_order(found):
+    ours, theirs = (
+        [each._replace(runs=sorted(each.runs)) for each in side] for side in (found.ours, found.theirs)
+    )
+    return ours == theirs and found.ran("WorkingDirectory")
+
+
+def _reads_tasks_in_a_nested_loop(found):
+    inner = (each for task in found.ran("Loop") for each in found.ran("Loop", among=list(task.values())))
+    return any(re.search(r"tasks\.t[0-9]", str(each)) for each in inner)
+
+
+def _reads_tasks_in_a_directory(found):
+    directories = found.ran("WorkingDirectory")
+    return any(f"tasks.{task['id']}" in str(each) for each in directories for task in each["tasks"])
+
+
+def _outlives_its_sibling(found):
+    return any(task["id"].endswith("_slow") for task in found.ran("Sleep", "RUNNING|SUCCESS"))
+
+
+# These are met only in the dialect 2.0.
+_NEW_KINDS = {
+    "a Loop obeys its `runIf`": Kind("Kestra runs the Loop whatever its `runIf` says.", _skips_a_loop),
+    "a pass is counted once": Kind(
+        "Kestra can count a failed pass twice, and then `runningIterations` is negative.",
+        _counts_a_pass_twice,
+    ),
+    "a WorkingDirectory's runs are listed in order": Kind(
+        "Kestra lists them as their results happen to arrive.", _differs_only_in_order
+    ),
+    "a nested Loop sees every task around it": Kind(
+        "In Kestra, `tasks` there lacks the tasks outside the outer Loop.", _reads_tasks_in_a_nested_loop
+    ),
+    "a flowable in `afterExecution` ends": Kind(
+        "Kestra can leave it RUNNING, and starts no task in a Loop there.",
+        lambda found: found.ran(
+            "Loop|Sequential|Parallel|Dag", "RUNNING", among=found.parts("afterExecution")
+        ),
+    ),
+    "`finally` runs after a flowable with `retry`": Kind(
+        "When such a flowable has failed, Kestra ends the execution without its handlers.",
+        lambda found: (
+            any("retry" in task and not _is_leaf(task) for task in found.ran(state="FAILED"))
+            and not _has_more_runs(found)
+            and found.parts(*_HANDLERS)
+        ),
+    ),
+    "a Labels task in a pass labels the execution": Kind(
+        "In Kestra it labels only the pass.", lambda found: found.ran("Labels", among=found.ran("Loop"))
+    ),
+    "a WorkingDirectory's tasks see each other": Kind(
+        "In Kestra, `tasks` lacks the earlier ones there.", _reads_tasks_in_a_directory
+    ),
+    "a task that is stopped stays so": Kind(
+        "After `onChildFailure`, Kestra can leave it RUNNING, or let it succeed.", _outlives_its_sibling
+    ),
+}
 KINDS = {
     "not compared": Kind(
         "Kestra took too long, as it does on a busy machine. The next run asks again.",
         lambda found: found.their_error == TOO_SLOW,
     ),
+    **_NEW_KINDS,
     "a handler's own retry": Kind(
         "Kestra drops a retried `errors` or `finally` run and hangs, and may not retry in `afterExecution`.",
         lambda found: found.retried(tasks_of(found.parts(*_HANDLERS, "afterExecution"))),
@@ -172,7 +244,7 @@ KINDS = {
         "Under `concurrent`, Kestra gives the failed task's slot to one more child.",
         lambda found: (
             _has_more_runs(found)
-            and any(task["concurrent"] for task in found.ran("Parallel", "FAILED|WARNING"))
+            and any(task.get("concurrent") for task in found.ran("Parallel", "FAILED|WARNING"))
         ),
     ),
     "`finally` runs in an empty loop": Kind(

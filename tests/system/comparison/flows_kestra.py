@@ -61,7 +61,7 @@ class Kestra(ExitStack):
             for flows in batch:
                 executions = [each for each in everything if each["namespace"] == _key(flows)]
                 have_ended = all(each["state"]["current"] in FINAL for each in executions)
-                if is_settled or (have_ended and _is_quiet(executions)):
+                if executions and (is_settled or (have_ended and _is_quiet(executions))):
                     self._file(flows).write_text(json.dumps({"executions": executions}))
         elif len(batch) == 1:
             self._file(batch[0]).write_text(json.dumps(answer))

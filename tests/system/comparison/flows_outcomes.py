@@ -53,7 +53,8 @@ def run_here(flows, dialect):
 def outcomes(flows, executions):
     """Sorted, as are the task runs of a flow in which anything is concurrent."""
     is_ordered = {flow["id"]: not any(map(is_concurrent, tasks_of(flow))) for flow in flows}
-    return sorted(_outcome(each, is_ordered[each["flowId"]]) for each in _with_passes(executions))
+    loops = {task["id"] for task in tasks_of(flows) if task["type"].endswith(".Loop")}
+    return sorted(_outcome(each, is_ordered[each["flowId"]], loops) for each in _with_passes(executions))
 
 
 def _with_passes(executions):
@@ -95,7 +96,7 @@ def only_in(these, those):
     return list((Counter(these) - Counter(those)).elements())
 
 
-def _outcome(execution, is_ordered):
+def _outcome(execution, is_ordered, loops):
     by_id = {run["id"]: run for run in execution.get("taskRunList") or ()}
     has_passes = any(run["taskId"].endswith(_PASS) for run in by_id.values())
 
@@ -106,19 +107,15 @@ def _outcome(execution, is_ordered):
         parent = by_id.get(run.get("parentTaskRunId"))
         return (*values(parent), *own) if parent else own
 
-    runs = [
-        Run(
-            run["taskId"],
-            values(run),
-            run["state"]["current"],
-            *(
-                (1, "")
-                if run["taskId"].endswith(_PASS)
-                else (len(run.get("attempts") or ()), _text(run.get("outputs")))
-            ),
-        )
-        for run in by_id.values()
-    ]
+    def described(run):
+        is_pass, outputs = run["taskId"].endswith(_PASS), _text(run.get("outputs"))
+        # Kestra records no attempt of a pass, or of a Loop that starts none.
+        attempts = 1 if is_pass or run["taskId"] in loops else len(run.get("attempts") or ())
+        return Run(run["taskId"], values(run), run["state"]["current"], attempts, "" if is_pass else outputs)
+
+    runs = [described(run) for run in by_id.values()]
+    # Kestra 2.0.0 can list a task run that was retried twice over.
+    runs = [run for place, run in enumerate(runs) if run.attempts < 2 or run not in runs[:place]]
     labels = {each["key"]: each["value"] for each in execution["labels"] if "system." not in each["key"]}
     return Outcome(
         execution["flowId"],

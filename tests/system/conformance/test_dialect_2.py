@@ -19,15 +19,15 @@ SETTINGS = {"dialects": {"": "2.0"}, "schedules": False}
 each_case = pytest.mark.parametrize("case", CASES, ids=[case["id"] for case in CASES])
 
 
-def outcome_of(engine, flows, inputs):
+def outcome_of(engine, case):
     """Runs the last flow, and describes what came of it as a case's `expect` does."""
     try:
-        flow = [engine.deploy_source(source) for source in flows][-1]
+        flow = [engine.deploy_source(source) for source in case["flows"]][-1]
     except FlowError:
         return {"refused": "deploy"}
     as_sent = {
         name: value if isinstance(value, str) or "$file" in str(value) else json.dumps(value)
-        for name, value in inputs.items()
+        for name, value in case["inputs"].items()
     }
     reply = engine.try_start(flow.id, as_sent, flow.namespace)
     if reply.verdict != "done":
@@ -36,6 +36,8 @@ def outcome_of(engine, flows, inputs):
     def heads():
         return [head for head in engine.watcher.heads.values() if head.tenant == engine.tenant]
 
+    # A busy machine can take more than the second to fire a trigger.
+    engine.until(lambda: len(heads()) > len(case["expect"].get("others", ())))
     count = 0
     while count != len(heads()):
         engine.until(lambda: all(head.is_over for head in heads()))
@@ -91,7 +93,7 @@ def check(found, wanted):
 @each_case
 def test_in_memory(case, tmp_path):
     with MemoryEngine(tmp_path, **SETTINGS) as engine:
-        check(outcome_of(engine, case["flows"], case["inputs"]), case["expect"])
+        check(outcome_of(engine, case), case["expect"])
         assert engine.dead_letters() == []
 
 
@@ -106,7 +108,7 @@ def outcomes_on_kafka(broker, tmp_path_factory):
             for case in cases:
                 engine.tenant = case["id"].replace("/", "-")
                 try:
-                    outcomes[case["id"]] = outcome_of(engine, case["flows"], case["inputs"])
+                    outcomes[case["id"]] = outcome_of(engine, case)
                 except Exception as error:
                     outcomes[case["id"]] = {"error": repr(error)}
         return outcomes
