@@ -35,6 +35,7 @@ TABLE: Mapping[Need | None, str] = {
         GET /flows/{}/{}(/outline|/graph|/dependencies|/revisions|/tasks/{}|/slots|/keys)?
         POST /flows/(graph|export/by-ids|validate(/task|/trigger)?)
         GET /holds
+        GET /(inbox|overview|schemas/flow)
         GET /kv
         GET /logs/(search|{}(/download|/follow)?)
         GET /metrics/{}

@@ -19,6 +19,7 @@ from streams.api.routes import (
     namespace_files,
     namespaces,
     outputs,
+    overview,
     pools,
     positions,
     slots,
@@ -36,6 +37,7 @@ _FAMILIES = (
     webhooks,  # Routes are tried in turn, and these are called the most.
     cluster,
     views,
+    overview,
     slots,
     graphs,
     bulk_flows,

@@ -48,6 +48,7 @@ class Value(Part, kw_only=True):
     value: Any
     revision: int
     updated: datetime
+    sealed: bool = False  # It was made from a secret.
 
 
 class Key(Part, kw_only=True):
@@ -153,7 +154,9 @@ async def get_value(call: Call, namespace: str, key: str) -> Value:
     if entry is None:
         raise ApiError(404, f"There is no key {key!r} in {namespace}")
     value = entry.value if entry.sealed else quoted(entry.value)
-    return Value(type=entry.type, value=value, revision=entry.revision, updated=entry.updated)
+    return Value(
+        type=entry.type, value=value, revision=entry.revision, updated=entry.updated, sealed=entry.sealed
+    )
 
 
 @routes.on("PUT /namespaces/{namespace}/kv/{key}", takes=TEXT, extras=_HEADERS)
@@ -170,7 +173,7 @@ async def set_value(call: Call, namespace: str, key: str, body: str) -> None:
         value,
         type=kind,
         ttl=ttl,
-        description=headers.get("description"),
+        description=_header_text(headers["description"]) if "description" in headers else None,
     )
 
 
@@ -183,6 +186,13 @@ async def delete_value(call: Call, namespace: str, key: str) -> bool:
 def _listed(call: Call, namespace: str | None) -> list[_Listed]:
     names = call.installation.services.key_values.names(call.tenant, namespace)
     return [_Listed(call, *name) for name in names if call.allows(name[0])]
+
+
+def _header_text(header: str) -> str:
+    """Starlette reads a header as Latin-1, and most clients write UTF-8."""
+    with suppress(UnicodeError):
+        return header.encode("latin-1").decode()
+    return header
 
 
 def _only_namespace(call: Call) -> str | None:

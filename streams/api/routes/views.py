@@ -1,4 +1,6 @@
-"""What there is to draw: a flow's graph, and executions over time."""
+"""What the page needs: a flow's graph, executions over time, and the schema for its editor."""
+
+from typing import Any
 
 from starlette.concurrency import run_in_threadpool
 
@@ -8,7 +10,9 @@ from streams.api.http.route_call import Call
 from streams.api.http.routing import Instant, Number, Routes
 from streams.engine.records.base import Part
 from streams.engine.times import iso_date
+from streams.flow.grammar.json_schema import flow_schema
 from streams.history.histogram import histogram
+from streams.tasks import specs
 
 routes = Routes()
 
@@ -31,3 +35,9 @@ async def get_histogram(call: Call) -> list[Period]:
     filters = searches.filters_of(call)
     periods = await call.history.query(lambda history: histogram(history, call.tenant, filters))
     return [Period(start=iso_date(each.start), counts=each.counts) for each in periods]
+
+
+@routes.on("GET /schemas/flow")
+async def get_flow_schema(call: Call) -> dict[str, Any]:
+    """Get the JSON Schema of a flow, with the types that this server has."""
+    return await run_in_threadpool(lambda: flow_schema(specs()))

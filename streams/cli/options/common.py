@@ -1,9 +1,12 @@
 """How an option is declared, and the options that commands of every kind share."""
 
 import inspect
+import re
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -11,7 +14,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from streams.engine.times import to_millis
+from streams.engine.times import iso_date, to_millis
 from streams.flow.model import DAYS_MAX, PRIORITY_MAX
 from streams.flow.properties import parse_duration
 from streams.pebble import DIALECTS
@@ -23,6 +26,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 CONFIG_FILE = "headrace.config_file"  # Click's `meta` has the path of --config under this key.
 _DIALECT = "headrace.dialect"
+_UNITS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -96,6 +100,20 @@ class _Pair(Parsed):
             return split_pairs(rv)
 
 
+def _parse_time(value: str) -> int:
+    """Returns milliseconds since 1970. A date without a zone is local."""
+    text, now = value.strip(), time.time_ns() // 1_000_000
+    with suppress(ValueError, OverflowError):
+        if age := re.fullmatch(r"([0-9]{1,9}) ?([smhdw])", text):
+            return max(0, now - int(age[1]) * _UNITS[age[2]])
+        if text[:1] in ("P", "p"):
+            return max(0, now - to_millis(parse_duration(text)))
+        return max(0, to_millis(datetime.fromisoformat(text).astimezone()))
+    raise ValueError(f"{value!r} is neither an age (7d, 90m, PT1H) nor a date (2030-01-14T12:00Z)")
+
+
+TIME = Parsed("time", _parse_time)
+DATE = Parsed("time", lambda text: iso_date(_parse_time(text)))  # as the API takes it
 PAIR = _Pair("key=value", parse_pair)
 DURATION = Parsed("duration", lambda text: to_millis(parse_duration(text)))  # ISO 8601, as milliseconds
 

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from streams.cli.errors import BadUse
-from streams.cli.options.common import PAIR, bundle, option
-from streams.cli.options.names import flow_name, tenant_option
+from streams.cli.options.common import DATE, PAIR, bundle, option
+from streams.cli.options.names import checked_name, flow_name, tenant_option
 from streams.cli.remote.server import Server
 from streams.engine.records.base import MAIN_TENANT
 from streams.engine.records.states import State
@@ -46,6 +46,11 @@ flow_argument = bundle(
         "words", metavar="NAMESPACE.FLOW", nargs=-1, required=True, shell_complete=completing(_flow_names)
     ),
 )
+namespace_argument = click.argument(
+    "namespace",
+    callback=lambda _context, _parameter, name: checked_name(name),
+    shell_complete=completing(lambda server: server.get("/flows/distinct-namespaces")),
+)
 remote_options = bundle(
     "server",
     Server,
@@ -67,13 +72,19 @@ def search_options(command: Callable[..., None]) -> Callable[..., None]:
     @option("--flow", "flow_id", metavar="ID")
     @option("--state", "states", type=states, metavar="STATE", multiple=True, help="Repeatable.")
     @labels_option
+    @option("--since", type=DATE, help="Those that started from this date on, or within an age such as 7d.")
+    @option("--until", type=DATE, help="Those that started up to this date.")
     @wraps(command)
-    def with_filters(namespace: Any, flow_id: Any, states: Any, labels: Any, **others: Any) -> None:
+    def with_filters(
+        namespace: Any, flow_id: Any, states: Any, labels: Any, since: Any, until: Any, **others: Any
+    ) -> None:
         given = {
             "namespace": namespace,
             "flowId": flow_id,
             "state": list(states),
             "labels": list(map(":".join, labels)),
+            "startDate": since,
+            "endDate": until,
         }
         command(filters={word: value for word, value in given.items() if value not in (None, [])}, **others)
 

@@ -26,6 +26,7 @@ from streams.cli.options.remote import (
     search_options,
 )
 from streams.cli.printing import exit_by, print_json, print_table, task_name
+from streams.cli.remote.bulk import bulk
 from streams.cli.remote.following import LogPrinter, await_end
 from streams.cli.remote.migration import migrate
 from streams.cli.remote.server import NotFound, Server
@@ -61,6 +62,7 @@ def execution() -> None:
     """Start, read and steer a server's executions."""
 
 
+execution.add_command(bulk)
 execution.add_command(migrate)
 
 
@@ -266,6 +268,42 @@ def restart(execution_id: str, latest: bool | None, follow: bool, as_json: bool,
     path = f"/executions/{execution_id}/restart"
     restarted = server.call("POST", path, params=query, repeatable="revision" in query)
     _print_execution(server, restarted["id"], follow=follow, as_json=as_json, briefly=not follow)
+
+
+@execution.command()
+@id_argument
+@option("--task", metavar="ID", help="Keep what ran before this task, or this task run.")
+@option("--latest", is_flag=True, help="With the flow's latest revision.")
+@inputs_option
+@follow_option
+@json_option
+@remote_options
+def replay(
+    execution_id: str,
+    task: str | None,
+    latest: bool,
+    inputs: Pairs,
+    follow: bool,
+    as_json: bool,
+    server: Server,
+) -> None:
+    """Run an execution again as a new one, with the same inputs but for those given."""
+    source = server.get(f"/executions/{execution_id}")
+    query: dict[str, Any] = {}
+    if task is not None:
+        runs = [run["id"] for run in source.get("taskRunList", ()) if task in (run["taskId"], run["id"])]
+        if len(runs) != 1:
+            raise BadUse(
+                f"{task} ran {len(runs):,} times. Give a task run's id, from `execution show --json`."
+            )
+        query = {"taskRunId": runs[0], **_if_unchanged(source)}
+    if latest and (newer := _newer_revision(server, source)):
+        query["revision"] = newer
+    revision = query.get("revision", source["flowRevision"])
+    declared = server.get(_flow_path(source), revision=revision).get("inputs", []) if inputs else []
+    path = f"/executions/{execution_id}/replay{'-with-inputs' * bool(inputs)}"
+    made = _post_inputs(server, path, declared, dict(inputs), query, repeatable=True)
+    _print_execution(server, made["id"], follow=follow, as_json=as_json, briefly=not follow)
 
 
 def _chosen_pause(open_pauses: Sequence[Any], task: str | None) -> Any:

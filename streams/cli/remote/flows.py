@@ -5,7 +5,9 @@ from pathlib import Path
 
 import click
 
+from streams.cli.errors import BadUse
 from streams.cli.options.common import COUNT, json_option, option, paths_argument
+from streams.cli.options.names import checked_name, flow_name
 from streams.cli.options.remote import Name, flow_argument, remote_options
 from streams.cli.printing import print_json, print_table
 from streams.cli.remote.deployment import Change, carry_out, changes_for
@@ -13,6 +15,7 @@ from streams.cli.remote.server import Server
 from streams.terminal import harmless
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_RELATIONS = {"FLOW_TASK": "calls", "FLOW_TRIGGER": "triggers"}
 
 
 @click.group()
@@ -88,3 +91,27 @@ def delete(name: Name, server: Server) -> None:
     """Delete a flow. Its executions go on."""
     server.call("DELETE", f"/flows/{'/'.join(name)}")
     click.echo(f"Deleted {'.'.join(name)}")
+
+
+@flow.command()
+@click.argument("words", metavar="[NAMESPACE.FLOW]", nargs=-1)
+@option("--namespace", help="In place of a flow: all of this namespace and its children.")
+@json_option
+@remote_options
+def dependencies(words: Sequence[str], namespace: str | None, as_json: bool, server: Server) -> None:
+    """List which flows call or trigger which, as far as the links from a flow lead."""
+    if words:
+        graph = server.get(f"/flows/{'/'.join(flow_name(words))}/dependencies", expandAll=True)
+    elif namespace:
+        graph = server.get(f"/namespaces/{checked_name(namespace)}/dependencies")
+    else:
+        raise BadUse("Give a flow, or --namespace.")
+    if as_json:
+        print_json(graph)
+        return
+    names = {node["uid"]: f"{node['namespace']}.{node['id']}" for node in graph["nodes"]}
+    rows = (
+        [names[each["source"]], _RELATIONS[each["relation"]], names[each["target"]]]
+        for each in graph["edges"]
+    )
+    print_table(["FLOW", "DOES", "TO"], rows)

@@ -5,14 +5,13 @@ from typing import Any
 
 import click
 
-from streams.cli.errors import UNSUCCESSFUL, BadUse
+from streams.cli.errors import BadUse
 from streams.cli.options.common import COUNT, json_option, option
 from streams.cli.options.names import checked_execution_id
 from streams.cli.options.remote import remote_options, search_options
-from streams.cli.printing import print_json
+from streams.cli.remote.bulk import report
 from streams.cli.remote.server import Server
 from streams.engine.records.states import FINAL, State
-from streams.terminal import harmless
 
 _MIGRATABLE = [state.value for state in State if state is State.FAILED or state not in FINAL]
 
@@ -42,13 +41,4 @@ def migrate(
     else:
         query = {"state": _MIGRATABLE, **filters, **query}
         answer = server.call("POST", "/executions/migrate/by-query", params=query)
-    skipped = answer.get("skipped", [])
-    if as_json:
-        print_json(answer)
-    else:
-        for each in skipped:
-            click.echo(harmless(f"{each['invalidValue']}: {each['message']}"))
-        left = len(skipped) + answer.get("unlisted", 0)
-        click.echo(f"{answer['count']} {'would be migrated' if dry_run else 'migrated'}, {left} skipped")
-    if skipped:
-        raise SystemExit(UNSUCCESSFUL)
+    report(answer, "would be migrated" if dry_run else "migrated", as_json=as_json)

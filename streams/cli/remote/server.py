@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, BinaryIO
 from uuid import uuid4
 
 import click
@@ -48,7 +48,7 @@ class Server:
         if context := click.get_current_context(silent=True):
             context.call_on_close(self._http.close)
 
-    def set_timeout(self, seconds: float) -> None:
+    def set_timeout(self, seconds: float | None) -> None:
         self._http.timeout = httpx.Timeout(seconds)
 
     def call(self, method: str, path: str, *, repeatable: bool = False, **request: Any) -> Any:
@@ -62,12 +62,17 @@ class Server:
                 response = self._checked(self._change(method, path, request, REPEAT_SECONDS * repeatable))
             return exact_json.decode(response.content) if response.content else None
 
-    def get(self, path: str, **query: Any) -> Any:
+    def get(self, path: str, /, **query: Any) -> Any:
         return self.call("GET", path, params=_given(query))
 
     def get_text(self, path: str) -> str:
         with self._reaching():
             return self._checked(self._http.get(path)).text
+
+    def download(self, path: str, target: BinaryIO, /, **query: Any) -> None:
+        with self._reaching(), self._http.stream("GET", path, params=query) as response:
+            self._checked(response)  # This comes first, since a lazy file is emptied by its first use.
+            target.writelines(response.iter_bytes())
 
     def send_yaml(self, method: str, path: str, source: bytes, headers: Mapping[str, str] = {}) -> Any:
         return self.call(

@@ -20,7 +20,7 @@ def millis_of(date: str) -> float:
 def row_of(execution: Json) -> list[str]:
     state = execution["state"]
     flow = f"{execution['namespace']}.{execution['flowId']}"
-    return [execution["id"], flow, state["current"], _local(state["startDate"]), _took(state)]
+    return [execution["id"], flow, state["current"], local_date(state["startDate"]), _took(state)]
 
 
 def purpose_of(execution: Json) -> str:
@@ -86,5 +86,5 @@ def _took(state: Json) -> str:
     return span(millis_of(state["endDate"]) - millis_of(state["startDate"])) if "endDate" in state else ""
 
 
-def _local(date: str) -> str:
+def local_date(date: str) -> str:
     return f"{datetime.fromisoformat(date).astimezone():%Y-%m-%d %H:%M:%S}"

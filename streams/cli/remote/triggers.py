@@ -4,9 +4,10 @@ from typing import Any
 
 import click
 
-from streams.cli.options.common import json_option
+from streams.cli.options.common import json_option, option
 from streams.cli.options.remote import Name, flow_argument, remote_options
 from streams.cli.printing import print_json, print_table
+from streams.cli.remote.backfills import backfill
 from streams.cli.remote.positions import (
     positions,
     progress_text,
@@ -18,17 +19,20 @@ from streams.cli.remote.positions import (
 from streams.cli.remote.server import Server
 
 
-@click.group(commands=[positions, seek, reprocess])
+@click.group(commands=[backfill, positions, seek, reprocess])
 def trigger() -> None:
     """See and steer a server's triggers."""
 
 
 @trigger.command("list")
+@option("--namespace", help="With its children.")
 @json_option
 @remote_options
-def list_triggers(as_json: bool, server: Server) -> None:
+def list_triggers(namespace: str | None, as_json: bool, server: Server) -> None:
     """List the triggers, each with its lag, its state and its last error."""
-    found = server.search("/triggers/search", None, sort=["namespace:asc", "flowId:asc", "triggerId:asc"])
+    found = server.search(
+        "/triggers/search", None, namespace=namespace, sort=["namespace:asc", "flowId:asc", "triggerId:asc"]
+    )
     if as_json:
         print_json(found)
     else:
@@ -79,8 +83,8 @@ def _row(declared: dict[str, Any], state: dict[str, Any]) -> list[str]:
         shown = f"locked by {state['executionId']}"
     else:
         shown = f"next at {state['nextExecutionDate']}" if "nextExecutionDate" in state else "enabled"
-    if backfill := state.get("backfill"):
-        shown += f"; backfill {'paused ' * backfill['paused']}at {backfill['currentDate']}"
+    if filling := state.get("backfill"):
+        shown += f"; backfill {'paused ' * filling['paused']}at {filling['currentDate']}"
     if progress := state.get("reprocess"):
         shown += f"; {progress_text(progress)}"
     lag = f"{state['lag']:,}" if "lag" in state else "-"

@@ -1,0 +1,149 @@
+"""Values, files, backfills, replays, actions on many, and the views across flows."""
+
+import pytest
+
+from streams.api.routes import overview
+from tests.support.api import Caller, MemoryServer
+from tests.support.command import called
+from tests.support.flows import FAILS, HELLO, named
+from tests.support.waiting import until
+
+DAILY = "triggers: [{id: daily, type: Schedule, cron: 0 3 * * *, timezone: Asia/Tokyo}]\n"
+ASKS = "tasks: [{id: review, type: Pause, description: 'Is it right?'}]"
+ECHOES = """
+inputs: [{id: a, type: STRING, defaults: x}, {id: b, type: STRING, defaults: y}]
+tasks: [{id: say, type: Log, message: "said {{ inputs.a }}{{ inputs.b }}"}]
+"""
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with MemoryServer(tmp_path_factory.mktemp("server")) as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def api(server, monkeypatch):
+    with Caller(server.url) as caller:
+        monkeypatch.setenv("HEADRACE_SERVER", server.url)
+        monkeypatch.setenv("HEADRACE_TENANT", caller.tenant)
+        yield caller
+
+
+def run(line):
+    return called(*line.split())
+
+
+def await_count(count, filters=""):
+    until(lambda: len(run(f"execution list --json {filters}").json) == count)
+
+
+def test_values_keep_their_types_digits_and_descriptions(folder):
+    called("kv", "set", "shop", "n", "9007199254740993.10", "--ttl", "P1D", "--description", "Größe ✓")
+    run("kv set shop.eu zip 12345 --text")
+    (folder / "saved.json").write_bytes(b'\xef\xbb\xbf{"a": 1}\r\n')
+    run("kv set other map --value-file saved.json")
+    assert run("kv get shop n").out == "9007199254740993.10\n"
+    assert [run(f"kv get {key} --json").json["value"] for key in ("shop.eu zip", "other map")] == [
+        "12345",
+        {"a": 1},
+    ]
+    listed = run("kv list --namespace shop").out
+    assert ("Größe ✓" in listed, "zip" in listed, "map" in listed) == (True, True, False)
+    assert run("kv delete shop n absent").out == "Deleted n\nThere was no key absent\n"
+    assert "no key 'n'" in run("kv get shop n").refusal()
+    assert "either VALUE" in run("kv set shop n").refusal()
+
+
+def test_files_come_back_as_they_were_sent(folder):
+    contents = {"a b.zip": b"\x00\xff\r\n", "sql/empty.sql": b"", ".git/config": b"hidden"}
+    for name, content in contents.items():
+        (folder / "src" / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "src" / name).write_bytes(content)
+    run("file put shop src lib")
+    run("file put shop src/sql/empty.sql top/")
+    run("file move shop lib/sql sql")
+    assert run("file list shop --json").json == ["/lib/a b.zip", "/sql/empty.sql", "/top/empty.sql"]
+    called("file", "get", "shop", "lib/a b.zip", "copy")
+    run("file get shop absent copy").refusal()
+    run("file get shop sql/empty.sql empty")
+    assert [(folder / name).read_bytes() for name in ("copy", "empty")] == [contents["a b.zip"], b""]
+    assert "--recursive" in run("file delete shop lib").refusal()
+    run("file delete shop lib --recursive")
+    assert run("file list shop").out == "/sql/empty.sql\n/top/empty.sql\n"
+
+
+def test_a_backfill_shows_its_dates_and_runs_them(api):
+    api.deploy(DAILY + ECHOES)
+    command = "trigger backfill test.flow daily --from 2020-01-01T00:00Z --until 2020-01-03T00:00Z"
+    dates = "2 dates, in Asia/Tokyo:\n  2020-01-02T03:00:00+09:00\n  2020-01-03T03:00:00+09:00\n"
+    assert run(f"{command} --dry-run").out == f"It would run for {dates}"
+    assert "no other option" in run("trigger backfill test.flow daily --cancel --dry-run").refusal()
+    assert run(f"{command} -i a=old -l why=gap").out == f"Running for {dates}"
+    await_count(2, "--state SUCCESS -l why=gap")
+    until(lambda: run("logs SAID oldy --since 1h").out.count("say: said oldy") == 2)
+    assert run("logs said --level ERROR").out == ""
+
+
+def test_a_replay_changes_only_the_inputs_that_are_given(api):
+    api.deploy(ECHOES)
+    first = api.start(inputs={"a": "1", "b": "2"}, wait=True)["id"]
+    assert "said 13" in run(f"execution replay {first} -i b=3 -f").out
+    assert "said 12" in run(f"execution replay {first} --task say -f").out
+    assert "ran 0 times" in run(f"execution replay {first} --task absent").refusal()
+
+
+def test_an_action_on_many_asks_first_and_keeps_to_its_search(api):
+    api.run(named("other", FAILS))
+    api.run(FAILS)
+    api.run(HELLO)
+    await_count(2, "--state FAILED")
+    assert "Give a search" in run("execution bulk delete --yes").refusal()
+    assert "none empty" in called("execution", "bulk", "delete", "--flow", "", "--yes").refusal()
+    assert "To restart 1 execution, add --yes" in run("execution bulk restart --flow flow").refusal()
+    assert "It would delete 2 executions" in run("execution bulk delete --state FAILED --dry-run").out
+    assert run("execution bulk label --flow other --add-label seen=yes -y") == (0, "1 done, 0 skipped\n", "")
+    await_count(1, "-l seen=yes")
+    assert run("execution bulk restart --flow flow --latest -y --json").json == {"count": 1}
+    await_count(2, "--state SUCCESS")
+
+
+def test_the_inbox_gives_the_command_that_resumes(api):
+    api.deploy(ASKS)
+    paused = api.reach(api.start()["id"], "PAUSED")
+    until(lambda: "test.flow: review, since" in run("inbox").out)
+    _, description, command = run("inbox").out.splitlines()
+    assert description == "  Is it right?"
+    assert run(command.removeprefix("  headrace")).status == 0
+    api.reach(paused["id"], "SUCCESS")
+    assert run("inbox").out == "Nothing waits for a person.\n"
+
+
+def test_the_overview_has_what_failed_is_late_and_comes_next(api, monkeypatch):
+    monkeypatch.setattr(overview, "GRACE_MS", 0)
+    sleeps = "tasks: [{id: wait, type: Sleep, duration: PT1H}]"
+    failed = api.run(named("broken", FAILS))
+    api.run(HELLO)
+    api.deploy(DAILY + sleeps, named("first-time", sleeps))
+    api.start("first-time")
+    slow = api.start()
+    until(lambda: run("overview --json").json["late"]["total"])
+    found = run("overview --json").json
+    assert [[each["id"] for each in found[name]["results"]] for name in ("failed", "late")] == [
+        [failed["id"]],
+        [slow["id"]],
+    ]
+    assert "About to run: 1\n" in run("overview").out
+    assert "About to run: 0\n" in run("overview --namespace other").out
+    monkeypatch.setattr(overview, "GRACE_MS", -2 * 86_400_000)
+    assert "Late schedules: 1\n" in run("overview").out
+
+
+def test_dependencies_follow_calls_and_triggers(api):
+    listens = (
+        "triggers: [{id: after, type: Flow, preconditions: {id: p, flows: [{namespace: test, flowId: b}]}}]\n"
+    )
+    api.deploy(named("b", HELLO), named("c", listens + ECHOES))
+    api.deploy("id: a\ntasks: [{id: call, type: Subflow, flowId: b}]")
+    rows = [line.split() for line in run("flow dependencies test.a").out.splitlines()[1:]]
+    assert rows == [["test.a", "calls", "test.b"], ["test.b", "triggers", "test.c"]]
