@@ -6,7 +6,7 @@ from base64 import b64decode
 from streams.agents.base import TRACE, EngineAgent
 from streams.engine.context import RuleContext
 from streams.engine.executions import commands as rules
-from streams.engine.executions.lifecycle.admission import early_claim
+from streams.engine.executions.lifecycle.purposes import early_claim
 from streams.engine.ids import derived_id
 from streams.engine.journal import is_keep_key
 from streams.engine.records.base import Message, flow_key

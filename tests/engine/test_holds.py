@@ -160,3 +160,15 @@ def test_a_flow_trigger_is_switched_off_by_itself_until_it_is_removed(engine):
     assert fired() == ["two"]
     engine.deploy(f"id: listener\n{QUICK}", listening)
     assert fired() == ["one", "two"]
+
+
+def test_one_that_was_failed_while_it_waited_waits_again_after_a_restart(engine):
+    started = engine.start(
+        engine.deploy(f"{TWO_NAPS}\nsla: [{{id: s, type: MAX_DURATION, duration: PT1H, behavior: FAIL}}]")
+    )
+    hold(engine)
+    assert engine.end(started).runs == [("a", "SUCCESS"), ("b", "FAILED")]
+    engine.do(Restart, started)
+    assert state(engine, started) == "QUEUED"
+    engine.do(RemoveHold)
+    assert engine.end(started).state == "SUCCESS"

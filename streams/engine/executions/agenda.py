@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from streams.engine.executions import upcalls
 from streams.engine.executions.cleanup import purge
 from streams.engine.executions.jobs import Deferred
-from streams.engine.executions.lifecycle import admission, endings
+from streams.engine.executions.lifecycle import endings, slas
 from streams.engine.executions.step import Step
 from streams.engine.executions.tasks import (
     attempts,
@@ -37,7 +37,7 @@ _RULES: Mapping[type[Work], Callable[[Step, TaskRun], None]] = {
     upcalls.CloseLoop: loops.close_loop,
     upcalls.Interrupt: timeouts.interrupt,
     upcalls.CloseDirectory: directories.close_directory,
-    upcalls.CheckSla: admission.check_sla,
+    upcalls.CheckSla: slas.check_sla,
     upcalls.Conclude: endings.conclude,
 }
 

@@ -11,7 +11,7 @@ from streams.engine.effects import Effect, Journaled, Refused
 from streams.engine.executions import agenda, jobs
 from streams.engine.executions.actions import basic, migration, restarts
 from streams.engine.executions.cleanup import purge, revival
-from streams.engine.executions.lifecycle import admission, endings, gates, listening, parking, recovery
+from streams.engine.executions.lifecycle import admission, endings, gates, listening, parking, recovery, slas
 from streams.engine.executions.step import Step
 from streams.engine.executions.tasks import (
     attempts,
@@ -82,7 +82,7 @@ _HANDLERS: Mapping[type, Callable[[Step, Any], None]] = {
     commands.SetLabels: basic.on_set_labels,
     commands.Continue: agenda.on_continue,
     commands.Wake: _on_wake,
-    commands.Overdue: admission.on_overdue,
+    commands.Overdue: slas.on_overdue,
     commands.SlotVerdict: gates.on_slot_verdict,
     commands.Recover: recovery.on_recover,
     commands.JobStarted: results.on_job_started,

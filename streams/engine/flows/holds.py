@@ -95,7 +95,13 @@ def _released(work: HeldWork) -> list[Effect]:
     if (asked := work.request) is None:
         return [work.tick] if work.tick else []
     return [
-        SlotVerdict(execution_id=asked.execution_id, epoch=asked.epoch, gate=Gate.HOLD, state=State.RUNNING)
+        SlotVerdict(
+            execution_id=asked.execution_id,
+            epoch=asked.epoch,
+            gate=Gate.HOLD,
+            task=asked.task,
+            state=State.RUNNING,
+        )
     ]
 
 

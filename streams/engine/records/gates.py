@@ -75,7 +75,7 @@ class RequestSlot(FlowCommand, kw_only=True):
     priority: int = 0
     task: str = ""  # The attempt that asks, as NUMBER-ATTEMPT-CHANGES-ERA/PATH, unless the execution does.
     holding: list[str] = []  # For a pool: the gates that it, or a parent that waits for it, holds.
-    since: int = 0  # For a hold: when the execution was accepted.
+    since: int = 0  # When the execution was accepted, for a hold. That has its scope as the `task`.
 
 
 class ReleaseSlot(FlowCommand, kw_only=True):

@@ -134,7 +134,11 @@ class KafkaMember(KafkaReader):
             producer.commit_transaction(COMMIT_SECONDS)
         except KafkaException as exception:
             raise self._give_up(producer, exception) from exception
-        return ends
+        except KafkaError as error:  # type: ignore[misc]  # A fenced producer's callbacks may raise it bare.
+            fault = KafkaException(error)
+        else:
+            return ends
+        raise self._give_up(producer, fault)
 
     def close(self) -> None:
         super().close()

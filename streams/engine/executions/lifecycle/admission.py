@@ -1,4 +1,4 @@
-"""From a Start to the gates: inputs, the schedule date, and the SLAs that watch it all."""
+"""From a Start to the gates: its revision, inputs, deduplication key and schedule date."""
 
 from typing import Any
 
@@ -11,29 +11,26 @@ from streams.engine.executions.actions.replays import passed_on
 from streams.engine.executions.actions.restarts import ReopenFailed
 from streams.engine.executions.cleanup.purge import PurgeJobs
 from streams.engine.executions.jobs import ask
-from streams.engine.executions.lifecycle import endings, gates
+from streams.engine.executions.lifecycle import endings, gates, purposes, slas
 from streams.engine.executions.stages import enter
 from streams.engine.executions.step import Step
 from streams.engine.executions.work import Work
-from streams.engine.ids import digest_of_key
 from streams.engine.questions import about_executions
-from streams.engine.questions.asking import KEY_CHARACTERS_SHOWN, Failure, label_objection
+from streams.engine.questions.asking import Failure, label_objection
 from streams.engine.records.base import flow_key
-from streams.engine.records.commands import ChildEnded, Copy, Overdue, SkipApplied, Start, Wake
+from streams.engine.records.commands import ChildEnded, Copy, SkipApplied, Start, Wake
 from streams.engine.records.events import Reply
 from streams.engine.records.flows import Unlock
-from streams.engine.records.mailboxes import ClaimKey, KeyVerdict, claim_of, rendered_event
+from streams.engine.records.mailboxes import KeyVerdict, claim_of, rendered_event
 from streams.engine.records.rows import (
     CORRELATION_ID,
     DEDUPLICATION_KEY,
     Execution,
-    Origin,
     PlaceState,
     Stage,
     TaskRun,
 )
 from streams.engine.records.states import State, Transition
-from streams.engine.times import to_millis
 from streams.engine.triggers import DEPTH_MAX
 from streams.flow.loading.loader import FlowError
 from streams.flow.vault import size_of
@@ -95,10 +92,10 @@ def on_start(step: Step, start: Start) -> None:
     )
     if not start.parent_id:
         admit.event_of = gates.outside_trigger(step) or UNSET
-    if start.trigger and not start.parent_id and _has_purpose(step, start.trigger, start.gated):
+    if start.trigger and not start.parent_id and purposes.has_purpose(step, start.trigger, start.gated):
         admit.purpose_of = start.trigger.id
     if start.deduplication_key is not None:
-        admit.deduplication = _given_key(start)
+        admit.deduplication = purposes.given_key(start)
     if seed := start.seed:  # A replay is admitted only once the task runs of its source have come.
         enter(head, Stage.COPYING)
         admit.reopens = seed.path is None
@@ -189,40 +186,12 @@ def on_key_verdict(step: Step, verdict: KeyVerdict) -> None:
     _turn_away_quietly(step, None, Refused("conflict", ""))
 
 
-def early_claim(start: Start) -> ClaimKey | None:
-    """Starts that are sent together scatter over the partitions. This keeps the key for the first."""
-    if start.deduplication_key is None or start.request:
-        return None
-    claim = claim_of(flow_key(start.tenant, start.namespace, start.flow_id), start.key, _given_key(start))
-    claim.is_awaited = False
-    return claim
-
-
-def _has_purpose(step: Step, origin: Origin, is_gated: bool) -> bool:
-    """The `trigger` role has seen to an outside trigger's, unless it could not render them."""
-    return any(
-        (each.id, each.type) == (origin.id, origin.type)
-        and (each.event or each.deduplication_key is not None)
-        and (is_gated or each.kind != "outside")
-        for each in step.flow.triggers
-    )
-
-
-def _given_key(start: Start) -> dict[str, Any]:
-    text = str(start.deduplication_key)
-    return {
-        "key": text[:KEY_CHARACTERS_SHOWN],
-        "digest": digest_of_key(text),
-        "days": start.deduplication_days,
-    }
-
-
 def _accept(step: Step, request: str | None, answer: dict[str, Any], *, reopens: bool = False) -> None:
     head = step.head
     enter(head, Stage.SCHEDULED)
     step.announce(None)
     step.reply(request)
-    _set_deadlines(step)
+    slas.set_deadlines(step)
     if "isHandled" in answer:
         gates.fail_event(step, answer["error"])
     elif "error" in answer:
@@ -238,23 +207,6 @@ def _accept(step: Step, request: str | None, answer: dict[str, Any], *, reopens:
         step.effects += SetTimer(head.schedule_date, head.id, wake), *claims.leave_place(head)
     else:
         gates.seek_slot(step)
-
-
-def on_overdue(step: Step, overdue: Overdue) -> None:
-    head = step.head
-    if overdue.epoch != head.epoch or not any(head.deadlines[overdue.sla : overdue.sla + 1]):
-        raise Refused("conflict", "It ended in time")
-    head.deadlines[overdue.sla] = 0
-    _violate(step, overdue.sla)
-
-
-def check_sla(step: Step, root: TaskRun) -> None:
-    if step.head.stage is Stage.ACTIVE:
-        try:
-            if (place := ask(step, root, about_executions.violated_sla)) is not None:
-                _violate(step, place)
-        except Failure as failure:
-            step.log("WARN", str(failure))
 
 
 def _choose_revision(step: Step, start: Start) -> None:
@@ -309,21 +261,3 @@ def _turn_away_quietly(step: Step, request: str | None, refusal: Refused) -> Non
         step.effects.append(ChildEnded(execution_id=source, link="", child=step.head.id, state=None))
     enter(step.head, Stage.PURGING)
     step.next(PurgeJobs())
-
-
-def _set_deadlines(step: Step) -> None:
-    head = step.head
-    for place, sla in enumerate(step.flow.sla):
-        head.deadlines.append(step.now + to_millis(sla.max_duration) if sla.max_duration is not None else 0)
-        if due := head.deadlines[-1]:
-            overdue = Overdue(execution_id=head.id, epoch=head.epoch, sla=place)
-            step.effects.append(SetTimer(due, f"{head.id}/sla/{place}", overdue))
-
-
-def _violate(step: Step, place: int) -> None:
-    head, sla = step.head, step.flow.sla[place]
-    head.labels |= sla.labels
-    if sla.behavior != "NONE" and head.stage is not Stage.STOPPING:
-        endings.explain(step, f"The SLA `{sla.id}` has been violated")
-        endings.stop(step, State.FAILED if sla.behavior == "FAIL" else State.CANCELLED, forcibly=True)
-        endings.spread_kill(step)

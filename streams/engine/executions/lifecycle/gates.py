@@ -158,9 +158,9 @@ def on_slot_verdict(step: Step, verdict: SlotVerdict) -> None:
 
 def _go_on_after_hold(step: Step, verdict: SlotVerdict) -> None:
     head = step.head
-    if head.held_at is None or verdict.epoch != head.epoch or head.stage is Stage.STOPPING:
+    if (verdict.epoch, verdict.task) != (head.epoch, head.held_at):
         raise Refused("conflict", "It does not wait for the hold any more")
-    holding.stop_waiting(head)
+    holding.stop_waiting(head, has_passed=True)
     if head.stage in (Stage.SCHEDULED, Stage.REOPENING):
         seek_slot(step)
     else:

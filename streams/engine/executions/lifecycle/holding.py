@@ -43,11 +43,14 @@ def holds_task(step: Step, *, is_first: bool = False) -> bool:
 
 
 def pass_every_hold(step: Step) -> None:
+    stop_waiting(step.head, has_passed=True)
     step.head.passed_holds += (hold.id for hold in _unpassed(step))
-    stop_waiting(step.head)
 
 
-def stop_waiting(head: Execution) -> None:
+def stop_waiting(head: Execution, *, has_passed: bool = False) -> None:
+    """One that was stopped while it waited must wait again if it is restarted."""
+    if head.held_at is not None and not has_passed:
+        head.passed_holds = head.passed_holds[:-1]
     head.held_at = None
     head.labels.pop(HELD_BY, None)
 
@@ -65,7 +68,7 @@ def _wait(step: Step, hold: Hold) -> None:
     head.passed_holds = [*head.passed_holds[-PASSED_MAX:], hold.id]
     step.log("INFO", f"It waits for the release of a hold: {hold.reason}")
     request = RequestSlot(flow=gate_of(hold.scope), gate=Gate.HOLD, execution_id=head.id, epoch=head.epoch)
-    request.since = head.history[0].at
+    request.since, request.task = head.history[0].at, hold.scope
     step.effects.append(request)
 
 
