@@ -33,6 +33,7 @@ COMMANDS = {
     "logs": "remote.overview:logs",
     "kv": "remote.key_values:kv",
     "file": "remote.namespace_files:file",
+    "import": "importing.command:import_",
     "flow": "remote.flows:flow",
     "execution": "remote.executions:execution",
     "trigger": "remote.triggers:trigger",

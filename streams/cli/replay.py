@@ -177,7 +177,8 @@ def _compare_share(
     return result
 
 
-def _report(result: Comparison) -> None:
+def print_groups(result: Comparison, was: str, now: str) -> None:
+    """`was` and `now` name the two sides of a difference."""
     flow = None
     for kind, group in sorted(
         result.groups.items(), key=lambda each: (each[0].flow, -each[1].count, each[0].what)
@@ -189,10 +190,14 @@ def _report(result: Comparison) -> None:
         else:
             lines.append(f"         for example {group.example}, at {path_text(difference.path)}")
             lines += (
-                f"           recorded: {show(difference.expected)}",
-                f"           edited:   {show(difference.actual)}",
+                f"           {was + ':':9} {show(difference.expected)}",
+                f"           {now + ':':9} {show(difference.actual)}",
             )
         click.echo(harmless(masked("\n".join(lines))))
+
+
+def _report(result: Comparison) -> None:
+    print_groups(result, "recorded", "edited")
     click.echo(
         f"Compared: {result.compared:,}. Different: {result.different:,}. "
         f"Partly unknown: {result.unknown:,}. Not ended: {result.unfinished:,}. "

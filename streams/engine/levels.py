@@ -25,6 +25,7 @@ _GUARDS: dict[type, tuple[str, ...]] = {
     commands.Delete: ("keep_log", "keep_metrics"),
     cursors.Advance: ("moves",),
     flows.FlowRequest: ("if_revision",),
+    flows.Deploy: ("dialect", "revision"),
     flows.SteerTrigger: ("if_backfill", "if_holder", "last_date"),
 }
 _NEW_REQUESTS: dict[tuple[type, ...], str] = {

@@ -44,9 +44,9 @@ _NEEDS: Mapping[str, _Needs] = {
         reads="reply flow-command", writes="flow-command", joins="trigger"
     ),
     "indexer": _Needs(writes="dead-letter"),
-    "api": _Needs(
+    "api": _Needs(  # It writes imported executions to the journal, and their lines to `task-log`.
         reads="reply execution-state-change execution-journal",
-        writes="execution-command flow-command dead-letter",
+        writes="execution-command flow-command dead-letter execution-journal task-log",
         collects_status=True,
     ),
     "setup": _Needs(writes="layout", serves=False),

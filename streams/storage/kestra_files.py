@@ -5,6 +5,7 @@ its keys as NAME.ion. Only its database says which version is current, so they c
 """
 
 import re
+import shlex
 from collections.abc import Collection
 
 from streams.storage.errors import StorageError
@@ -26,11 +27,13 @@ def refusal(storage: str, paths: Collection[str]) -> StorageError:
     if version := next(filter(None, map(_VERSION.fullmatch, sorted(paths))), None):
         cause = (
             f"Kestra keeps a newer version of a file as {version[0]}, and Headrace would run the oldest, "
-            f"{version[1]}. Export the namespace's files from Kestra, and put them in the place of these"
+            f"{version[1]}"
         )
     else:
-        cause = f"Headrace would not see the key in {min(paths)}. Set the keys again, and remove those files"
+        cause = f"Headrace would not see the key in {min(paths)}"
     return StorageError(
         f"The storage {storage} looks copied from Kestra: {cause} ({len(paths):,} in all). "
+        "Start on an empty storage, and run `headrace import --from KESTRA_URL`, or else "
+        f"`headrace import --from flows.zip --from-storage {shlex.quote(storage)}`. "
         "If the files are meant as they are, run `headrace adopt storage`."
     )

@@ -78,6 +78,7 @@ class KeyValues:
         *,
         type: ValueType | None = None,
         ttl: timedelta | None = None,
+        expires: datetime | None = None,
         description: str | None = None,
         overwrite: bool = True,
     ) -> KvEntry:
@@ -89,7 +90,7 @@ class KeyValues:
             return msgspec.structs.replace(
                 self._next_revision(namespace, key, old, value),
                 type=type or _type_of(value),
-                expires=None if ttl is None else self._expiry(ttl),
+                expires=expires if ttl is None else self._expiry(ttl),
                 description=description,
             )
 

@@ -88,6 +88,8 @@ TABLE: Mapping[Need | None, str] = {
     """,
     Need("admin"): """
         (GET|POST|DELETE) /tokens(/{})?
+        (GET|PUT) /imports/{}
+        POST /imports/{}/(check|flows|keys|triggers|executions(/missing)?)
     """,
     Need("admin", "installation"): """
         POST /cluster/dead-letters/{}/retry

@@ -12,6 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from streams.api.errors import ApiError
 from streams.api.executions.lookup import Found, find_head, is_in_history
 from streams.api.http.route_call import Call
+from streams.api.imports.executions import IMPORTED_LABEL
 from streams.client.execution_files import ExecutionFiles
 from streams.engine.journal import decode_row, revival
 from streams.engine.records.commands import Action, Delete, Describe, Kill, Migrate, Restart
@@ -116,6 +117,10 @@ async def _revive(call: Call, execution_id: str, reply: Reply) -> bool:
     if not await is_in_history(call, execution_id, reply):
         return False
     if rows := await call.history.query(lambda history: history.rows(call.tenant, execution_id)):
+        if IMPORTED_LABEL in decode_row(rows[execution_id]).labels:
+            raise ApiError(
+                409, f"The execution {execution_id} ran on Kestra, so it can only be read or deleted"
+            )
         await call.backend.agents.send(revival(call.tenant, execution_id, rows))
     return bool(rows)
 

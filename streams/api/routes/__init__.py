@@ -13,6 +13,7 @@ from streams.api.routes import (
     flows,
     graphs,
     holds,
+    imports,
     kv,
     logs,
     mcp,
@@ -63,6 +64,7 @@ _FAMILIES = (
     holds,
     mcp,
     tokens,
+    imports,
 )
 
 OPERATIONS = [operation for family in _FAMILIES for operation in family.routes]

@@ -22,11 +22,23 @@ REPEAT_SECONDS = (1, 3)  # the pauses before a request whose answer was lost is 
 _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.LocalProtocolError)
 
 
-class NotFound(BadUse):
+class Refusal(BadUse):
+    """The server found fault with this one request."""
+
+
+class NotFound(Refusal):
     """The server answered 404."""
 
 
+_ERRORS: Mapping[int, type[BadUse]] = {404: NotFound, **dict.fromkeys((400, 410, 413, 422), Refusal)}
+
+
 class Server:
+    # How its errors speak of it.
+    url_option, product = "--server", "Headrace"
+    credentials = "--basic-auth or --token"
+    if_unreachable = "Start `headrace dev`, or give another --server"
+
     def __init__(self, url: str, tenant: str, basic_auth: str | None, token: str | None) -> None:
         user, _, password = (basic_auth or "").partition(":")
         # A shell that has started the server holds the token in its long form, whose last part is the secret.
@@ -41,7 +53,7 @@ class Server:
                 transport=transport_to(address),
             )
         except (httpx.InvalidURL, UnicodeError):
-            raise BadUse("--server must be a URL, and --token plain ASCII.") from None
+            raise BadUse(f"{self.url_option} must be a URL, and --token plain ASCII.") from None
         except httpx.ProxyError as error:
             raise BadUse(f"The server cannot be reached: {error}.") from None
         self._shown_url = address.copy_with(userinfo=b"")
@@ -127,9 +139,9 @@ class Server:
             raise BadUse("--token has a character that a header cannot carry.") from None
         except httpx.HTTPError as error:
             failure = f"Cannot reach {self._shown_url}: {str(error).rstrip('.')}"
-            raise BadUse(f"{failure}. Start `headrace dev`, or give another --server.") from None
+            raise BadUse(f"{failure}. {self.if_unreachable}.") from None
         except msgspec.DecodeError:
-            raise BadUse(f"{self._shown_url} does not answer as a Headrace server does.") from None
+            raise BadUse(f"{self._shown_url} does not answer as a {self.product} server does.") from None
 
     def _checked(self, response: httpx.Response) -> httpx.Response:
         if response.is_success:
@@ -137,12 +149,12 @@ class Server:
         try:
             message = harmless(str(exact_json.decode(response.read())["message"]))
         except (msgspec.DecodeError, KeyError, TypeError):
-            raise BadUse(
-                f"{self._shown_url} answered {response.status_code} {response.reason_phrase}"
-            ) from None
+            message = f"{self._shown_url} answered {response.status_code} {response.reason_phrase}"
+            if self.product == Server.product:  # A bare 404 is then not about what was asked for.
+                raise BadUse(message) from None
         if response.status_code == httpx.codes.UNAUTHORIZED:
-            message += ", with --basic-auth or --token"
-        raise (NotFound if response.status_code == httpx.codes.NOT_FOUND else BadUse)(message)
+            message += f", with {self.credentials}"
+        raise _ERRORS.get(response.status_code, BadUse)(message)
 
 
 def _given(query: dict[str, Any]) -> dict[str, Any]:

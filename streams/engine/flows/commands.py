@@ -149,7 +149,8 @@ def _deploy(context: RuleContext, command: flows.Deploy) -> list[Effect]:
         raise Refused("conflict", f"The flow {command.namespace}.{command.flow_id} already exists")
     if command.must == "update" and not latest:
         raise Refused("missing", f"There is no flow {command.namespace}.{command.flow_id}")
-    is_same = latest is not None and latest.source == command.source
+    number = deployed.latest.revision + 1 if deployed else 1
+    is_same = latest is not None and latest.source == command.source and (command.revision or 0) < number
     if not is_same:
         _check_revision(command, latest)
     try:
@@ -167,7 +168,7 @@ def _deploy(context: RuleContext, command: flows.Deploy) -> list[Effect]:
         )
     revision = Revision(
         flow=command.key,
-        revision=deployed.latest.revision + 1 if deployed else 1,
+        revision=max(number, command.revision or 0),
         source=command.source,
         dialect=flow.dialect,
         at=context.now,

@@ -31,6 +31,7 @@ class Deploy(FlowRequest, kw_only=True):
     source: str
     must: Literal["create", "update"] | None = None
     dialect: Dialect | None = None  # It stands in for the settings', where the source leaves the choice.
+    revision: int | None = None  # The number that another engine gave it, which counts if it is the highest.
 
 
 class DeleteFlow(FlowRequest, kw_only=True):

@@ -50,6 +50,16 @@ class Comparison:
     unfinished: int = 0
     groups: dict[DifferenceKind, Group] = field(default_factory=dict)
 
+    def count(self, flow: str, execution_id: str, found: list[Difference], unknown: str | None) -> None:
+        self.compared += 1
+        self.different += bool(found)
+        self.unknown += bool(unknown)
+        kinds: dict[str, Difference | None] = {_kind_of(each): each for each in reversed(found)}
+        if unknown:
+            kinds[f"the rest is unknown: {_LOOP_VALUES.sub('', unknown)}"] = None
+        for what, difference in kinds.items():
+            self.groups.setdefault(DifferenceKind(flow, what), Group(execution_id, difference)).count += 1
+
     def add(self, other: "Comparison") -> None:
         self.compared += other.compared
         self.different += other.different
@@ -123,15 +133,7 @@ class _Comparer:
             raise
         except Exception as error:  # One execution must not cost the answer for all the others.
             unknown = str(error) if isinstance(error, Unknown) else f"it cannot be replayed: {error!r}"
-        result.compared += 1
-        result.different += bool(found)
-        result.unknown += bool(unknown)
-        kinds: dict[str, Difference | None] = {_kind_of(each): each for each in reversed(found)}
-        if unknown:
-            kinds[f"the rest is unknown: {_LOOP_VALUES.sub('', unknown)}"] = None
-        for what, difference in kinds.items():
-            kind = DifferenceKind(f"{flow.namespace}.{flow.id}", what)
-            result.groups.setdefault(kind, Group(execution_id, difference)).count += 1
+        result.count(f"{flow.namespace}.{flow.id}", execution_id, found, unknown)
 
 
 class _StrictCipher:

@@ -1,0 +1,194 @@
+"""What `headrace import` needs beyond Kestra's own routes. Each may be repeated, and doubles nothing."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from msgspec import Meta
+from starlette.concurrency import run_in_threadpool
+
+from streams.api.errors import ApiError
+from streams.api.http.route_call import Call
+from streams.api.http.routing import Number, Routes
+from streams.api.imports.checks import Checked, check, load_imported
+from streams.api.imports.executions import KestraExecution, Moment, records_of
+from streams.api.limits import PAGE_SIZE_MAX
+from streams.api.notes import Notes
+from streams.engine.records.base import Part, flow_key
+from streams.engine.records.commands import ExecutionId
+from streams.engine.records.flows import Deploy, SteerTrigger
+from streams.engine.records.jobs import Name
+from streams.engine.times import to_millis
+from streams.indexer.writer import JOURNAL, LINES
+from streams.pebble import Dialect
+from streams.runtime.errors import TooLarge
+from streams.storage import StorageError, ValueType
+from streams.storage.uris import namespace_uri
+
+routes = Routes()
+
+BATCH = Meta(max_length=PAGE_SIZE_MAX)
+
+Refusals = dict[str, str]  # the reason, by the name of what was not taken
+Ledger = dict[str, dict[str, str]]  # by kind and name, the version of Kestra's that was last brought
+
+
+class ImportedRevision(Part, kw_only=True, forbid_unknown_fields=True):
+    source: str
+    revision: Number | None = None  # An export does not say.
+
+
+class ImportedFlow(Part, kw_only=True, forbid_unknown_fields=True):
+    """Its revisions come oldest first."""
+
+    name: Name
+    revisions: Annotated[list[ImportedRevision], Meta(min_length=1)]
+    dialect: Dialect | None = None
+
+
+class ImportedKey(Part, kw_only=True, forbid_unknown_fields=True):
+    name: str
+    value: Any
+    type: ValueType | None = None
+    description: str | None = None
+    expires: Moment | None = None
+
+
+class ImportedTrigger(Part, kw_only=True, forbid_unknown_fields=True):
+    flow_id: Name
+    trigger_id: Name
+    disabled: bool | None = None
+    next_date: Moment | None = None  # the first date that Kestra has not run
+
+
+@routes.on("GET /imports/{namespace}")
+async def get_ledger(call: Call, namespace: str) -> Ledger:
+    """Get the record of what has been imported into a namespace."""
+    return await run_in_threadpool(_ledger(call, namespace).read)
+
+
+@routes.on("PUT /imports/{namespace}")
+async def set_ledger(call: Call, namespace: str, body: Ledger) -> None:
+    """Replace that record."""
+    await run_in_threadpool(_ledger(call, namespace).change, lambda _: body)
+
+
+@routes.on("POST /imports/{namespace}/check")
+async def check_flows(
+    call: Call, namespace: str, body: Annotated[list[ImportedFlow], BATCH]
+) -> dict[str, Checked]:
+    """Say what the latest revision of each flow needs, and change nothing."""
+    return await run_in_threadpool(
+        lambda: {each.name: check(call, namespace, each.revisions[-1].source, each.dialect) for each in body}
+    )
+
+
+@routes.on("POST /imports/{namespace}/flows")
+async def import_revisions(
+    call: Call, namespace: str, body: Annotated[list[ImportedFlow], BATCH]
+) -> Refusals:
+    """Deploy flows under Kestra's revision numbers, and say why any was refused."""
+    await call.backend.agents.catalog_end()
+    reasons = await asyncio.gather(*(_deploy(call, namespace, each) for each in body))
+    return {flow.name: reason for flow, reason in zip(body, reasons, strict=True) if reason}
+
+
+@routes.on("POST /imports/{namespace}/keys")
+async def import_keys(call: Call, namespace: str, body: Annotated[list[ImportedKey], BATCH]) -> Refusals:
+    """Set keys with their types and expiry, and say why any was refused."""
+    store, refusals = call.installation.services.key_values, Refusals()
+
+    def write() -> None:
+        for each in body:
+            try:
+                details: dict[str, Any] = {"type": each.type, "description": each.description}
+                store.set(call.tenant, namespace, each.name, each.value, expires=each.expires, **details)
+            except StorageError as error:
+                refusals[each.name] = str(error)
+
+    await run_in_threadpool(write)
+    return refusals
+
+
+@routes.on("POST /imports/{namespace}/triggers")
+async def import_triggers(
+    call: Call, namespace: str, body: Annotated[list[ImportedTrigger], BATCH]
+) -> Refusals:
+    """Set triggers' switches and schedules' next dates, and say why any was refused."""
+    commands = [
+        SteerTrigger(
+            namespace=namespace,
+            flow_id=each.flow_id,
+            trigger_id=each.trigger_id,
+            disabled=each.disabled,
+            last_date=to_millis(each.next_date) - 1 if each.next_date else None,
+        )
+        for each in body
+    ]
+    replies = zip(commands, await asyncio.gather(*map(call.ask, commands)), strict=True)
+    return {
+        f"{it.flow_id}/{it.trigger_id}": reply.message for it, reply in replies if reply.verdict != "done"
+    }
+
+
+@routes.on("POST /imports/{namespace}/executions/missing")
+async def list_missing(call: Call, namespace: str, body: Annotated[list[ExecutionId], BATCH]) -> list[str]:
+    """Say which of these ids history lacks."""
+    return await _missing(call, body)
+
+
+@routes.on("POST /imports/{namespace}/executions")
+async def import_executions(
+    call: Call, namespace: str, body: Annotated[list[KestraExecution], BATCH]
+) -> None:
+    """Add executions that have ended, with their logs, to history. An id that it has is passed over."""
+    if not call.may_add_guards:
+        raise ApiError(503, "A replica of an older release could restart these; upgrade every replica first")
+    missing = set(await _missing(call, [each.id for each in body]))
+    records = records_of(call.installation, call.tenant, namespace, [it for it in body if it.id in missing])
+    made = await run_in_threadpool(list, records)
+    for topic in (LINES, JOURNAL):  # In this order, an execution that history has does not lack its log.
+        await run_in_threadpool(call.installation.log.write, [each for each in made if each.topic == topic])
+
+
+async def _missing(call: Call, ids: Sequence[str]) -> list[str]:
+    """Tenants share the ids of executions, so another tenant's count too."""
+    known = {head.id for head in await call.history.query(lambda history: history.heads(ids))}
+    return [each for each in ids if each not in known]
+
+
+async def _deploy(call: Call, namespace: str, flow: ImportedFlow) -> str | None:
+    try:
+        for command in await run_in_threadpool(_deploys, call, namespace, flow):
+            reply = await call.ask(command)
+            if command.source == flow.revisions[-1].source:
+                call.accept(reply)
+    except (ApiError, TooLarge) as error:
+        return str(error)
+    return None
+
+
+def _deploys(call: Call, namespace: str, flow: ImportedFlow) -> list[Deploy]:
+    """An older revision that does not load is left out. If the latest does not, none may take its place."""
+    here = call.installation.catalog.revisions(flow_key(call.tenant, namespace, flow.name))
+    latest, last = flow.revisions[-1], here[-1] if here else None
+    if any(it.source == latest.source and (it is last or it.revision == latest.revision) for it in here):
+        return []
+    newer = [each for each in flow.revisions if not (last and each.revision) or each.revision > last.revision]
+    is_edited = last and not last.deleted and last.source not in (each.source for each in flow.revisions)
+    if latest.revision and last and (is_edited and last.revision >= (flow.revisions[0].revision or 0)):
+        raise ApiError(409, "It has been changed both here and in Kestra")
+    commands = []
+    for each in newer or [ImportedRevision(source=latest.source)]:
+        is_latest = each.source == latest.source
+        loaded = load_imported(call, each.source, flow.dialect, is_latest=is_latest)
+        if loaded.errors and is_latest:
+            raise ApiError(422, str(loaded.errors[0]))
+        if not loaded.errors:
+            chosen: dict[str, Any] = {"dialect": loaded.flows[0].dialect, "revision": each.revision}
+            commands.append(Deploy(namespace=namespace, flow_id=flow.name, source=each.source, **chosen))
+    return commands
+
+
+def _ledger(call: Call, namespace: str) -> Notes:
+    return Notes(call, f"{namespace_uri(namespace)}/_import.json")

@@ -1,0 +1,1 @@
+"""`headrace import`: moving from Kestra."""

@@ -1,0 +1,92 @@
+"""An import, and the cut-over that ends it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import click
+
+from streams.cli.errors import BadUse
+from streams.cli.importing.copying import Copy
+from streams.cli.importing.holding import Holds
+from streams.cli.importing.sources import Json, Kestra, Source
+from streams.cli.remote.server import Server
+from streams.terminal import harmless
+from streams.user_files.flows import counted
+
+
+@dataclass
+class Move:
+    source: Source
+    server: Server
+    namespaces: Sequence[str]
+    left_out: Collection[str]
+    history_since: int | None  # None brings no history.
+    advance: Callable[[str, int], None]
+
+    def __post_init__(self) -> None:
+        self._holds = Holds(self.server, self.source.with_flows)
+
+    def bring(self) -> list[str]:
+        """Returns what could not be brought."""
+        return [problem for each in self.namespaces for problem in self._bring(each, is_last=False)]
+
+    def cut_over(self, kestra: Kestra) -> list[str]:
+        """Releases nothing unless Kestra has stopped, and all of it has been brought since."""
+        held = [each for each in self.namespaces if not self._holds.is_live(each)]
+        if obstacles := [line for each in held for line in self._obstacles(kestra, each)]:
+            raise BadUse(harmless("\n".join(["nothing has been cut over", *obstacles])))
+        problems = [problem for each in self.namespaces for problem in self._bring(each, is_last=True)]
+        # A trigger that somebody switched on meanwhile may have fired after its position was read.
+        if problems := problems or [line for each in held for line in self._obstacles(kestra, each)]:
+            return [*problems, "Nothing has been cut over."]
+        for namespace in filter(kestra.with_flows.__contains__, self.namespaces):
+            others = [each["reason"] for each in self._holds.release(namespace)]
+            _say(f"{namespace}: cut over" + "".join(f", but still held: {each}" for each in others))
+            for state in self._triggers_here(namespace):
+                if state.get("disabled") or state.get("disabledIn"):
+                    _say(f"{namespace}: the trigger {state['flowId']}/{state['triggerId']} stays off")
+        return []
+
+    def _bring(self, namespace: str, *, is_last: bool) -> list[str]:
+        copy = Copy(self.source, self.server, namespace, self.left_out, self.advance)
+        if is_live := self._holds.is_live(namespace):
+            _say(f"{namespace}: its flows run here, so its flows, files, keys and triggers are left alone")
+        else:
+            flows = self.source.flows(namespace)
+            self._holds.add(namespace, flows)
+            copy.files()
+            copy.keys()
+            copy.flows(flows)
+            if flows and isinstance(self.source, Kestra):
+                copy.triggers(self.source.triggers(namespace), keeps_switches=is_last)
+        if self.history_since is not None and isinstance(self.source, Kestra):
+            copy.history(self.source, self.history_since)
+        if +copy.counts or not is_live:
+            done = ", ".join(counted(count, kind) for kind, count in copy.counts.items() if count)
+            _say(f"{namespace}: {done or 'nothing new'}")
+        return copy.problems
+
+    def _obstacles(self, kestra: Kestra, namespace: str) -> Iterator[str]:
+        if namespace not in kestra.with_flows:
+            return
+        if not self.server.get(f"/imports/{namespace}"):
+            yield f"{namespace}: it has not been imported. Do that while its triggers are still on in Kestra"
+            return
+        found = defaultdict[str, list[str]](list)
+        enabled = kestra.enabled_flows(namespace)
+        for name, state in kestra.triggers(namespace).items():
+            if name.partition("/")[0] in enabled and not (state["disabled"] or state["offInSource"]):
+                found["switch these triggers off in Kestra"].append(name)
+            if state["backfills"]:
+                found["let the backfills of these end in Kestra, or delete them"].append(name)
+        found["let these executions end in Kestra, or kill them"] = kestra.unfinished(namespace)
+        yield from (f"{namespace}: {what}: {', '.join(names)}" for what, names in found.items() if names)
+
+    def _triggers_here(self, namespace: str) -> list[Json]:
+        found = self.server.search("/triggers/search", None, **{"filters[namespace][EQUALS]": namespace})
+        return [each["state"] for each in found]
+
+
+def _say(line: str) -> None:
+    click.echo(harmless(line))

@@ -1,0 +1,58 @@
+"""The dry run: what would run as it is, and what the rest needs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+from streams.cli.importing.copying import batches, flow_of, post
+from streams.cli.importing.sources import Json, Source, side_by_side
+from streams.cli.remote.server import Server
+from streams.user_files.flows import counted
+
+_SECTIONS = {
+    "plugins": "Plugins to add with `headrace plugins install`:",
+    "errors": "Errors to correct:",
+    "missingSecrets": "Secrets that are named, and that the server's API lacks:",
+    "secrets": "Secrets that are named, and there:",
+    "differences": "Differences that may show, as Compatibility in the manual describes them:",
+    "calls": "Namespaces that others call, and that must be cut over no later than those:",
+}
+
+
+class Report:
+    """The server checks the flows, since only it knows its plugins, defaults and secrets."""
+
+    def __init__(self, source: Source, server: Server, namespaces: Iterable[str]) -> None:
+        self.flows: dict[str, Json] = {}
+        self._counts: Counter[str] = Counter()
+        for namespace in namespaces:
+            found = side_by_side(partial(flow_of, source, namespace), source.flows(namespace))
+            latest = [each | {"revisions": each["revisions"][-1:]} for each in found if each["revisions"]]
+            for batch in batches(latest):
+                checked = post(server, f"/imports/{namespace}/check", batch)
+                self.flows |= {f"{namespace}.{name}": each for name, each in checked.items()}
+            self._counts.update(
+                flow=len(latest),
+                revision=sum(len(each["revisions"]) for each in found),
+                file=len(source.files(namespace) or ()),
+                key=len(source.keys(namespace) or ()),
+            )
+
+    @property
+    def blocked(self) -> int:
+        return sum(bool(it["errors"] or it["plugins"] or it["missingSecrets"]) for it in self.flows.values())
+
+    def lines(self) -> Iterator[str]:
+        for section, heading in _SECTIONS.items():
+            flows = defaultdict[str, list[str]](list)
+            for name, checked in sorted(self.flows.items()):
+                for each in checked[section]:
+                    if section != "secrets" or each not in checked["missingSecrets"]:
+                        flows[each].append(name)
+            if flows:
+                yield heading
+            for each, names in sorted(flows.items(), key=lambda item: (-len(item[1]), item[0])):
+                yield f"{len(names):6}  {each}\n          {', '.join(names)}"
+        yield f"Kestra has {', '.join(counted(count, kind) for kind, count in self._counts.items())}."
+        yield f"Flows that run as they are: {len(self.flows) - self.blocked:,} of {len(self.flows):,}."
+        yield "This was a dry run: nothing has changed."

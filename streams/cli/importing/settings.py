@@ -1,0 +1,88 @@
+"""Turns Kestra's `application.yml` into a `--config` file."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import yaml
+
+from streams import exact_json
+from streams.cli.errors import BadUse
+from streams.terminal import harmless
+from streams.user_files.config import read_yaml
+
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|_")
+_GLOBALS = "kestra.variables.globals."
+# These change what flows do, and a `--config` file has no place for them.
+_NOT_CARRIED = ("kestra.plugins.configurations", "kestra.variables.", "kestra.secret.")
+
+
+def converted(file: Path) -> str:
+    """Warns of what is left for the user to do."""
+    settings = dict(_flat(read_yaml(file, dict[str, Any]), ""))
+    if not any(name.startswith("kestra.") for name in settings):
+        raise BadUse(f"{file} has no setting under `kestra`. Is it Kestra's application.yml?")
+    config = {
+        "pluginDefaults": [
+            each for name in ("tasks", "plugins") for each in settings.get(f"kestra.{name}.defaults") or ()
+        ],
+        "globals": _nested(
+            {name.removeprefix(_GLOBALS): it for name, it in settings.items() if _GLOBALS in name}
+        ),
+        "url": settings.get("kestra.url"),
+        "environment": settings.get("kestra.environment.name"),
+    }
+    text = exact_json.encode({name: value for name, value in config.items() if value}).decode()
+    warnings = [
+        *(
+            f"{name} is not carried over"
+            for name in settings
+            if name.startswith(_NOT_CARRIED) and _GLOBALS not in name
+        ),
+        *(
+            f"Kestra fills in {each}; write its value, or use secret()"
+            for each in re.findall(r"\$\{\w.*?}", text)
+        ),
+    ]
+    for warning in dict.fromkeys(warnings):
+        click.echo(harmless(f"{file}: warning: {warning}"), err=True)
+    return _as_yaml(text)
+
+
+def _flat(settings: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    """Kestra reads `a.b: 1` as `a: {b: 1}`, and `myHost` or `MY_HOST` as `my-host`."""
+    for key, value in settings.items():
+        name = prefix + _WORD_START.sub("-", key).lower()
+        yield from _flat(value, f"{name}.") if isinstance(value, dict) else [(name, value)]
+
+
+def _nested(flat: dict[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for name, value in flat.items():
+        *parents, last = name.split(".")
+        inner = nested
+        for parent in parents:
+            inner = inner.setdefault(parent, {})
+        inner[last] = value
+    return nested
+
+
+def _as_yaml(json_text: str) -> str:
+    """Changes only the layout. Each value keeps its spelling, and so its type and its digits."""
+
+    def unfold(node: yaml.Node) -> None:
+        if isinstance(node, yaml.MappingNode):
+            node.flow_style = False
+            for key, value in node.value:
+                key.style = None if key.value.isidentifier() else key.style
+                unfold(value)
+        elif isinstance(node, yaml.SequenceNode):
+            node.flow_style = False
+            for each in node.value:
+                unfold(each)
+
+    [root] = yaml.compose_all(json_text, yaml.SafeLoader)
+    unfold(root)
+    return str(yaml.serialize(root, allow_unicode=True))

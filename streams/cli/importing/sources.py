@@ -1,0 +1,179 @@
+"""What an import reads from: Kestra's API here, and its export and storage in `export.py`."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import count
+from typing import Any, BinaryIO, Protocol, TypeVar
+
+from streams.cli.errors import BadUse
+from streams.cli.remote.server import NotFound, Server
+from streams.engine.records.states import FINAL, State
+from streams.engine.times import iso_date
+from streams.pebble import Dialect
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+REQUESTS_AT_ONCE = 8
+EXECUTIONS_AT_ONCE = 200
+
+Json = dict[str, Any]
+Versions = dict[str, str]  # by name, a text that changes whenever the thing does
+
+
+class Source(Protocol):
+    """A list is whole, since what it lacks is deleted here. None says that the source cannot tell."""
+
+    @property
+    def dialect(self) -> Dialect | None: ...
+    @property
+    def with_flows(self) -> set[str]: ...
+    def namespaces(self) -> set[str]: ...
+    def flows(self, namespace: str) -> Versions: ...
+    def revisions(self, namespace: str, flow_id: str) -> list[Json]: ...
+    def keys(self, namespace: str) -> Versions | None: ...
+    def key(self, namespace: str, name: str) -> Json: ...
+    def files(self, namespace: str) -> Versions | None: ...
+    def read_file(self, namespace: str, path: str, into: BinaryIO) -> None: ...
+
+
+def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
+        return list(threads.map(work, items))
+
+
+class _KestraServer(Server):
+    url_option, product = "--from", "Kestra"
+    credentials = "--from-basic-auth or --from-token"
+    if_unreachable = "Check --from"
+
+
+class Kestra:
+    """Kestra 1.3 or 2.0, over its API. It sends nothing but GET."""
+
+    def __init__(self, url: str, tenant: str, basic_auth: str | None, token: str | None) -> None:
+        server = _KestraServer(url, tenant, basic_auth, token)
+        self._get, self._search, self._download = server.get, server.search, server.download
+        self._listed_keys: dict[str, Json] = {}  # those of the namespace that was last listed
+
+    @cached_property
+    def dialect(self) -> Dialect:
+        version = str(self._get("/../configs").get("version"))
+        if not version.startswith(("1.", "2.")):
+            raise BadUse(f"This Kestra is version {version}. Upgrade it to 1.3, or import its export.")
+        return "1.3" if version.startswith("1.") else "2.0"
+
+    @cached_property
+    def with_flows(self) -> set[str]:
+        return set(self._get("/flows/distinct-namespaces"))
+
+    def namespaces(self) -> set[str]:
+        """Parents count, since flows inherit from them."""
+        found = self.with_flows | {each["namespace"] for each in self._search("/kv", None, sort="key:asc")}
+        return {each.rsplit(".", cut)[0] for each in found for cut in range(each.count(".") + 1)}
+
+    def flows(self, namespace: str) -> Versions:
+        return {each["id"]: str(each["revision"]) for each in self._get(f"/flows/{namespace}")}
+
+    def revisions(self, namespace: str, flow_id: str) -> list[Json]:
+        found = self._get(f"/flows/{namespace}/{flow_id}/revisions")
+        return [
+            {"revision": each["revision"], "source": each.get("source") or ""}
+            for each in sorted(found, key=lambda each: each["revision"])
+            if not (each.get("deleted") or each.get("draft"))
+        ]
+
+    def keys(self, namespace: str) -> Versions:
+        found = self._search("/kv", None, sort="key:asc", **_within(namespace))
+        self._listed_keys = {each["key"]: each for each in found}
+        return {
+            each["key"]: f"{each.get('version', each.get('revision'))} {each['updateDate']}" for each in found
+        }
+
+    def key(self, namespace: str, name: str) -> Json:
+        found, listed = self._get(f"/namespaces/{namespace}/kv/{name}"), self._listed_keys[name]
+        return {
+            "type": found["type"],
+            "value": found.get("value"),
+            "description": listed.get("description"),
+            "expires": listed.get("expirationDate"),
+        }
+
+    def files(self, namespace: str) -> Versions:
+        found, folders = Versions(), ["/"]
+        for folder in folders:
+            try:
+                entries = self._get(f"/namespaces/{namespace}/files/directory", path=folder)
+            except NotFound:
+                continue
+            for each in entries:
+                if each["type"] == "Directory":
+                    folders.append(f"{folder}{each['fileName']}/")
+                else:
+                    found[folder + each["fileName"]] = f"{each.get('size')} {each['lastModifiedTime']}"
+        return found
+
+    def read_file(self, namespace: str, path: str, into: BinaryIO) -> None:
+        self._download(f"/namespaces/{namespace}/files", into, path=path)
+
+    def triggers(self, namespace: str) -> dict[str, Json]:
+        """Returns the states by FLOW/TRIGGER. Kestra keeps one for a trigger that its flow no longer has."""
+        states = {}
+        for each in self._search(
+            "/triggers/search", None, sort=["flowId:asc", "triggerId:asc"], **_within(namespace)
+        ):
+            state = each.get("triggerContext") or each.get("state")
+            if state and (declared := each.get("abstractTrigger") or each.get("trigger")):
+                backfill = state.get("backfill") or {}  # A backfill moves the next date back while it lasts.
+                dates = backfill.get("previousNextExecutionDate"), state.get("nextExecutionDate")
+                states[f"{state['flowId']}/{state['triggerId']}"] = {
+                    "disabled": bool(state.get("disabled")),
+                    "offInSource": bool(declared.get("disabled")),
+                    "nextDate": next(filter(None, dates), state.get("nextEvaluationDate")),
+                    "backfills": bool(backfill),
+                }
+        return states
+
+    def enabled_flows(self, namespace: str) -> set[str]:
+        return {each["id"] for each in self._get(f"/flows/{namespace}") if not each.get("disabled")}
+
+    def unfinished(self, namespace: str) -> list[str]:
+        states = ",".join([*sorted(set(State) - FINAL), "BREAKPOINT"])
+        query = _executions(namespace, 0) | {"filters[state][IN]": states}
+        return [each["id"] for each in self._search("/executions/search", 10, **query)]
+
+    def ended(self, namespace: str, since: int) -> Iterator[list[Json]]:
+        """Yields pages, oldest first, so that executions that start meanwhile move none to another page."""
+        query = _executions(namespace, since) | {"sort": ["state.startDate:asc", "id:asc"]}
+        for page in count(1):
+            found = self._get("/executions/search", page=page, size=EXECUTIONS_AT_ONCE, **query)["results"]
+            yield [each for each in found if each["state"]["current"] in FINAL]
+            if len(found) < EXECUTIONS_AT_ONCE:
+                return
+
+    def whole(self, execution: Json) -> Json:
+        """Adds what Kestra 2.0 keeps apart from a search's results: the task runs and all outputs."""
+        if self.dialect == "1.3":
+            return execution
+        name = execution["id"]
+        whole: Json = self._get(f"/executions/{name}")
+        whole["outputs"] = self._get(f"/outputs/executions/{name}")
+        with_outputs = {each["taskRunId"] for each in self._get(f"/outputs/tasks/{name}")}
+        for run in whole.get("taskRunList") or ():
+            if run["id"] in with_outputs:
+                run["outputs"] = self._get(f"/outputs/tasks/{name}/{run['id']}")
+        return whole
+
+    def logs(self, execution_id: str) -> list[Json]:
+        lines: list[Json] = self._get(f"/logs/{execution_id}")
+        return lines
+
+
+def _within(namespace: str) -> Json:
+    return {"filters[namespace][EQUALS]": namespace}
+
+
+def _executions(namespace: str, since: int) -> Json:
+    """Without a start date, Kestra searches only the last eight days."""
+    return _within(namespace) | {"filters[startDate][GREATER_THAN_OR_EQUAL_TO]": iso_date(since)}

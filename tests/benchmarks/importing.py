@@ -1,0 +1,73 @@
+"""How long an import takes, and its memory: `python -m tests.benchmarks.importing [SHARE]`.
+
+The whole size is 5,000 flows, 100,000 keys and 100,000 executions, each with a task and three log lines. They
+go from a stand-in for Kestra, in this process, into `headrace dev` on real Kafka.
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from streams.runtime.kafka.broker import free_port
+from tests.benchmarks.measuring import machine, measured, verdict
+from tests.support.api import Caller
+from tests.support.command import await_ready
+from tests.support.engine import source_of
+from tests.support.kestra_server import FakeKestra
+from tests.support.processes import HEADRACE, Processes
+
+DATE = "2026-01-01T00:00:00Z"
+STATE = {
+    "current": "SUCCESS",
+    "startDate": DATE,
+    "histories": [{"state": each, "date": DATE} for each in ("CREATED", "RUNNING", "SUCCESS")],
+}
+RUN = {"id": "run", "taskId": "a", "state": STATE, "attempts": [{"state": STATE}], "outputs": {"value": "x"}}
+LOG = [{"timestamp": DATE, "level": "INFO", "message": "A line", "taskId": "a", "taskRunId": "run"}] * 3
+FLOWS_IN_NAMESPACE, KEYS_IN_NAMESPACE = 100, 2000
+
+
+def filled(namespaces):
+    kestra = FakeKestra()
+    for namespace in (f"team{number}" for number in range(namespaces)):
+        for n in range(FLOWS_IN_NAMESPACE):
+            kestra.deploy(
+                source_of(f"id: f{n}\nnamespace: {namespace}\ntasks: [{{id: a, type: Log, message: x}}]")
+            )
+        for n in range(KEYS_IN_NAMESPACE):
+            kestra.set(namespace, f"key{n}", "NUMBER", n)
+            names = {"id": f"{namespace}x{n}", "namespace": namespace, "flowId": f"f{n % FLOWS_IN_NAMESPACE}"}
+            kestra.record(names | {"flowRevision": 1, "state": STATE, "taskRunList": [RUN]}, LOG)
+    return kestra
+
+
+def main(share=1.0):
+    namespaces, port = round(50 * share), free_port()
+    url, total = f"http://127.0.0.1:{port}", namespaces * KEYS_IN_NAMESPACE
+    with (
+        TemporaryDirectory() as home,
+        Processes(Path(home)) as processes,
+        filled(namespaces).serving() as kestra,
+    ):
+        server = processes.start(HEADRACE, "dev", "--port", port, "--data-dir", home)
+        await_ready(processes, server, port)
+        began = time.monotonic()
+        _, megabytes, _ = measured(
+            [HEADRACE, "import", "--from", kestra.url, "--server", url, "--with-history"]
+        )
+        cpu = sum(os.times()[2:4])  # The command is the only child that has ended.
+        with Caller(url, "main") as api:
+            api.search(total=total)
+        seconds = time.monotonic() - began
+        server.terminate()
+        server.wait()
+    print(machine())
+    print(f"{namespaces * FLOWS_IN_NAMESPACE:,} flows, {total:,} keys and {total:,} executions")
+    print(f"Until history has them: {seconds:.0f} s; {verdict(seconds < 300 * share)}")
+    print(f"The command: {cpu:.0f} s of CPU, and {megabytes:.0f} MB; {verdict(megabytes < 500)}")
+
+
+if __name__ == "__main__":
+    main(*map(float, sys.argv[1:]))
