@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, urlsplit
@@ -21,7 +21,7 @@ class FakeKestra:
         self.flows, self.keys, self.files, self.triggers, self.executions = (
             defaultdict(dict) for _ in range(5)
         )
-        self.logs, self.by_id = {}, {}
+        self.logs, self.by_id, self.passes = {}, {}, {}  # These are by id alone.
 
     def deploy(self, source):
         namespace, name = (re.search(rf"\b{key}: ([\w.]+)", source)[1] for key in ("namespace", "id"))
@@ -73,7 +73,10 @@ class FakeKestra:
         return self._about_executions(path.split("/")[4:], query)
 
     def _about_executions(self, path, query):
+        known = ChainMap(self.by_id, self.passes)
         match path:
+            case ["executions", "search"] if parent := query.get("filters[parentId][EQUALS]"):
+                return paged([each for each in self.passes.values() if each["parentId"] == parent], query)
             case ["executions", "search"]:
                 since, states = (
                     query["filters[startDate][GREATER_THAN_OR_EQUAL_TO]"],
@@ -87,18 +90,16 @@ class FakeKestra:
                 ]
                 return paged(found, query)
             case ["executions", name]:
-                runs = [without(each, "outputs") for each in self.by_id[name]["taskRunList"]]
-                return without(self.by_id[name], "outputs") | {"taskRunList": runs}
+                runs = [without(each, "outputs") for each in known[name]["taskRunList"]]
+                return without(known[name], "outputs") | {"taskRunList": runs}
             case ["outputs", "executions", name]:
-                return self.by_id[name].get("outputs", {})
+                return known[name].get("outputs", {})
             case ["outputs", "tasks", name]:
                 return [
-                    {"taskRunId": each["id"]}
-                    for each in self.by_id[name]["taskRunList"]
-                    if each.get("outputs")
+                    {"taskRunId": each["id"]} for each in known[name]["taskRunList"] if each.get("outputs")
                 ]
             case ["outputs", "tasks", name, run]:
-                return next(each["outputs"] for each in self.by_id[name]["taskRunList"] if each["id"] == run)
+                return next(each["outputs"] for each in known[name]["taskRunList"] if each["id"] == run)
         raise KeyError(path)
 
     def _folder(self, namespace, folder):

@@ -3,7 +3,7 @@
 Nothing runs for real, and no server of ours takes part.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import cache, partial
@@ -15,8 +15,10 @@ import msgspec
 
 from streams.cli.importing.sources import Json, Kestra, side_by_side
 from streams.cli.remote.server import NotFound
+from streams.engine.catalog import Catalog
 from streams.engine.effects import Settings
-from streams.engine.records.base import MAIN_TENANT
+from streams.engine.records.base import MAIN_TENANT, flow_key
+from streams.engine.records.flows import Revision
 from streams.engine.records.states import FINAL
 from streams.engine.times import iso_duration, to_millis
 from streams.flow.loading.loader import load_flow
@@ -47,17 +49,20 @@ def shadow(
     result, cipher = Comparison(), Keyring([Keyring.generate_key()])
     settings = Settings(cipher=cipher, writable_topics={MAIN_TENANT: ["*"]}, **template_settings(config))
     for namespace in namespaces:
-        catalog_of = cache(partial(_catalog, cache(partial(_sources, kestra, namespace)), kestra, config))
+        flows = _KestraCatalog(kestra, config.plugin_defaults)
+        catalog_of = cache(partial(OfflineCatalog, plugin_defaults=config.plugin_defaults, fallback=flows))
         for page in kestra.ended(namespace, since):
             plain = [each for each in page if not _was_steered(each)]
             result.unfinished += len(page) - len(plain)
             for execution in side_by_side(kestra.whole, plain):
                 name, found = f"{namespace}.{execution['flowId']}", list[Difference]()
                 try:
-                    catalog = catalog_of(execution["flowId"], execution["flowRevision"])
+                    flow = flows.flow(
+                        flow_key(MAIN_TENANT, namespace, execution["flowId"]), execution["flowRevision"]
+                    )
                     with TemporaryDirectory(prefix="headrace-") as scratch:
-                        harness = Harness(catalog, settings, Path(scratch))
-                        found, unknown = _compare(harness, catalog.names[name], execution)
+                        harness = Harness(catalog_of((flow,)), settings, Path(scratch))
+                        found, unknown = _compare(harness, flow, execution)
                 except Unknown as error:
                     unknown = str(error)
                 except msgspec.ValidationError as error:
@@ -67,22 +72,34 @@ def shadow(
     return result
 
 
-def _sources(kestra: Kestra, namespace: str, flow_id: str) -> dict[int, str]:
-    with suppress(NotFound):
-        return {each["revision"]: each["source"] for each in kestra.revisions(namespace, flow_id)}
-    return {}
+class _KestraCatalog(Catalog):
+    """Fetches a flow when it is needed. A subflow is stubbed, but its inputs are still checked."""
 
+    def __init__(self, kestra: Kestra, defaults: Sequence[Json]) -> None:
+        super().__init__(defaults)
+        self._kestra, self._defaults = kestra, defaults
+        self._sources, self.flow = cache(self._fetch), cache(self._load_revision)
 
-def _catalog(
-    sources: Callable[[str], dict[int, str]], kestra: Kestra, config: Config, flow_id: str, revision: int
-) -> OfflineCatalog:
-    if (source := sources(flow_id).get(revision)) is None:
-        raise Unknown("Kestra no longer has its revision")
-    try:
-        flow = load_flow(source, defaults=config.plugin_defaults, dialect={"": kestra.dialect})
-    except FlowError as error:
-        raise Unknown(f"its revision does not load: {error.problems[0].text}") from None
-    return OfflineCatalog([flow], config.plugin_defaults)
+    def latest(self, flow_key: str, as_of: int) -> Revision:
+        return self.revision(flow_key, max(self._sources(flow_key), default=0), as_of)
+
+    def revision(self, flow_key: str, number: int, as_of: int) -> Revision:
+        flow = self.flow(flow_key, number)
+        return Revision(flow=flow_key, revision=number, source=flow.source, dialect=flow.dialect, at=0)
+
+    def _fetch(self, key: str) -> dict[int, str]:
+        with suppress(NotFound):
+            return {each["revision"]: each["source"] for each in self._kestra.revisions(*key.split(":")[1:])}
+        return {}
+
+    def _load_revision(self, key: str, number: int) -> Flow:
+        name = ".".join(key.split(":")[1:])
+        if (source := self._sources(key).get(number)) is None:
+            raise Unknown(f"Kestra no longer has that revision of {name}")
+        try:
+            return load_flow(source, defaults=self._defaults, dialect={"": self._kestra.dialect})
+        except FlowError as error:
+            raise Unknown(f"{name} does not load: {error.problems[0].text}") from None
 
 
 def _was_steered(execution: Json) -> bool:
@@ -106,12 +123,12 @@ def _compare(harness: Harness, flow: Flow, execution: Json) -> tuple[list[Differ
     was: Json = {"state": execution["state"]["current"], "outputs": execution.get("outputs") or {}}
     found = [] if unknown else list(differences(was, {key: ours.get(key) for key in was}))
     for name in runs | ours["tasks"]:
-        theirs, own, lineage = runs.get(name), ours["tasks"].get(name), flow.lineages[subject_of(name)[1]]
-        if any(each.kind is Kind.PASS for each in lineage):  # Kestra keeps passes as executions of their own.
+        theirs, own, kind = runs.get(name), ours["tasks"].get(name), flow.task(subject_of(name)[1]).kind
+        if kind is Kind.PASS:  # Kestra has no task run for a pass itself.
             continue
         if theirs and own and (own["state"] in FINAL or not unknown):
             was = {"state": theirs["state"]["current"]}
-            was |= {"outputs": theirs.get("outputs") or {}} if lineage[-1].kind in _COMPUTED else {}
+            was |= {"outputs": theirs.get("outputs") or {}} if kind in _COMPUTED else {}
             found += differences(was, {key: own[key] for key in was}, ("tasks", name))
         elif not theirs:
             found.append(Difference(("tasks", name), ABSENT, own["state"]))

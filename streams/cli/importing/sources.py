@@ -18,6 +18,8 @@ R = TypeVar("R")
 REQUESTS_AT_ONCE = 8
 EXECUTIONS_AT_ONCE = 200
 
+_OLDEST_FIRST = ["state.startDate:asc", "id:asc"]
+
 Json = dict[str, Any]
 Versions = dict[str, str]  # by name, a text that changes whenever the thing does
 
@@ -145,7 +147,7 @@ class Kestra:
 
     def ended(self, namespace: str, since: int) -> Iterator[list[Json]]:
         """Yields pages, oldest first, so that executions that start meanwhile move none to another page."""
-        query = _executions(namespace, since) | {"sort": ["state.startDate:asc", "id:asc"]}
+        query = _executions(namespace, since) | {"sort": _OLDEST_FIRST}
         for page in count(1):
             found = self._get("/executions/search", page=page, size=EXECUTIONS_AT_ONCE, **query)["results"]
             yield [each for each in found if each["state"]["current"] in FINAL]
@@ -153,17 +155,29 @@ class Kestra:
                 return
 
     def whole(self, execution: Json) -> Json:
-        """Adds what Kestra 2.0 keeps apart from a search's results: the task runs and all outputs."""
+        """Adds what Kestra 2.0 leaves out of a search's results: task runs, outputs and a Loop's passes."""
         if self.dialect == "1.3":
             return execution
         name = execution["id"]
         whole: Json = self._get(f"/executions/{name}")
         whole["outputs"] = self._get(f"/outputs/executions/{name}")
         with_outputs = {each["taskRunId"] for each in self._get(f"/outputs/tasks/{name}")}
-        for run in whole.get("taskRunList") or ():
+        for run in (runs := whole.setdefault("taskRunList", [])):
             if run["id"] in with_outputs:
                 run["outputs"] = self._get(f"/outputs/tasks/{name}/{run['id']}")
+        if any("terminatedIterations" in (run.get("outputs") or ()) for run in runs):
+            runs += self._runs_of_passes(whole)
         return whole
+
+    def _runs_of_passes(self, parent: Json) -> Iterator[Json]:
+        """Gives each the place and the value that it would have in a ForEach."""
+        query = _executions(parent["namespace"], 0)
+        query |= {"filters[kind][EQUALS]": "LOOP", "filters[parentId][EQUALS]": parent["id"]}
+        for each in map(self.whole, self._search("/executions/search", None, sort=_OLDEST_FIRST, **query)):
+            loop = each["loopRun"]
+            place = {"parentTaskRunId": loop["taskRunId"], "value": loop["value"], "iteration": loop["index"]}
+            for run in each["taskRunList"]:
+                yield run | place if run.get("parentTaskRunId") in (None, loop["taskRunId"]) else run
 
     def logs(self, execution_id: str) -> list[Json]:
         lines: list[Json] = self._get(f"/logs/{execution_id}")

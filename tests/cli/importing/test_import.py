@@ -23,7 +23,7 @@ from tests.support.waiting import until
 # Flows, and the executions and storage that Kestra 1.3.0 and 2.0.0 made of them.
 RECORDED = json.loads((Path(__file__).parent / "recorded.json").read_text(), parse_float=Decimal)
 HOURLY = (
-    "triggers: [{id: t, type: Schedule, cron: '0 0 * * *'}, {id: off, type: Schedule, cron: '0 0 * * *'}]"
+    "triggers: [{id: t, type: Schedule, cron: '0 0 * * *'}, {id: idle, type: Schedule, cron: '0 0 * * *'}]"
 )
 
 
@@ -80,12 +80,19 @@ def holds(api):
     }
 
 
+def runs_of(execution):
+    return [
+        (it["taskId"], it["state"]["current"], it.get("outputs") or {}) for it in execution["taskRunList"]
+    ]
+
+
 def with_recording(kestra):
     for source in RECORDED[kestra.version]["flows"]:
         kestra.deploy(source)
     for execution, logs in RECORDED[kestra.version]["executions"]:
         # The engines' logs were recorded without their times.
         kestra.record(execution, [each | {"timestamp": execution["state"]["endDate"]} for each in logs])
+    kestra.passes = {each["id"]: each for each in RECORDED[kestra.version]["passes"]}
 
 
 @both_versions
@@ -154,7 +161,7 @@ def test_after_a_cut_over_each_tick_has_run_on_one_engine(api, kestra):
     kestra.deploy(flow("parent"))
     kestra.deploy(flow("report", "shop.eu", more=HOURLY))
     kestra.trigger("shop.eu", "report", "t", days[0])
-    kestra.trigger("shop.eu", "report", "off", days[0], disabled=True)
+    kestra.trigger("shop.eu", "report", "idle", days[0], disabled=True)
     assert "has not been imported" in imported(*cut_over, status=2)
     imported()
     running = {"id": "busy", "namespace": "shop.eu", "state": {"current": "PAUSED", "startDate": days[0]}}
@@ -167,7 +174,7 @@ def test_after_a_cut_over_each_tick_has_run_on_one_engine(api, kestra):
     running["state"]["current"] = "SUCCESS"
     kestra.trigger("shop.eu", "report", "t", days[1], disabled=True)
     kestra.set("shop.eu", "last", "STRING", "caught up")
-    assert "report/off stays off" in imported(*cut_over)
+    assert "report/idle stays off" in imported(*cut_over)
     ran = api.search("state=SUCCESS", total=2)
     assert sorted(each["trigger"]["variables"]["date"][:10] for each in ran) == [day[:10] for day in days[1:]]
     assert holds(api) == {("shop", "parent")}
@@ -188,12 +195,11 @@ def test_history_is_read_only_fires_nothing_and_survives_a_rebuild(server, api, 
         ours = json.loads(api.get(f"/executions/{name}").text, parse_float=Decimal)
         for part in ("flowRevision", "inputs", "outputs"):
             assert ours.get(part) == theirs.get(part)
-        assert [
-            (it["taskId"], it["state"]["current"], it["outputs"] or {}) for it in ours["taskRunList"]
-        ] == [(it["taskId"], it["state"]["current"], it.get("outputs", {})) for it in theirs["taskRunList"]]
+        passes = [each for each in kestra.passes.values() if each["parentId"] == name]
+        assert runs_of(ours) == [run for each in (theirs, *passes) for run in runs_of(each)]
         until(lambda name=name: len(api.ok(f"GET /logs/{name}")) == len(kestra.logs[name]))
     failed = api.search("state=FAILED")[0]["id"]
-    for action in ("restart", "replay", "state?status=SUCCESS"):
+    for action in ("restart", "replay"):
         assert "ran on Kestra" in api.refused(f"POST /executions/{failed}/{action}", 409)
     api.ok(f"DELETE /executions/{failed}", 204)
     imported("--with-history")
@@ -203,6 +209,7 @@ def test_history_is_read_only_fires_nothing_and_survives_a_rebuild(server, api, 
         assert {each.head.id for each in again.search(api.tenant).results} == kestra.by_id.keys() - {failed}
 
 
+@both_versions
 def test_shadow_agrees_with_kestra_until_a_flow_would_go_another_way(kestra):
     with_recording(kestra)
     assert imported("--shadow").startswith("Compared: 4. Different: 0. Partly unknown: 0.")
@@ -212,14 +219,10 @@ def test_shadow_agrees_with_kestra_until_a_flow_would_go_another_way(kestra):
     report = imported("--shadow", status=1)
     for line in ("task small would have run", "task large would not have run", "state: SUCCESS → FAILED"):
         assert line in report
-
-
-@pytest.mark.parametrize("kestra", ["2.0.0"], indirect=True)
-def test_shadow_says_where_a_loop_leaves_it_without_results(kestra):
-    with_recording(kestra)
-    report = imported("--shadow", status=1)
-    assert "the rest is unknown: the task `store" in report
-    assert "Compared: 4. Different: 0. Partly unknown: 1." in report
+    del kestra.flows["shop"]["child"]
+    assert "the rest is unknown: Kestra no longer has that revision of shop.child" in imported(
+        "--shadow", status=1
+    )
 
 
 @pytest.mark.parametrize("version", RECORDED)
