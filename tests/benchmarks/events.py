@@ -116,17 +116,17 @@ class RecordSender:
     def __init__(self, deployment, workload, count):
         self._address, self._prefix = deployment.cluster.address, deployment.cluster.prefix
         self._values = [json.dumps(workload.inputs(each) | {"serial": each}) for each in range(count)]
-        self._earlier = {each.value() for each in committed(self._address, f"{self._prefix}out")}
+        self._earlier = {each.value() for each in committed(self._address, f"out.{self._prefix}")}
         self._producer = Producer({"bootstrap.servers": self._address, "enable.idempotence": True})
         self._sent = 0
 
     def send(self, due):
         for serial in range(self._sent, due):
-            self._producer.produce(f"{self._prefix}in", self._values[serial], str(serial))
+            self._producer.produce(f"in.{self._prefix}", self._values[serial], str(serial))
         self._sent = due
 
     def ids(self):
-        values = (each.value() for each in committed(self._address, f"{self._prefix}out"))
+        values = (each.value() for each in committed(self._address, f"out.{self._prefix}"))
         written = sorted(json.loads(each) for each in values if each not in self._earlier)
         if [serial for serial, _ in written] != list(range(self._sent)):
             raise WrongResult(
@@ -140,7 +140,7 @@ class RecordSender:
 
 def relay(cluster):
     """The two-task flow, with a topic in place of its input, and an Emit in place of its Log."""
-    out = f"{cluster.prefix}out"
+    out = f"out.{cluster.prefix}"
     greeting = {
         "id": "greeting",
         "type": "OutputValues",
@@ -150,8 +150,8 @@ def relay(cluster):
     trigger = {
         "id": "in",
         "type": "io.kestra.plugin.kafka.RealtimeTrigger",
-        "topic": f"{cluster.prefix}in",
-        "groupId": f"{cluster.prefix}in",
+        "topic": f"in.{cluster.prefix}",
+        "groupId": f"in.{cluster.prefix}",
         "valueDeserializer": "JSON",
         "properties": {"bootstrap.servers": cluster.address, "auto.offset.reset": "earliest"},
     }
@@ -166,11 +166,11 @@ def relay(cluster):
 
 def topics(broker, options):
     with TemporaryDirectory() as folder:
-        (config := Path(folder, "config.yaml")).write_text("writableTopics: {main: ['bench*']}")
+        (config := Path(folder, "config.yaml")).write_text("writableTopics: {main: [out.*]}")
         with Deployment(broker, options.partitions, (*ROLES, "trigger"), ("--config", config)) as deployment:
             cluster = deployment.cluster
             create_topics(
-                cluster.address, [cluster.prefix + each for each in ("in", "out")], options.partitions
+                cluster.address, [each + cluster.prefix for each in ("in.", "out.")], options.partitions
             )
             turns = [(relay(cluster), RecordSender), (TWO_TASKS, TopicSender)]
             deployment.deploy({each.name: each.source for each, _ in turns})
