@@ -25,7 +25,12 @@ def _build(dialect: Dialect, source: str) -> tuple[Template, int]:
     return template, template.main.size
 
 
+def _has_one_part(dialect: Dialect, source: str) -> tuple[bool, int]:
+    return len(parse(source, dialect).children) == 1, 1
+
+
 TEMPLATES = {dialect: SourceCache(partial(_build, dialect)) for dialect in DIALECTS}
+_HAS_ONE_PART = {dialect: SourceCache(partial(_has_one_part, dialect)) for dialect in DIALECTS}
 
 
 def is_template(text: str) -> bool:
@@ -70,9 +75,7 @@ def render(source: str, variables: Mapping[str, Any], host: Host, printer: Print
 def evaluate(source: str, variables: Mapping[str, Any], host: Host) -> Any:
     """The JSON value of a template that is one `{{ expression }}` and no more, and the text of any other."""
     check(source, host.dialect)
-    if not (
-        source.startswith("{{") and source.endswith("}}") and len(parse(source, host.dialect).children) == 1
-    ):
+    if not (source.startswith("{{") and source.endswith("}}") and _HAS_ONE_PART[host.dialect][source]):
         return render(source, variables, host)
     values = []
 
