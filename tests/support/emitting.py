@@ -1,20 +1,5 @@
 """A flow that emits to a topic of its choice, and what came of that."""
 
-from confluent_kafka import Consumer, TopicPartition
-
-
-def committed(cluster, topic, partitions=1):
-    consumer = Consumer(cluster.consumer_config("test"))
-    consumer.assign([TopicPartition(topic, each, 0) for each in range(partitions)])
-    found = []
-    while partitions:
-        if message := consumer.poll(1):
-            partitions -= bool(message.error())
-            found += [] if message.error() else [message]
-    consumer.close()
-    return found
-
-
 EMIT = """
 inputs:
   - {id: topic, type: STRING}

@@ -8,8 +8,9 @@ from confluent_kafka.admin import NewTopic
 
 from streams.engine.records.jobs import Job
 from streams.runtime.kafka import outside
-from tests.support.emitting import EMIT, committed, errors_of
+from tests.support.emitting import EMIT, errors_of
 from tests.support.engine import KafkaEngine
+from tests.support.user_topics import committed
 from tests.support.watching import WatchingEngine
 
 TRACE = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
@@ -35,7 +36,7 @@ def test_a_record_is_written_once_with_its_trace_and_no_worker(engine):
     engine.deploy(EMIT)
     ids = [engine.start(inputs={"topic": topic, "key": f"k{n}"}, trace=TRACE) for n in range(10)]
     assert errors_of(engine, ids) == [None] * 10
-    records = committed(engine.log.cluster, topic, 5)
+    records = committed(engine.log.cluster.address, topic)
     assert sorted(each.key() for each in records) == [f"k{n}".encode() for n in range(10)]
     assert all(each.partition() == murmur2(each.key(), 5) for each in records)
     assert records[0].value() == b'{"text":"x","big":9007199254740993,"none":null}'
@@ -62,7 +63,11 @@ def test_what_a_topic_refuses_fails_that_task_and_no_other(engine):
     ids = [engine.start_many(1, inputs=inputs)[0] for inputs, _ in cases]
     for error, (_, expected) in zip(errors_of(engine, ids), cases, strict=True):
         assert expected in error if expected else error is None
-    assert [len(committed(engine.log.cluster, each)) for each in (good, small, compacted)] == [2, 1, 1]
+    assert [len(committed(engine.log.cluster.address, each)) for each in (good, small, compacted)] == [
+        2,
+        1,
+        1,
+    ]
     assert "out-missing" not in engine.log.admin.list_topics().topics
 
 
@@ -75,7 +80,7 @@ def test_a_topic_that_is_deleted_just_after_a_look_fails_only_its_task(engine, m
     engine.until(lambda: doomed not in engine.log.admin.list_topics().topics)
     ids = [engine.start_many(1, inputs={"topic": each})[0] for each in (doomed, good)]
     assert errors_of(engine, ids) == [f"There is no topic `{doomed}`", None]
-    assert len(committed(engine.log.cluster, good)) == 1
+    assert len(committed(engine.log.cluster.address, good)) == 1
 
 
 def test_orders_run_once_for_each_key_and_meet_their_payments(engine):
@@ -102,6 +107,6 @@ triggers:
     ended = sorted((engine.end(each) for each in engine.ids("flow")), key=lambda each: each.state)
     assert [each.state for each in ended] == ["FAILED", "SUCCESS", "SUCCESS", "SUCCESS"]
     assert "`deduplicationKey` cannot be rendered" in ended[0]["reason"]
-    written = sorted((each.key(), each.value()) for each in committed(engine.log.cluster, outcomes))
+    written = sorted((each.key(), each.value()) for each in committed(engine.log.cluster.address, outcomes))
     assert written == [(b"0", b"0"), (b"1", b"10"), (b"2", b"20")]
     assert len(engine.ids("flow")) == 4

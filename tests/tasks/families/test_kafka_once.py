@@ -24,8 +24,9 @@ from streams.runtime.kafka.log import KafkaLog
 from streams.runtime.topics import shipped_topics
 from streams.tasks import Cancelled
 from tests.support.command import called
-from tests.support.emitting import EMIT, committed, errors_of
+from tests.support.emitting import EMIT, errors_of
 from tests.support.engine import KafkaEngine
+from tests.support.user_topics import committed
 from tests.support.waiting import until
 from tests.system.helm.guarded import GuardedBroker
 from tests.tasks.topics import Topic
@@ -220,4 +221,4 @@ def test_the_rights_for_an_emit_are_printed_and_without_them_only_its_task_fails
         admin.delete_acls([lost])[lost].result()
         until(lambda: not admin.describe_acls(lost).result())
         assert errors("out-a", "lost", "out-a") == [None, refusal("lost"), None]
-    assert [len(committed(Cluster(guarded.address, ""), name)) for name in names] == [3, 1, 0]
+    assert [len(committed(guarded.address, name)) for name in names] == [3, 1, 0]
