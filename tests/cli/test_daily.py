@@ -2,7 +2,9 @@
 
 import pytest
 
+from streams.api.auth.access import Access
 from streams.api.routes import overview
+from tests.support.access import ADMIN, BASIC
 from tests.support.api import Caller, MemoryServer
 from tests.support.command import called
 from tests.support.flows import FAILS, HELLO, named
@@ -117,6 +119,14 @@ def test_the_inbox_gives_the_command_that_resumes(api):
     assert run(command.removeprefix("  headrace")).status == 0
     api.reach(paused["id"], "SUCCESS")
     assert run("inbox").out == "Nothing waits for a person.\n"
+
+
+def test_the_inbox_says_who_may_resume_and_who_has(api, server):
+    api.deploy("tasks: [{id: review, type: Pause, approvals: 2, assignment: {users: [root], groups: [ops]}}]")
+    paused = api.reach(api.start()["id"], "PAUSED")
+    with Caller(server.add_api(Access(basic=BASIC)), api.tenant, auth=ADMIN) as root:
+        root.ok(f"POST /executions/{paused['id']}/resume", 204)
+    until(lambda: "may resume: root, the group ops\n  approved by 1 of 2: root\n" in run("inbox").out)
 
 
 def test_the_overview_has_what_failed_is_late_and_comes_next(api, monkeypatch):

@@ -1,4 +1,4 @@
-"""A picture of every view, light and dark: `python -m tests.ui.screenshots FOLDER [NAME...]`.
+"""A picture of every view, light, dark and on a phone: `python -m tests.ui.screenshots FOLDER [NAME...]`.
 
 docs/reference/ui.png is its `failed-light.png`.
 """
@@ -60,7 +60,8 @@ tasks:
   - id: fresh
     type: If
     condition: "true"
-    then: [{id: review, type: Pause}]
+    then:
+      - {id: review, type: Pause, description: Check the counts., approvals: 2, assignment: {groups: [data]}}
     else: [{id: complain, type: Log, message: stale}]
 finally: [{id: tidy, type: Log, message: done}]
 """
@@ -86,6 +87,13 @@ def fill(api):
         api.start("pooled")
         keyed = api.start("keyed", {"customer": customer}, priority=10)
 
+    api.ok("PUT /namespaces/company.data/kv/last-day", content="2030-01-14", headers={"ttl": "P30D"})
+    api.ok(
+        "PUT /namespaces/company.data/kv/limits", json={"rows": 5000}, headers={"description": "For loads"}
+    )
+    for path in ("clean.py", "sql/orders.sql"):
+        api.ok(f"POST /namespaces/company.data/files?path={path}", files={"fileContent": b"print(1)\n"})
+
     mended = api.run(FAILS)
     api.deploy(HELLO)
 
@@ -95,7 +103,18 @@ def fill(api):
     culprit = [run for run in failed["taskRunList"] if run["taskId"] == "load"][-1]
     flow = "flows/edit/company.data/nightly-load"
     return {
+        "overview": ("dashboards", None),
+        "inbox": ("inbox", None),
+        "logs": ("logs", None),
+        "all-triggers": ("triggers", None),
+        "namespaces": ("namespaces", None),
+        "values": ("namespaces/edit/company.data/kv", None),
+        "value": ("namespaces/edit/company.data/kv", "New value"),
+        "files": ("namespaces/edit/company.data/files", None),
+        "file": ("namespaces/edit/company.data/files", "Edit"),
+        "dependencies": ("namespaces/edit/examples/dependencies", None),
         "executions": ("executions", None),
+        "bulk": ("executions?state=FAILED", "Act on all"),
         "failed": (of(failed), None),
         "task-run": (of(failed, f"?taskRunId={culprit['id']}"), None),
         "outputs": (of(failed, "/outputs"), None),
@@ -138,6 +157,9 @@ def main(folder, *names):
                     page.emulate_media(color_scheme=scheme)
                     page.wait_for_timeout(200)
                     page.screenshot(path=Path(folder, f"{name}-{scheme}.png"), full_page=True)
+                page.set_viewport_size({"width": 390, "height": 800})
+                page.wait_for_timeout(200)
+                page.screenshot(path=Path(folder, f"{name}-phone.png"), full_page=True)
 
 
 if __name__ == "__main__":

@@ -38,8 +38,10 @@ def test_kestras_links_open_the_right_view(page, server):
         (ended["url"], ended["id"], ["Executions", "Timeline"]),
         (f"/ui/executions/test/flow/{ended['id']}/logs", ended["id"], ["Executions", "Log"]),
         ("/ui/flows/edit/test/flow/overview", "flow", ["Flows", "Executions"]),
-        ("/ui/main/dashboards/default", "Executions", ["Executions"]),
-        ("/", "Executions", ["Executions"]),
+        ("/ui/main/dashboards/default", "Overview", ["Overview"]),
+        ("/", "Overview", ["Overview"]),
+        ("/ui/logs", "Logs", ["Logs"]),
+        (f"/ui/executions/logs/flow/{ended['id']}", ended["id"], ["Executions", "Timeline"]),
     ]:
         page.goto(link)
         expect(page.get_by_role("heading", level=1)).to_have_text(title)

@@ -18,7 +18,6 @@ from streams.api.routes.bulk import Count, act_on_each
 from streams.api.routes.triggers import Backfill, TriggerChange, TriggerId, TriggerState
 from streams.engine.records.base import Part
 from streams.engine.records.jobs import Name
-from streams.history import Page
 
 routes = Routes()
 
@@ -74,7 +73,7 @@ async def create_backfill(call: Call, body: NewBackfill) -> TriggerState:
 @routes.on("GET /triggers/export/by-query/csv", gives=CSV, extras=(searches.FILTERS,))
 async def export_table(call: Call) -> Response:
     """Download a table of the triggers that match."""
-    return await download_csv(call, await _matching(call), _COLUMNS)
+    return await download_csv(call, await triggers.matching_triggers(call), _COLUMNS)
 
 
 def _switching(change: Switch) -> Callable[[Call, TriggerId | SwitchOne], Awaitable[TriggerState]]:
@@ -94,14 +93,9 @@ async def _unlock(call: Call, which: TriggerId) -> TriggerState:
     return await triggers.unlock_trigger(call, which.namespace, which.flow_id, which.trigger_id)
 
 
-async def _matching(call: Call) -> Page[TriggerState]:
-    found = await triggers.search_triggers(call, size=BULK_MAX)
-    return Page([each.trigger_context for each in found.results], found.total)
-
-
 async def _by_query(call: Call, steer: Steer, means_all: bool) -> Count:
     searches.filters_to_act_on(call, means_all=means_all)
-    if (found := await _matching(call)).total > BULK_MAX:
+    if (found := await triggers.matching_triggers(call)).total > BULK_MAX:
         raise ApiError(422, f"More than the limit of {BULK_MAX:,} triggers match. Narrow the filters")
     return await _apply(call, steer, found.results)
 

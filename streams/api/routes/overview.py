@@ -9,10 +9,9 @@ from streams.api.executions.lookup import find
 from streams.api.http import searches
 from streams.api.http.route_call import Call
 from streams.api.http.routing import Instant, Number, PageSize, Routes
-from streams.api.limits import BULK_MAX
-from streams.api.routes.triggers import TriggerState, search_triggers
-from streams.api.routes.why import why
+from streams.api.routes.triggers import TriggerState, matching_triggers
 from streams.engine.records.base import Part
+from streams.engine.records.commands import Describe
 from streams.engine.records.rows import Approval, Execution
 from streams.engine.records.states import State
 from streams.engine.times import iso_date, to_millis
@@ -77,7 +76,7 @@ class Paused(Part, kw_only=True):
 async def get_overview(call: Call) -> Overview:
     """List what has failed in the last day, what is late, and what is about to run."""
     filters, now = searches.filters_of(call), call.installation.log.now()
-    triggers = [each.state for each in (await search_triggers(call, size=BULK_MAX)).results]
+    triggers = (await matching_triggers(call)).results
     enabled = [each for each in triggers if not (each.disabled or each.disabled_in)]
     dated = sorted((each for each in enabled if each.next_execution_date), key=_due)
 
@@ -104,37 +103,37 @@ async def get_inbox(call: Call, page: Number = 1, size: PageSize = 10) -> Page[P
     found = await call.history.query(
         lambda history: history.search(call.tenant, filters, _OLDEST_FIRST, page, size, with_runs=False)
     )
-    return Page(await asyncio.gather(*(_paused(call, head.id) for head, _ in found.results)), found.total)
+    return Page(await asyncio.gather(*(_paused(call, head) for head, _ in found.results)), found.total)
 
 
-async def _paused(call: Call, execution_id: str) -> Paused:
-    """Asks the executor, since history may still show a pause that has been resumed."""
-    execution, waits = (await find(call, execution_id)).execution, (await why(call, execution_id)).waits
-    flow = call.flow(await call.revision(execution.namespace, execution.flow_id, execution.flow_revision))
+async def _paused(call: Call, head: Execution) -> Paused:
+    paused = Paused(
+        id=head.id, namespace=head.namespace, flow_id=head.flow_id, flow_revision=head.revision, pauses=[]
+    )
+    # History may still show a pause that has been resumed, so the executor is asked.
+    waits = (await call.ask(Describe(execution_id=head.id, why=True))).waits
+    if not (waits := [each for each in waits if each.kind == "person"]):
+        return paused
+    execution = (await find(call, head.id)).execution
+    paused.flow_revision = execution.flow_revision
+    flow = call.flow(await call.revision(head.namespace, head.flow_id, execution.flow_revision))
     runs = {run.id: run for run in execution.task_run_list}
-    pauses = []
-    for wait in (each for each in waits if each.kind == "person"):
+    for wait in waits:
         if wait.task_run_id is None:
-            pauses.append(OpenPause(task_run_id=execution_id, since=execution.state.histories[-1].date))
+            paused.pauses.append(OpenPause(task_run_id=head.id, since=execution.state.histories[-1].date))
         elif run := runs.get(wait.task_run_id):
-            pauses.append(
+            paused.pauses.append(
                 OpenPause(
                     task_run_id=run.id,
                     task_id=run.task_id,
                     value=run.value,
                     since=run.state.histories[-1].date,
-                    until=wait.until,
-                    description=flow.task(run.task_id).description or None,
+                    until=None if wait.until is None else iso_date(wait.until),
+                    description=flow.task(run.task_id).description,
                     approval=run.approval,
                 )
             )
-    return Paused(
-        id=execution_id,
-        namespace=execution.namespace,
-        flow_id=execution.flow_id,
-        flow_revision=execution.flow_revision,
-        pauses=pauses,
-    )
+    return paused
 
 
 def _late(history: History, tenant: str, filters: list[Filter], now: int) -> list[Listed]:

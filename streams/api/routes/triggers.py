@@ -13,6 +13,7 @@ from streams.api.flows import backfills
 from streams.api.http import searches
 from streams.api.http.route_call import Call, names_of
 from streams.api.http.routing import Instant, Number, PageSize, Routes, unsupported
+from streams.api.limits import BULK_MAX
 from streams.api.routes.flows import written
 from streams.engine.records import flows
 from streams.engine.records.base import Part
@@ -227,6 +228,12 @@ async def unpause_backfill(call: Call, body: TriggerId, if_backfill: Serial | No
 async def delete_backfill(call: Call, body: TriggerId, if_backfill: Serial | None = None) -> TriggerState:
     """Drop what is left of a backfill."""
     return await _steer(call, body, drop_backfill=True, if_backfill=if_backfill)
+
+
+async def matching_triggers(call: Call) -> Page[TriggerState]:
+    """Returns the states of as many of a search's triggers as a bulk action may have."""
+    found = await _search(call, await call.revisions(), (), 1, BULK_MAX)
+    return Page(await _states(call, found.results), found.total)
 
 
 async def _steer(call: Call, which: TriggerId, **changes: Any) -> TriggerState:

@@ -44,12 +44,12 @@ FOR_EACH_ITEM = f"{CORE}flow.ForEachItem"
 GENERATED_SUFFIXES = ("_split", "_items", "_merge")  # on the ids of a ForEachItem's children
 
 MODIFIERS = {
-    "id": required(ID),
-    "type": required(TEXT),
-    "description": Field(TEXT),
+    "id": required(ID, "Its name in the flow, as in `outputs.ID`."),
+    "type": required(TEXT, "What kind of task it is."),
+    "description": Field(TEXT, "What the task is for."),
     "disabled": Field(FLAG, "Leaves the task out.", default=False),
     "runIf": Field(CONDITION, "Skips the task when false."),
-    "retry": Field(Family("retry")),
+    "retry": Field(Family("retry"), "When and how often a failed attempt is repeated."),
     "timeout": Field(Template(timedelta, is_scalar=True), "The limit of one attempt."),
     "allowFailure": Field(FLAG, "Turns FAILED into WARNING.", default=False),
     "allowWarning": Field(FLAG, "Turns WARNING into SUCCESS.", default=False),

@@ -43,10 +43,10 @@ TriggerKind = Literal["flow", "schedule", "webhook", "tool", "outside"]
 TRIGGER_KINDS: dict[str, TriggerKind] = {}  # `_trigger` fills this in, under each current and old name.
 
 _SHARED = {
-    "id": required(ID),
-    "type": required(TEXT),
-    "description": Field(TEXT),
-    "disabled": Field(FLAG, default=False),
+    "id": required(ID, "Its name in the flow."),
+    "type": required(TEXT, "What kind of trigger it is."),
+    "description": Field(TEXT, "What the trigger is for."),
+    "disabled": Field(FLAG, "A disabled trigger does not fire.", default=False),
     "conditions": Field(CONDITIONS, "All must hold."),
     "when": Field(CONDITION, "It must hold."),
     "inputs": Field(MapOf(TYPED_LATER), "The inputs of the execution."),

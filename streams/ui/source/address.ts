@@ -2,7 +2,9 @@
 
 import { computed, signal } from "@preact/signals";
 
-const SECTIONS = ["executions", "flows", "pools", "cluster", "admin", "dashboards", "welcome"];
+const SECTIONS = ["executions", "flows", "pools", "cluster", "admin", "dashboards", "welcome", "namespaces"];
+// Nothing follows these in a path, which tells them from a namespace of the same name.
+const LISTS = ["triggers", "logs", "inbox"];
 
 const url = signal(new URL(location.href));
 
@@ -11,8 +13,10 @@ export const homeTenant = signal("main");
 
 export const address = computed(() => {
   const words = url.value.pathname.split("/").filter(Boolean).slice(1);
-  const [first, second = ""] = words;
-  const hasTenant = first !== undefined && (!SECTIONS.includes(first) || SECTIONS.includes(second));
+  const [first] = words;
+  const isSection = (place: number) =>
+    [...SECTIONS, ...(place === words.length - 1 ? LISTS : [])].includes(words[place] ?? "");
+  const hasTenant = first !== undefined && (!isSection(0) || isSection(1));
   return {
     tenant: hasTenant ? first : homeTenant.value,
     words: hasTenant ? words.slice(1) : words,

@@ -46,3 +46,10 @@ export const endOf = (progress: Progress, now: number) =>
 
 export const elapsedText = (progress: Progress, now: number) =>
   durationText(endOf(progress, now) - Date.parse(progress.startDate));
+
+/** A character for each byte of the text's UTF-8, as a header needs it. */
+export const utf8Bytes = (text: string) => String.fromCharCode(...new TextEncoder().encode(text));
+
+/** A field turns every line end into LF. This gives an edited text the CRLF that its original had. */
+export const withLineEndsOf = (original: string, edited: string) =>
+  original.includes("\r\n") ? edited.replace(/\r?\n/g, "\r\n") : edited;

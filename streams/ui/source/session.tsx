@@ -3,6 +3,7 @@ import { useContext, useState } from "preact/hooks";
 import { Refusal, request, SESSION_URL } from "./api/client";
 import { useLive } from "./api/live";
 import type { Session } from "./api/types";
+import { utf8Bytes } from "./format";
 import { Field, Notice } from "./parts/basics";
 
 export const CurrentSession = createContext<Session>({ actor: null, groups: [], grants: [] });
@@ -63,6 +64,5 @@ export function Login() {
 const signInProblem = () => decodeURIComponent(/\bheadrace_problem=([^;]*)/.exec(document.cookie)?.[1] ?? "");
 
 function authorization(user: string, secret: string) {
-  const bytes = (text: string) => String.fromCharCode(...new TextEncoder().encode(text));
-  return user ? `Basic ${btoa(bytes(`${user}:${secret}`))}` : `Bearer ${bytes(secret.trim())}`;
+  return user ? `Basic ${btoa(utf8Bytes(`${user}:${secret}`))}` : `Bearer ${utf8Bytes(secret.trim())}`;
 }

@@ -13,6 +13,11 @@ import { NewFlowView } from "./flows/editing";
 import { FlowsView } from "./flows/list";
 import { FlowView } from "./flows/view";
 import { counted } from "./format";
+import { NamespacesView, NamespaceView } from "./namespaces/view";
+import { InboxView } from "./overview/inbox";
+import { LogsView } from "./overview/logs";
+import { TriggersView } from "./overview/triggers";
+import { OverviewView } from "./overview/view";
 import { Button } from "./parts/action";
 import { Heading, Loaded, Notice } from "./parts/basics";
 import { Dialog, dismiss } from "./parts/dialog";
@@ -21,10 +26,19 @@ import { CurrentNamespace, grantsOf, may } from "./roles";
 import { CurrentSession, Login } from "./session";
 import { otherTheme, switchTheme } from "./theme";
 
-const SECTIONS = { executions: "Executions", flows: "Flows", pools: "Pools", cluster: "Cluster" };
+const SECTIONS = {
+  dashboards: "Overview",
+  executions: "Executions",
+  flows: "Flows",
+  triggers: "Triggers",
+  logs: "Logs",
+  inbox: "Inbox",
+  namespaces: "Namespaces",
+  pools: "Pools",
+  cluster: "Cluster",
+};
 const KESTRA_SECTIONS: Record<string, string> = {
-  dashboards: "executions",
-  welcome: "executions",
+  welcome: "dashboards",
   admin: "cluster",
 };
 
@@ -36,7 +50,7 @@ export function Shell() {
   homeTenant.value = homeOf(session.data);
 
   const { tenant, words } = address.value;
-  const [named = "executions", ...rest] = words;
+  const [named = "dashboards", ...rest] = words;
   const section = KESTRA_SECTIONS[named] ?? named;
   const path = section === named ? rest : [];
   const view = [tenant, section, ...path.slice(0, 3)].join("/");
@@ -57,7 +71,7 @@ export function Shell() {
   return (
     <>
       <header class="top">
-        <a class="brand" href={link("executions")}>
+        <a class="brand" href={link("dashboards")}>
           <img src="/assets/icon.svg" alt="" width="22" height="22" />
           Headrace
         </a>
@@ -147,6 +161,12 @@ function View({ section, path }: { section: string; path: string[] }) {
       </CurrentNamespace.Provider>
     );
   }
+  if (section === "dashboards") return <OverviewView />;
+  if (section === "triggers") return <TriggersView />;
+  if (section === "logs") return <LogsView />;
+  if (section === "inbox") return <InboxView />;
+  if (section === "namespaces")
+    return second ? <NamespaceView namespace={second} tab={third} /> : <NamespacesView />;
   if (section === "pools") return first ? <PoolView name={first} /> : <PoolsView />;
   if (section === "cluster") return <ClusterView />;
   return <Heading title="There is no such page" />;

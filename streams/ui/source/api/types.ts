@@ -15,6 +15,7 @@ export interface Approval {
   users?: string[];
   groups?: string[];
   excluded?: string;
+  needed?: number;
   given?: string[];
 }
 

@@ -14,7 +14,7 @@ import { runsOf } from "./runs";
 
 const BLOCK_SIZE = 100;
 const LINE_HEIGHT = 20; // as in styles/execution.css
-const LEVELS = [
+export const LEVELS = [
   ["DEBUG", "DEBUG and up"],
   ["INFO", "INFO and up"],
   ["WARN", "WARN and up"],

@@ -3,6 +3,7 @@ import { api } from "../api/client";
 import { useLive } from "../api/live";
 import type { Flow, Page } from "../api/types";
 import { fieldDate, isoDate } from "../format";
+import type { Parent } from "../parts/basics";
 import { Choice, NamespaceChoice, setFilter, Words } from "../parts/filters";
 import { isFinal, STATES } from "../states";
 
@@ -21,13 +22,37 @@ const STATE_OPTIONS = [
   ...STATES.map((state) => [state]),
 ];
 
-export function Filters({ isOfOneFlow }: { isOfOneFlow: boolean }) {
-  const hasDates = parameter("timeRange") === CUSTOM_RANGE || parameter("startDate") || parameter("endDate");
+/** The address has the API's own filters, so they are passed on as they are. */
+export function searchQuery() {
+  const query = new URLSearchParams(address.value.query);
+  query.delete("page");
+  query.delete("timeRange", CUSTOM_RANGE);
+  return query;
+}
+
+export function Filters({ isOfOneFlow, children }: Parent & { isOfOneFlow: boolean }) {
   return (
     <search class="row">
       <Choice name="state" label="State" any="Any state" options={STATE_OPTIONS} />
       {!isOfOneFlow && <NamespaceChoice />}
       {!isOfOneFlow && <FlowChoice />}
+      <TimeChoice />
+      <Words name="labels" label="Label" hint="Label, as key:value" />
+      <Words name="q" label="Search" hint="Search by id or name" />
+      {address.value.query.size > 0 && (
+        <button type="button" class="plain" onClick={() => go(location.pathname)}>
+          Clear
+        </button>
+      )}
+      <div class="end">{children}</div>
+    </search>
+  );
+}
+
+export function TimeChoice() {
+  const hasDates = parameter("timeRange") === CUSTOM_RANGE || parameter("startDate") || parameter("endDate");
+  return (
+    <>
       <Choice
         name="timeRange"
         label="Time"
@@ -37,18 +62,11 @@ export function Filters({ isOfOneFlow }: { isOfOneFlow: boolean }) {
       />
       {hasDates && <DateFilter name="startDate" label="From" />}
       {hasDates && <DateFilter name="endDate" label="To" />}
-      <Words name="labels" label="Label" hint="Label, as key:value" />
-      <Words name="q" label="Search" hint="Search by id or name" />
-      {address.value.query.size > 0 && (
-        <button type="button" class="plain" onClick={() => go(location.pathname)}>
-          Clear
-        </button>
-      )}
-    </search>
+    </>
   );
 }
 
-function FlowChoice() {
+export function FlowChoice() {
   const query = queryString({ namespace: parameter("namespace"), size: 1000 });
   const flows = useLive<Page<Flow>>(api(`/flows/search${query}`)).data?.results ?? [];
   const options = [...new Set(flows.map(({ id }) => id))].sort().map((id) => [id]);

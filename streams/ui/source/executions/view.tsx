@@ -1,4 +1,5 @@
-import { address, type Changes, link, queryString } from "../address";
+import { useState } from "preact/hooks";
+import { type Changes, link, queryString } from "../address";
 import { api } from "../api/client";
 import { useLive } from "../api/live";
 import type { Flow, Page, Period } from "../api/types";
@@ -6,7 +7,8 @@ import { Empty, Heading } from "../parts/basics";
 import { setFilter } from "../parts/filters";
 import { Chart } from "../parts/lazy";
 import { Welcome } from "../welcome";
-import { CUSTOM_RANGE, Filters } from "./filters";
+import { ActOnAll, Done, type Outcome } from "./bulk";
+import { CUSTOM_RANGE, Filters, searchQuery } from "./filters";
 import { ExecutionTable } from "./table";
 
 export const ExecutionsView = () => (
@@ -16,11 +18,10 @@ export const ExecutionsView = () => (
   </>
 );
 
-/** The address has the API's own filters, so they are passed on as they are. `scope` adds to them. */
+/** `scope` adds to the filters of the address. */
 export function Executions({ scope }: { scope?: Changes }) {
-  const query = new URLSearchParams(address.value.query);
-  query.delete("page");
-  query.delete("timeRange", CUSTOM_RANGE);
+  const query = searchQuery();
+  const [outcome, setOutcome] = useState<Outcome>();
   const isFiltered = query.size > 0;
   const filters = new URLSearchParams(queryString(scope ?? {}, query));
   const periods = useLive<Period[]>(api(`/executions/histogram?${filters}`), { every: 3000 }).data;
@@ -31,7 +32,10 @@ export function Executions({ scope }: { scope?: Changes }) {
   if (!isFiltered) empty = scope ? <Empty>This flow has not run yet.</Empty> : <NothingYet />;
   return (
     <>
-      <Filters isOfOneFlow={Boolean(scope)} />
+      <Filters isOfOneFlow={Boolean(scope)}>
+        {filters.size > 0 && <ActOnAll filters={filters} onDone={setOutcome} />}
+      </Filters>
+      {outcome && <Done outcome={outcome} />}
       <ExecutionTable filters={filters} empty={empty}>
         <div class="chart-space">{periods?.length ? <Chart periods={periods} onSelect={zoom} /> : null}</div>
       </ExecutionTable>

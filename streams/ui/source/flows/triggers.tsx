@@ -6,12 +6,14 @@ import type { Flow, Input, Page, Ticks, TriggerState } from "../api/types";
 import { now } from "../clock";
 import { counted, dateText, isoDate, shortType } from "../format";
 import { Action } from "../parts/action";
-import { Card, Empty, Field, Loaded, Notice, Table, When } from "../parts/basics";
+import { Card, Empty, Field, Loaded, Notice, type Parent, Table, When } from "../parts/basics";
 import { givenValues, InputFields } from "../parts/inputs";
 import { givenPriority, PriorityField } from "../parts/slots";
 import { KAFKA_TRIGGER, Progress, SteerPositions, urlOf } from "./positions";
 
-type Trigger = NonNullable<Flow["triggers"]>[number];
+export type Trigger = NonNullable<Flow["triggers"]>[number];
+
+export const TRIGGER_COLUMNS = ["Trigger", "Type", "Next date", "Status", "Actions"];
 
 const TYPING_MS = 300;
 const STATELESS_TYPES = /^io\.kestra\..*\.(Flow|Webhook)$/;
@@ -25,17 +27,16 @@ export function Triggers({ name, flow, inputs }: { name: FlowName; flow: Flow; i
     <Card title="Triggers">
       <Loaded live={live}>
         {({ results }) => (
-          <Table columns={["Trigger", "Type", "Next date", "Status", "Actions"]}>
+          <Table wraps columns={TRIGGER_COLUMNS}>
             {triggers.map((trigger) => {
               const state = results.find(({ triggerId }) => triggerId === String(trigger.id));
               return (
                 state && (
-                  <Row
+                  <TriggerRow
                     key={trigger.id}
                     trigger={trigger}
                     state={state}
-                    revision={flow.revision}
-                    inputs={inputs}
+                    form={{ revision: flow.revision, inputs }}
                   />
                 )
               );
@@ -49,13 +50,15 @@ export function Triggers({ name, flow, inputs }: { name: FlowName; flow: Flow; i
 
 const idOf = ({ namespace, flowId, triggerId }: TriggerState) => ({ namespace, flowId, triggerId });
 
-interface Props {
-  state: TriggerState;
+/** What a backfill's form needs to know of the flow. */
+interface Form {
   revision: number;
   inputs: Input[];
 }
 
-function Row({ trigger, state, revision, inputs }: Props & { trigger: Trigger }) {
+/** Its children are cells that go before its own. Without `form`, it offers no backfill. */
+export function TriggerRow(props: Parent & { trigger: Trigger; state: TriggerState; form?: Form }) {
+  const { trigger, state, form, children } = props;
   const { disabled, disabledIn, nextExecutionDate, executionId, error, backfill } = state;
   const isOff = disabled || disabledIn;
   const unlock = urlOf(state, `unlock${queryString({ ifHolder: executionId })}`);
@@ -63,12 +66,13 @@ function Row({ trigger, state, revision, inputs }: Props & { trigger: Trigger })
   const isHeldUp = next && (executionId || backfill?.paused === false) && Date.parse(next) < now(true);
   return (
     <tr>
+      {children}
       <td>{trigger.id}</td>
       <td>
         {shortType(trigger.type)} <span class="mono muted">{trigger.cron}</span>{" "}
         <span class="muted">{trigger.cron && (trigger.timezone ?? "UTC")}</span>
       </td>
-      <td>
+      <td data-label="Next">
         {next && <When date={next} />}
         {isHeldUp && <p class="muted">Held up by the {backfill?.paused === false ? "backfill" : "lock"}</p>}
       </td>
@@ -91,9 +95,7 @@ function Row({ trigger, state, revision, inputs }: Props & { trigger: Trigger })
       </td>
       <td>
         <div class="row">
-          {trigger.cron && !isOff && !backfill && (
-            <StartBackfill state={state} revision={revision} inputs={inputs} />
-          )}
+          {form && trigger.cron && !isOff && !backfill && <StartBackfill state={state} {...form} />}
           {backfill && <SteerBackfill state={state} />}
           {trigger.type === KAFKA_TRIGGER && <SteerPositions state={state} />}
           {executionId && (
@@ -113,7 +115,7 @@ function Row({ trigger, state, revision, inputs }: Props & { trigger: Trigger })
   );
 }
 
-function StartBackfill({ state, revision, inputs }: Props) {
+function StartBackfill({ state, revision, inputs }: Form & { state: TriggerState }) {
   // A backfill takes no uploads, and what it leaves out may come from the trigger.
   const asked = inputs
     .filter(({ type }) => type !== "FILE")

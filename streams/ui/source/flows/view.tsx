@@ -10,6 +10,7 @@ import { InputFields, multipart } from "../parts/inputs";
 import { Graph } from "../parts/lazy";
 import { givenPriority, PriorityField } from "../parts/slots";
 import { useSession } from "../session";
+import { Dependencies } from "./dependencies";
 import { draftPlace } from "./drafts";
 import { Editing } from "./editing";
 import { flowsLabelled } from "./list";
@@ -24,6 +25,7 @@ const TABS = {
   edit: "Source",
   revisions: "Revisions",
   triggers: "Triggers",
+  dependencies: "Dependencies",
   concurrency: "Concurrency",
   events: "Expired events",
 };
@@ -72,6 +74,9 @@ function Shown({ name, flow, tab = "" }: { name: FlowName; flow: Revision; tab?:
       {current === "edit" && <Editing name={name} flow={flow} />}
       {current === "revisions" && <Revisions name={name} latest={flow.revision} />}
       {current === "triggers" && <Triggers name={name} flow={flow} inputs={inputs ?? []} />}
+      {current === "dependencies" && (
+        <Dependencies url={flowApi(name, "/dependencies?expandAll=true")} own={name} />
+      )}
       {current === "events" && <Expired namespace={namespace} />}
       {current === "concurrency" && <SlotsTab name={name} flow={flow} />}
     </>

@@ -2,6 +2,7 @@
 
 import type { ComponentChildren } from "preact";
 import { useEffect } from "preact/hooks";
+import type { FlowName } from "../address";
 import type { Live } from "../api/live";
 import type { Label } from "../api/types";
 import { dateText } from "../format";
@@ -72,8 +73,9 @@ export const Fact = ({ name, children }: Parent & { name: string }) =>
     </div>
   ) : null;
 
-export const Table = ({ columns, children }: Parent & { columns: string[] }) => (
-  <div class="table">
+/** On a phone, a table that `wraps` breaks each row into lines, and does not scroll sideways. */
+export const Table = ({ columns, wraps, children }: Parent & { columns: string[]; wraps?: boolean }) => (
+  <div class={wraps ? "table wraps" : "table"}>
     <table>
       <thead>
         <tr>
@@ -85,6 +87,17 @@ export const Table = ({ columns, children }: Parent & { columns: string[] }) => 
       <tbody>{children}</tbody>
     </table>
   </div>
+);
+
+/** An entry of a card's list. Unlike a table's row, it fits a phone. */
+export const Item = (props: Parent & { flow: FlowName; to: string; aside: ComponentChildren }) => (
+  <article class="item">
+    <p>
+      <a href={props.to}>{props.flow.flowId}</a> <span class="muted">{props.flow.namespace}</span>
+    </p>
+    <div class="muted">{props.aside}</div>
+    <div class="about">{props.children}</div>
+  </article>
 );
 
 export const ownLabels = (labels: Label[] = []) => labels.filter(({ key }) => !key.startsWith("system."));

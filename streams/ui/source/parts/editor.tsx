@@ -1,16 +1,18 @@
 // YAML to read, to edit, or to compare with an older text.
 
+import { autocompletion } from "@codemirror/autocomplete";
 import { defaultKeymap, history, historyKeymap, indentWithTab } from "@codemirror/commands";
 import { yaml } from "@codemirror/lang-yaml";
 import { HighlightStyle, syntaxHighlighting } from "@codemirror/language";
 import { lintGutter, lintKeymap, setDiagnostics } from "@codemirror/lint";
 import { getChunks, unifiedMergeView } from "@codemirror/merge";
 import { searchKeymap } from "@codemirror/search";
-import { EditorState, type Text } from "@codemirror/state";
+import { EditorState, Prec, type Text } from "@codemirror/state";
 import { EditorView, keymap, lineNumbers } from "@codemirror/view";
 import { tags } from "@lezer/highlight";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import type { Problem } from "../flows/problems";
+import { complete } from "./completion";
 
 const TAB_LEAVES_MS = 60_000; // After Escape, Tab moves the focus for this long, or until another key.
 
@@ -37,6 +39,11 @@ const LOOK = [
     "& .cm-lineNumbers .cm-gutterElement": { minWidth: "40px" },
     "& .cm-tooltip, & .cm-panels": { background: "var(--page)", color: "var(--text)" },
     "& .cm-tooltip": { maxWidth: "min(600px, 90vw)" },
+    "& .cm-tooltip.cm-tooltip-autocomplete > ul": { fontFamily: "var(--mono)" },
+    "& .cm-tooltip-autocomplete ul li[aria-selected]": {
+      background: "var(--accent)",
+      color: "var(--surface)",
+    },
     "& .cm-button, & .cm-textfield": { background: "var(--surface)" },
     "&.cm-merge-b .cm-changedLine": { background: tint("--good", 12) },
     "&.cm-merge-b .cm-changedText": { background: tint("--good", 25) },
@@ -68,12 +75,13 @@ export function Editor({ label, text, older, base, problems, onEdit }: Props) {
     const editing = [
       history(),
       lintGutter(),
+      autocompletion({ override: [complete], icons: false }),
       keymap.of([...historyKeymap, ...lintKeymap, indentWithTab]),
       EditorView.updateListener.of(({ docChanged, state }) => docChanged && edited.current?.(`${state.doc}`)),
     ];
     const extensions = [
       lineNumbers(),
-      keymap.of([{ key: "Escape", run: letTabLeave }]),
+      Prec.highest(keymap.of([{ key: "Escape", run: letTabLeave }])),
       yaml(),
       LOOK,
       keymap.of([...defaultKeymap, ...searchKeymap]),

@@ -1,4 +1,4 @@
-// A flow's tasks from top to bottom, with a frame around each flowable.
+// A flow's tasks from top to bottom, with a frame around each flowable. It also draws flows.
 
 import { graphlib, layout } from "@dagrejs/dagre";
 import { useMemo } from "preact/hooks";
@@ -21,21 +21,32 @@ interface Box extends Point {
   height: number;
 }
 
+/** A node with a `name` shows that in place of its id, and its whole `type`. */
+interface Drawing extends Pick<Outline, "edges"> {
+  nodes: (Outline["nodes"][number] & { name?: string })[];
+}
+
 interface Props {
-  outline: Outline;
+  outline: Drawing;
+  noun?: string;
   /** A summary of each task's runs, by task id. */
   runs?: Map<string, { state: State; count: number }>;
   selected?: string;
   to?: (taskId: string) => string;
 }
 
-export function Graph({ outline, runs, selected, to }: Props) {
+export function Graph({ outline, noun = "tasks", runs, selected, to }: Props) {
   const placed = useMemo(() => outline.nodes.length <= NODES_MAX && place(outline), [outline]);
   if (!outline.nodes.length) return <Empty>Every task is disabled.</Empty>;
-  if (!placed) return <Empty>A graph of more than {NODES_MAX} tasks is not drawn.</Empty>;
+  if (!placed)
+    return (
+      <Empty>
+        A graph of more than {NODES_MAX} {noun} is not drawn.
+      </Empty>
+    );
   return (
     <div class="graph">
-      <svg width={placed.width} height={placed.height} aria-label="Graph of the tasks">
+      <svg width={placed.width} height={placed.height} aria-label={`Graph of the ${noun}`}>
         <marker id="arrow" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="6" markerHeight="6" orient="auto">
           <path d="M0 0 8 4 0 8z" />
         </marker>
@@ -43,7 +54,7 @@ export function Graph({ outline, runs, selected, to }: Props) {
           <rect key={id} class="frame" x={x - width / 2} y={y - height / 2} width={width} height={height} />
         ))}
         {placed.edges.map(({ source, target, label, points, x, y }) => (
-          <g key={`${source} ${target}`} class="edge">
+          <g key={`${source} ${target} ${label}`} class="edge">
             <path d={curve(points)} marker-end="url(#arrow)" />
             {label && (
               <text x={x} y={y}>
@@ -52,7 +63,7 @@ export function Graph({ outline, runs, selected, to }: Props) {
             )}
           </g>
         ))}
-        {placed.nodes.map(({ id, type, x, y }) => {
+        {placed.nodes.map(({ id, name, type, x, y }) => {
           const run = runs?.get(id);
           const detail = run ? `${run.state}${run.count > 1 ? ` · ${counted(run.count, "run")}` : ""}` : "";
           return (
@@ -61,13 +72,13 @@ export function Graph({ outline, runs, selected, to }: Props) {
                 class={`node ${run ? `ran ${TONES[run.state]}` : ""}`}
                 transform={`translate(${x - NODE.width / 2} ${y - NODE.height / 2})`}
               >
-                <title>{`${id}\n${type}`}</title>
+                <title>{`${name ?? id}\n${type}`}</title>
                 <rect {...NODE} />
                 <text x="12" y="20">
-                  {clipped(id)}
+                  {clipped(name ?? id)}
                 </text>
                 <text x="12" y="37" class="detail">
-                  {detail || clipped(shortType(type))}
+                  {detail || clipped(name ? type : shortType(type))}
                 </text>
               </g>
             </a>
@@ -78,7 +89,7 @@ export function Graph({ outline, runs, selected, to }: Props) {
   );
 }
 
-function place({ nodes, edges }: Outline) {
+function place({ nodes, edges }: Drawing) {
   // With prefixes, an id such as `constructor` means nothing to the library.
   const task = (id: string) => `task ${id}`;
   const frame = (id: string) => `frame ${id}`;
