@@ -48,9 +48,16 @@ encryption:
   keysKey: keys  # holds one or more of `openssl rand -base64 32`, apart by commas
 
 credentials:
-  secret: headrace-credentials  # the API needs at least one of these two keys in it
+  secret: headrace-credentials  # the API needs one of the first two keys in it, unless `access` has a provider
   basicAuthKey: basic-auth  # USER:PASSWORD
   tokensKey: tokens  # NAME:TENANT:read|write:SECRET, apart by spaces
+  clientSecretKey: oidc-client-secret  # of the provider at which people sign in, if its client has one
+
+# The access file. A change reaches the API without a restart.
+access:
+  providers: []  # such as {issuer: "https://login.example.com", clientId: headrace, scopes: [email], userClaim: email}
+  grants: []  # such as {role: author, tenant: main, namespace: company.team, groups: [data]}
+  configMap: ""  # an existing one with the key access.yaml, in place of those two
 
 flowSecrets:
   secret: ""  # each of its keys is a secret('KEY') to the flows of the tenant main

@@ -10,6 +10,7 @@
 {{- $isWorker := has "worker" $it.roles }}
 {{- $own := dict "root" $ "role" $it.role "values" $values "startsPods" (and $isWorker $.Values.taskPods.enabled) }}
 {{- $isApi := has "api" $it.roles }}
+{{- $readsAccess := and $isApi (or $.Values.access.providers $.Values.access.grants $.Values.access.configMap) }}
 {{- $readsSecrets := and (or $.Values.flowSecrets.secret $scopes) (or $isWorker $isApi (has "trigger" $it.roles)) }}
 ---
 apiVersion: apps/v1
@@ -110,6 +111,10 @@ spec:
             - {{ include "headrace.fromSecret" (list "BASIC_AUTH" $.Values.credentials.secret $.Values.credentials.basicAuthKey true) }}
             - {{ include "headrace.fromSecret" (list "TOKEN" $.Values.credentials.secret $.Values.credentials.tokensKey true) }}
             {{- end }}
+            {{- if $readsAccess }}
+            - {name: HEADRACE_ACCESS_FILE, value: /etc/headrace/access/access.yaml}
+            - {{ include "headrace.fromSecret" (list "OIDC_CLIENT_SECRET" $.Values.credentials.secret $.Values.credentials.clientSecretKey true) }}
+            {{- end }}
             {{- if $readsSecrets }}
             - {name: HEADRACE_SECRETS_DIR, value: /etc/headrace/secrets}
             {{- end }}
@@ -135,6 +140,9 @@ spec:
           volumeMounts:
             {{- include "headrace.mounts" $own | nindent 12 }}
             - {name: config, mountPath: /etc/headrace/config, readOnly: true}
+            {{- if $readsAccess }}
+            - {name: access, mountPath: /etc/headrace/access, readOnly: true}
+            {{- end }}
             {{- if $readsSecrets }}
             {{- if $.Values.flowSecrets.secret }}
             - {name: secrets, mountPath: /etc/headrace/secrets, readOnly: true}
@@ -149,6 +157,9 @@ spec:
       volumes:
         {{- include "headrace.volumes" $own | nindent 8 }}
         - {name: config, configMap: {name: {{ include "headrace.name" $ }}}}
+        {{- if $readsAccess }}
+        - {name: access, configMap: {name: {{ $.Values.access.configMap | default (printf "%s-access" (include "headrace.name" $)) | quote }}}}
+        {{- end }}
         {{- if not $isStateful }}
         - {name: data, emptyDir: {sizeLimit: {{ $values.disk.size }}}}
         {{- end }}

@@ -199,7 +199,7 @@ def test_credentials_are_sent(monkeypatch):
     monkeypatch.delenv("HEADRACE_TENANT")
     assert "--basic-auth or --token" in called("flow", "list").refusal()
     assert "test.watched" in called("flow", "list", "--token", TOKEN).out
-    assert "only read" in called("flow", "deploy", HELLO, "--token", TOKEN.split(":")[-1]).refusal()
+    assert "role author" in called("flow", "deploy", HELLO, "--token", TOKEN.split(":")[-1]).refusal()
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ _NOBODY = 65534
 
 
 @contextmanager
-def _serving(command, folder, port, **options):
+def serving(command, folder, port, **options):
     def answers():
         assert process.poll() is None, log.read_text()
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
@@ -58,7 +58,7 @@ def redis_server():
             "tls-auth-clients": "no",
         }
         options = [word for name, value in settings.items() for word in (f"--{name}", value)]
-        with _serving([program("redis-server"), *options], folder, tls_port):
+        with serving([program("redis-server"), *options], folder, tls_port):
             yield port, tls_port
 
 
@@ -75,7 +75,7 @@ def mariadb_server():
         settings = {"bind-address": "127.0.0.1", "port": port, "socket": f"{folder}/socket"}
         settings |= {"ssl-cert": cert, "ssl-key": key, "init-file": f"{folder}/init.sql"}
         settings |= {"character-set-server": "utf8mb4", "default-time-zone": "+09:00", "skip-name-resolve": 1}
-        with _serving(
+        with serving(
             [server, *common, *(f"--{name}={each}" for name, each in settings.items())], folder, port
         ):
             yield port, cert
@@ -104,7 +104,7 @@ def openssh_server():
         env = {f"NSS_WRAPPER_{each.upper()}": folder / each for each in ("passwd", "group")}
         env["LD_PRELOAD"] = program("libnss_wrapper.so")
         command = [program("sshd"), "-De", "-f", folder / "config"]
-        with _serving(command, folder, port, env=env, user=user, group=group):
+        with serving(command, folder, port, env=env, user=user, group=group):
             yield SimpleNamespace(
                 login={"host": "127.0.0.1", "port": port, "username": "test"},
                 home=folder / "home",

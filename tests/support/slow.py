@@ -35,6 +35,8 @@ SLOW = {
     "system/kafka/test_engine.py::test_compaction_leaves_only_markers": 70,
     "tasks/scripts/test_scripts.py::test_floods_harm_only_their_tasks": 15,
     "worker/test_greedy_jobs.py::test_slow_templates_take_turns": 10,
+    # An OpenID provider, from npm
+    "api/auth/test_provider.py": 10,
     # JVMs
     "tasks/java/": 40,
     # S3, on SeaweedFS

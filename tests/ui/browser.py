@@ -27,7 +27,7 @@ def chromium():
 
 
 @contextmanager
-def tab(browser, url, **options):
+def tab(browser, url, others=(), **options):
     """Fails if the page throws, breaks its policy, opens an alert, or asks another host for anything."""
     options = {"viewport": {"width": 1280, "height": 860}, "timezone_id": "Asia/Kolkata", **options}
     faults = []
@@ -37,7 +37,9 @@ def tab(browser, url, **options):
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(f"{error.message} {error.stack}"))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
+        page.on(
+            "request", lambda request: request.url.startswith((url, *others)) or faults.append(request.url)
+        )
         yield page
     assert not faults, faults
 

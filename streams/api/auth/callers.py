@@ -47,7 +47,7 @@ class Callers:
             return _bearer(self.access.policy.current(), credential)
         if scheme == "bearer" and (caller := await self._of_secret(secret)):
             return caller
-        raise ApiError(401, "Log in, or send this server's basic credentials or one of its bearer tokens")
+        raise ApiError(401, "Send credentials that this server knows, and that have not expired")
 
     async def _of_secret(self, secret: str) -> Caller | None:
         if SESSION_SECRET.fullmatch(secret):

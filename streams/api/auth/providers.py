@@ -114,7 +114,9 @@ class Provider:
             try:
                 claims = jwt.decode(token, self._discovered()[1], registry=_REGISTRY).claims
             except InvalidKeyIdError:  # The provider may have a new key.
-                claims = jwt.decode(token, self._discovered(RETRY_SECONDS)[1], registry=_REGISTRY).claims
+                claims = jwt.decode(
+                    token, self._discovered(is_key_unknown=True)[1], registry=_REGISTRY
+                ).claims
             jwt.JWTClaimsRegistry(leeway=CLOCK_SKEW_SECONDS, **checks).validate(claims)
         except _MALFORMED as error:
             cause = (error.description or error.error) if isinstance(error, JoseError) else "it is malformed"
@@ -136,14 +138,16 @@ class Provider:
             raise ApiError(501, f"The provider {self.settings.issuer} has no {kind}_endpoint")
         return str(url)
 
-    def _discovered(self, age_max: float = KEYS_SECONDS) -> tuple[Json, KeySet]:
+    def _discovered(self, *, is_key_unknown: bool = False) -> tuple[Json, KeySet]:
         """Returns the provider's description and keys. During an outage the last ones serve."""
 
         def is_due() -> bool:
-            return time.monotonic() - self._asked_at > (RETRY_SECONDS if self._outage else age_max)
+            return time.monotonic() - self._asked_at > (
+                RETRY_SECONDS if self._outage or is_key_unknown else KEYS_SECONDS
+            )
 
         # A request that the known keys can serve does not wait for another's question.
-        if is_due() and self._lock.acquire(blocking=self._known is None or age_max < KEYS_SECONDS):
+        if is_due() and self._lock.acquire(blocking=self._known is None or is_key_unknown):
             try:
                 if is_due():
                     self._discover()

@@ -59,7 +59,7 @@ _REASONS: Mapping[str, str] = {
     f"{_ANY} /templates{_BELOW}": "Headrace has no templates of tasks. Use a Subflow",
     f"{_ANY} /mcp-servers{_BELOW}": "MCP servers need no setting up. A McpToolTrigger names its own",
     f"{_ANY} /(configs/login|basicAuth|basicAuthValidationErrors|login|logout)": (
-        "Credentials are set when the server starts, with --basic-auth and --token"
+        "Log in at /session. Credentials come from --basic-auth, --access-file and /tokens"
     ),
     "POST /flows/((hashes|promote)/by-ids|policies/preview)": _OTHER_EDITION,
     f"{_ANY} /flows/{_PART}/{_PART}/(promote|promotions){_BELOW}": _OTHER_EDITION,

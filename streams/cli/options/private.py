@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl
 import click
 
 from streams.cli.options.common import CONFIG_FILE
+from streams.cli.remote import logins
 from streams.tasks.pod_template import SERVICE_ACCOUNT_FOLDER
 from streams.user_files.config import DATA_DIR_DEFAULT
 
@@ -44,6 +45,7 @@ def private_paths(*, starts_pods: bool = False) -> tuple[Path, ...]:
         context.meta.get(CONFIG_FILE),
     ]
     paths += [DATA_DIR_DEFAULT] if DATA_DIR_DEFAULT.is_dir() else []  # `run` keeps its key there.
+    paths += [logins.folder()] if logins.folder().is_dir() else []
     paths += _kafka_key_files(given.get("kafka_config"), given.get("kafka_property", ()))
     paths += _history_files(given.get("history_url") or "")
     if isinstance(given.get("storage"), str):

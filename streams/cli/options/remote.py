@@ -51,10 +51,11 @@ namespace_argument = click.argument(
     callback=lambda _context, _parameter, name: checked_name(name),
     shell_complete=completing(lambda server: server.get("/flows/distinct-namespaces")),
 )
+server_option = option("--server", "url", metavar="URL", default=URL_DEFAULT)
 remote_options = bundle(
     "server",
     Server,
-    option("--server", "url", metavar="URL", default=URL_DEFAULT),
+    server_option,
     tenant_option,
     option("--basic-auth", metavar="USER:PASSWORD"),
     option("--token", metavar="SECRET", help="A bearer token."),

@@ -12,6 +12,7 @@ import msgspec
 
 from streams import exact_json
 from streams.cli.errors import BadUse
+from streams.cli.remote import logins
 from streams.proxies import transport_to
 from streams.terminal import harmless
 
@@ -36,17 +37,19 @@ _ERRORS: Mapping[int, type[BadUse]] = {404: NotFound, **dict.fromkeys((400, 410,
 class Server:
     # How its errors speak of it.
     url_option, product = "--server", "Headrace"
-    credentials = "--basic-auth or --token"
+    credentials = "--basic-auth or --token, or run `headrace login`"
     if_unreachable = "Start `headrace dev`, or give another --server"
 
     def __init__(self, url: str, tenant: str, basic_auth: str | None, token: str | None) -> None:
         user, _, password = (basic_auth or "").partition(":")
-        # A shell that has started the server holds the token in its long form, whose last part is the secret.
-        headers = {"Authorization": f"Bearer {token.split(':', 3)[-1]}"} if token else {}
         try:
             address = httpx.URL(url if "://" in url else f"http://{url}")
+            self.url = str(address).rstrip("/")
+            token = token or (None if basic_auth else logins.saved(self.url))
+            # A shell that has started the server holds a token in its long form, which ends in the secret.
+            headers = {"Authorization": f"Bearer {token.split(':', 3)[-1]}"} if token else {}
             self._http = httpx.Client(
-                base_url=f"{str(address).rstrip('/')}/api/v1/{tenant}",
+                base_url=f"{self.url}/api/v1/{tenant}",
                 auth=(user, password) if basic_auth and not token else None,
                 headers=headers,
                 timeout=TIMEOUT,
@@ -152,7 +155,7 @@ class Server:
             message = f"{self._shown_url} answered {response.status_code} {response.reason_phrase}"
             if self.product == Server.product:  # A bare 404 is then not about what was asked for.
                 raise BadUse(message) from None
-        if response.status_code == httpx.codes.UNAUTHORIZED:
+        if response.status_code == httpx.codes.UNAUTHORIZED and "/api/" in response.url.path:
             message += f", with {self.credentials}"
         raise _ERRORS.get(response.status_code, BadUse)(message)
 

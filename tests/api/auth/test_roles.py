@@ -24,6 +24,7 @@ concurrency: {{limit: 9}}
 triggers:
   - {{id: hook, type: Webhook, key: {KEY}}}
   - {{id: yearly, type: Schedule, cron: "0 0 1 7 *"}}
+  - {{id: unwatched, type: io.kestra.plugin.core.http.Trigger, uri: "http://127.0.0.1:1"}}
 tasks: [{{id: say, type: Log, message: hi}}, {{id: file, type: Write, content: x}}]
 """
 GUARDED = [each for each in OPERATIONS if each.need]
@@ -109,7 +110,7 @@ def test_no_list_names_another_namespace(world):
             content = caller.get(path).content
             assert HIDDEN.encode() not in content and world.ended[HIDDEN]["id"].encode() not in content, path
             shown += [path] * (OWN.encode() in content)
-    assert len(shown) >= 20
+    assert len(shown) >= 20 and "/cluster" in shown
     for caller, count in ((world.many, 2), (world.team["viewer"], 2), (world.tenant["viewer"], 4)):
         assert caller.ok("GET /executions/search")["total"] == count
         assert sum(sum(each["counts"].values()) for each in caller.ok("GET /executions/histogram")) == count
@@ -158,6 +159,19 @@ def test_a_file_is_given_only_within_its_own_namespace(world):
     for role in ("viewer", "author"):
         assert world.team[role].ok(route, params={"path": own}) == {"size": 1}
         world.team[role].refused(route, 403, params={"path": hidden})
+
+
+def test_an_agent_is_given_only_the_tools_of_its_namespaces(server):
+    url = server.add_api(Access(basic=BASIC))
+    kind = "io.kestra.plugin.core.trigger.McpToolTrigger"
+    tool = f"triggers: [{{id: t, type: {kind}, toolName: NAME, title: T, toolDescription: D}}]"
+    with (
+        Caller(url, auth=ADMIN) as admin,
+        bearing(url, admin.tenant, make_token(admin, "operator", "a")) as own,
+    ):
+        admin.deploy(*(named("flow", f"{tool.replace('NAME', each)}\n{HELLO}", each) for each in "ab"))
+        listed = own.ok("POST /mcp/default", json={"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
+        assert [each["name"] for each in listed["result"]["tools"]] == ["a"]
 
 
 def test_only_an_author_reads_a_webhooks_key(world):

@@ -44,6 +44,8 @@ def test_helm_lint(values):
         ({"kafka": {"tls": {"caSecret": "unused"}}}, "/kafka/tls/caSecret"),
         ({"config": {"writableTopics": {"main": ["*-out"]}}}, "writableTopics/main/0"),
         ({"flowSecrets": {"scoped": {"../config": "flows"}}}, "../config"),
+        ({"access": {"grants": [{"role": "boss", "tenant": "main"}]}}, "/access/grants/0/role"),
+        ({"access": {"configMap": "own", "providers": [{"issuer": "https://a"}]}}, "/access/providers"),
         ({"networkPolicy": {"from": []}}, "from"),
         ({"executor": {"replica": 3}}, "replica"),
         ({"workers": {"default": {"keda": {"enabled": True}}}}, "KEDA needs"),
@@ -129,6 +131,22 @@ def test_every_variable_and_setting_is_an_option_of_serve():
     env = env_of(pod)
     assert env.keys() - {option.envvar for option in serve.params} == {"ENV_TEAM"}
     assert (env["HEADRACE_RUNNING_LIMIT"], env["HEADRACE_ALLOW_PROCESS_FALLBACK"]) == ("2000000", "true")
+
+
+def test_only_the_api_gets_the_access_file_and_new_grants_restart_nothing(tmp_path):
+    providers = [{"issuer": "https://login.example.com", "clientId": "headrace"}]
+    grants = [{"role": "admin", "tenant": "*", "groups": ["platform"]}]
+    before, after = (
+        render({"access": {"providers": providers, "grants": each}}, "headrace") for each in ([], grants)
+    )
+    assert of_kind(before, "Deployment") == (deployments := of_kind(after, "Deployment"))
+    assert [name for name, each in deployments.items() if "HEADRACE_ACCESS_FILE" in env_of(each)] == [
+        "headrace-api"
+    ]
+    (file := tmp_path / "access.yaml").write_text(
+        of_kind(after, "ConfigMap")["headrace-access"]["data"]["access.yaml"]
+    )
+    assert Access(file=file).policy.current().caller("ann", ("platform",)).may("admin", None)
 
 
 def test_the_ingress_routes_the_api_and_the_page_and_no_more(tmp_path):
