@@ -3,7 +3,9 @@
 import operator
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -72,6 +74,13 @@ class Search:
         self._tenant = escape(tenant)
         self._fields = _LOG_FIELDS if table is tables.logs else _EXECUTION_FIELDS
         self._time = "at" if table is tables.logs else "started"
+        self._known_names: dict[str, Sequence[str]] = {}
+
+    def over_tallies(self) -> "Search":
+        """The same search of executions over their counts. It does not read the known names again."""
+        search = copy(self)
+        search._c = tables.tallies.c
+        return search
 
     def where(self, filters: Sequence[Filter]) -> Condition:
         if len(filters) > FILTERS_MAX:
@@ -97,7 +106,7 @@ class Search:
         if operation == "IN":
             condition: Condition = column.in_([escape(each) for each in texts_of(value)])
         elif operation == "WITHIN":
-            condition = self._within(name, set(value))
+            condition = self._within(name, frozenset(value))
         elif operation == "REGEX":
             condition = among(self._connection, column, self._names_matching(name, text_of(value)))
         else:
@@ -166,16 +175,12 @@ class Search:
         groups = [labels] if operation == "IN" else [[each] for each in counted(labels, CONDITIONS_MAX)]
         return and_(true(), *map(self._any_label, groups))
 
-    def _within(self, name: str, parents: set[str]) -> Condition:
+    def _within(self, name: str, parents: frozenset[str]) -> Condition:
         """Matches any of these names, and those under them. Many ranges would be slower than a list."""
-        column = self._c[name]
         if len(parents) <= RANGES_MAX:
-            return or_(false(), *(_TEXT_CONDITIONS["PREFIX"](column, escape(each)) for each in parents))
-        known = {each: each.split(".") for each in self._names(name)}
-        found = [
-            each for each, parts in known.items() if not parents.isdisjoint(accumulate(parts, "{}.{}".format))
-        ]
-        return among(self._connection, column, found)
+            return _ranges(self._c[name], parents)
+        found = (each for each in self._names(name) if not parents.isdisjoint(_lineage(each)))
+        return among(self._connection, self._c[name], list(found))
 
     def _any_label(self, labels: list[str]) -> Condition:
         index = tables.labels.c
@@ -221,8 +226,10 @@ class Search:
                 )
 
     def _names(self, column: str) -> Sequence[str]:
-        known = select(tables.tallies.c[column]).where(tables.tallies.c.tenant == self._tenant)
-        return self._connection.scalars(known.distinct()).all()
+        if column not in self._known_names:
+            known = select(tables.tallies.c[column]).where(tables.tallies.c.tenant == self._tenant)
+            self._known_names[column] = self._connection.scalars(known.distinct()).all()
+        return self._known_names[column]
 
     def _names_matching(self, name: str, pattern: str) -> list[str]:
         """Matches the few known names in Python, so that a pattern means the same on both databases."""
@@ -237,6 +244,16 @@ class Search:
             return [each for each in names if search(each, timeout=max(deadline - time.monotonic(), 1e-6))]
         except (regex.error, TimeoutError) as error:
             raise ValueError(str(error)) from error
+
+
+@lru_cache(maxsize=1024)
+def _ranges(column: ColumnElement[str], parents: frozenset[str]) -> Condition:
+    """A caller has the same namespaces in each search, and making the condition costs more than using it."""
+    return or_(false(), *(_TEXT_CONDITIONS["PREFIX"](column, escape(each)) for each in parents))
+
+
+def _lineage(name: str) -> Iterator[str]:
+    return accumulate(name.split("."), "{}.{}".format)
 
 
 def _starts_with(column: ColumnElement[str], start: str) -> Condition:

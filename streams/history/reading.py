@@ -96,7 +96,7 @@ class History:
         with self.database.reading() as connection:
             search = Search(connection, executions, tenant)
             where = search.where(filters)
-            total = total_of(connection, tenant, filters, search, where)
+            total = total_of(connection, filters, search, where)
             if total.number <= skipped and not total.is_estimate:
                 return Page([], total.number)
             if total.number <= FEW:

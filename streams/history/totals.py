@@ -27,12 +27,10 @@ class Total(NamedTuple):
         )
 
 
-def total_of(
-    connection: Connection, tenant: str, filters: Sequence[Filter], search: Search, where: Condition
-) -> Total:
+def total_of(connection: Connection, filters: Sequence[Filter], search: Search, where: Condition) -> Total:
     """`search` has made `where` from the filters. It estimates only a large number that needs a scan."""
     if search.is_tallied:
-        return Total(_tallied(connection, Search(connection, tallies, tenant).where(filters)))
+        return Total(_tallied(connection, search.over_tallies().where(filters)))
     if search.scans_labels and (estimate := _estimate(connection, where)) > FEW:
         return Total(estimate, is_estimate=True)
     return Total(connection.scalar(select(func.count()).where(where)) or 0)

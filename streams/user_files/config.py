@@ -34,13 +34,15 @@ class Config(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=
     pods: WorkerPods | None = None
 
 
-def read_yaml(file: Path, kind: Any) -> Any:
+def read_yaml(file: Path, kind: Any, *, refuses_repeats: bool = False) -> Any:
     """Reads a JSON or YAML file as `kind`. YAML is read as a flow is, so dates and `12:30` stay text."""
     content = file.read_bytes()
     try:
         if file.suffix.lower() == ".json":
             return exact_json.decode(content, type=kind)
         document = next(read_documents(content, Budget()), None)
+        for key, place in document.repeated_keys if document and refuses_repeats else ():
+            raise BadFile(f"{file}:{place.line}: `{key}` is given twice. Is a `-` missing?")
         return msgspec.convert(document.value if document and document.value else {}, kind)
     except (msgspec.MsgspecError, FlowError, RecursionError, UnicodeError) as error:
         raise BadFile(f"{file}: {error}") from None

@@ -81,7 +81,7 @@ class Policy:
     """One reading of the file."""
 
     def __init__(self, file: Path | None = None) -> None:
-        written: _Written = read_yaml(file, _Written) if file else _Written()
+        written: _Written = read_yaml(file, _Written, refuses_repeats=True) if file else _Written()
         self.providers = written.providers
         self.caller = lru_cache(CALLERS_CACHED)(self._caller)
         self._grants: dict[tuple[Kind, str], list[Grant]] = {}

@@ -67,6 +67,8 @@ def _describe(operation: Operation, schema: Callable[[Any], Json]) -> Json:
             "default": {"description": "Refused", "content": {JSON: {"schema": schema(Error)}}},
         },
     }
+    if operation.need:
+        described["x-needs"] = operation.need._asdict()
     if operation.takes:
         body = _FORM if operation.takes == MULTIPART else {"type": "string"}
         described["requestBody"] = {"content": {operation.takes: {"schema": body}}}

@@ -87,7 +87,7 @@ class Call:
     @property
     def narrowing(self) -> list[Filter]:
         """The filters that keep a search to the caller's namespaces."""
-        return [] if self.scope.is_whole else [Filter("namespace", "WITHIN", list(self.scope.namespaces))]
+        return [] if self.scope.is_whole else [Filter("namespace", "WITHIN", self.scope.namespaces)]
 
     @property
     def may_add_guards(self) -> bool:

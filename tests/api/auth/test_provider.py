@@ -41,7 +41,9 @@ GRANTS = [
     },
 ]
 APPROVED = """
-tasks: [{id: ask, type: Pause, assignment: {users: [root], groups: [finance]}, approvals: 2, excludeStarter: true}]
+tasks:
+  - {id: ask, type: Pause, assignment: {users: [root], groups: [finance]}, approvals: 2,
+     excludeStarter: true}
 """
 
 
@@ -65,7 +67,7 @@ def sign_in(client, url, name, then="/ui/flows"):
 def session_of(url, name):
     with browser() as client:
         sign_in(client, url, name)
-        [secret] = (value for name, value in client.cookies.items() if name.startswith("headrace_session"))
+        [secret] = (each.value for each in client.cookies.jar if each.name.startswith("headrace_session"))
         return secret
 
 
