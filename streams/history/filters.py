@@ -179,8 +179,10 @@ class Search:
         """Matches any of these names, and those under them. Many ranges would be slower than a list."""
         if len(parents) <= RANGES_MAX:
             return _ranges(self._c[name], parents)
-        found = (each for each in self._names(name) if not parents.isdisjoint(_lineage(each)))
-        return among(self._connection, self._c[name], list(found))
+        found = [each for each in self._names(name) if not parents.isdisjoint(_lineage(each))]
+        return (
+            self._c[name].in_(found) if len(found) <= FEW else among(self._connection, self._c[name], found)
+        )
 
     def _any_label(self, labels: list[str]) -> Condition:
         index = tables.labels.c

@@ -21,6 +21,7 @@ from streams.api.backend.history_client import HistoryClient
 from streams.api.backend.log_poller import LogPoller
 from streams.api.backend.subscriptions import SharedReader
 from streams.api.errors import VERDICT_STATUSES, ApiError
+from streams.engine.ids import owner_of_task_run
 from streams.engine.levels import LEVEL
 from streams.engine.records.base import flow_key
 from streams.engine.records.commands import TRACE_PATTERN, Action, Describe, Replay, Resume, Start
@@ -236,16 +237,21 @@ class Call:
             await self._allowed_namespace_of(request.execution_id)
 
     async def _allowed_namespace_of(self, execution_id: str) -> str:
-        if execution_id not in self._checked:
-            reply = await self.ask(Describe(execution_id=execution_id))
-            if reply.execution is None:
-                if reply.sequence:
-                    await self.history.reaches(self.tenant, execution_id, reply.sequence)
-                head = await self.history.query(lambda history: history.head(self.tenant, execution_id))
-                if head is None:
-                    raise ApiError(404, f"There is no execution {execution_id}")
-                self.check_execution(execution_id, head.namespace)
-        return self._checked[execution_id]
+        """An id that no execution has may be that of a Loop's pass, which goes by its execution."""
+        for each in filter(None, (execution_id, owner_of_task_run(execution_id))):
+            if namespace := self._checked.get(each) or await self._namespace_of(each):
+                self.check_execution(each, namespace)
+                return namespace
+        raise ApiError(404, f"There is no execution {execution_id}")
+
+    async def _namespace_of(self, execution_id: str) -> str | None:
+        reply = await self.backend.agents.ask(Describe(tenant=self.tenant, execution_id=execution_id))
+        if reply.execution:
+            return reply.execution.namespace
+        if reply.sequence:  # The executor has purged it.
+            await self.history.reaches(self.tenant, execution_id, reply.sequence)
+        head = await self.history.query(lambda history: history.head(self.tenant, execution_id))
+        return head.namespace if head else None
 
 
 def names_of(revision: Revision) -> tuple[str, str]:

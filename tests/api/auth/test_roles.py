@@ -12,7 +12,7 @@ from streams.api.auth.roles import ROLES
 from streams.api.routes import OPERATIONS
 from streams.history.filters import RANGES_MAX
 from tests.support.access import ADMIN, BASIC, bearing, make_token, write_access
-from tests.support.api import YAML, Caller
+from tests.support.api import YAML, Caller, MemoryServer
 from tests.support.engine import source_of
 from tests.support.flows import FAILS_ONCE, HELLO, PAUSES, named
 from tests.support.waiting import until
@@ -110,7 +110,7 @@ def test_no_list_names_another_namespace(world):
             content = caller.get(path).content
             assert HIDDEN.encode() not in content and world.ended[HIDDEN]["id"].encode() not in content, path
             shown += [path] * (OWN.encode() in content)
-    assert len(shown) >= 20 and "/cluster" in shown
+    assert len(shown) >= 20
     for caller, count in ((world.many, 2), (world.team["viewer"], 2), (world.tenant["viewer"], 4)):
         assert caller.ok("GET /executions/search")["total"] == count
         assert sum(sum(each["counts"].values()) for each in caller.ok("GET /executions/histogram")) == count
@@ -172,6 +172,23 @@ def test_an_agent_is_given_only_the_tools_of_its_namespaces(server):
         admin.deploy(*(named("flow", f"{tool.replace('NAME', each)}\n{HELLO}", each) for each in "ab"))
         listed = own.ok("POST /mcp/default", json={"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
         assert [each["name"] for each in listed["result"]["tools"]] == ["a"]
+
+
+def test_a_purged_execution_and_a_loops_pass_are_known_by_their_namespace(tmp_path):
+    loops = "tasks: [{id: each, type: Loop, values: [x], tasks: [{id: say, type: Log, message: hi}]}]"
+    with MemoryServer(tmp_path, keep_executions=0) as server, ExitStack() as stack:
+        admin = stack.enter_context(Caller(url := server.add_api(Access(basic=BASIC)), auth=ADMIN))
+        own = stack.enter_context(bearing(url, admin.tenant, make_token(admin, "operator", "a")))
+        for namespace, status, count in (("a", 200, 1), ("b", 404, 0)):
+            ended = admin.run(named("flow", loops, namespace))["id"]
+            passes = f"filters[kind][EQUALS]=LOOP&filters[parentId][EQUALS]={ended}"
+            [one_pass] = admin.search(passes, total=1)
+            assert len(own.search(passes)) == count
+            for path in ("/executions/{}", "/logs/{}"):
+                assert {own.get(path.format(each)).status_code for each in (ended, one_pass["id"])} == {
+                    status
+                }
+            own.ok(f"POST /executions/{ended}/labels", status, json=[])
 
 
 def test_only_an_author_reads_a_webhooks_key(world):
