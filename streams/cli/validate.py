@@ -21,10 +21,28 @@ from streams.user_files.flows import Findings, check_paths, counted
 @option("--own-words", is_flag=True, help="Name the flows that use more than Kestra's language, and how.")
 @option("--summary", is_flag=True, help="Rank the missing types and plugins, and Headrace's own words.")
 @option("--json", "as_json", is_flag=True, help="Print only JSON, which has all of that.")
+@option("--strict", is_flag=True, help="Fail on a warning too.")
+@option(
+    "--format",
+    "style",
+    type=click.Choice(["text", "github"]),
+    default="text",
+    help="With github, GitHub Actions shows each problem on its line.",
+)
 @config_option
 @plugins_option
-def validate(paths: tuple[Path, ...], own_words: bool, summary: bool, as_json: bool, config: Config) -> None:
+def validate(
+    paths: tuple[Path, ...],
+    own_words: bool,
+    summary: bool,
+    as_json: bool,
+    strict: bool,
+    style: str,
+    config: Config,
+) -> None:
     """Check flows. Folders are searched for .yaml and .yml files, other than .test.yaml."""
+    if as_json and style != "text":
+        raise BadUse("Give --json or --format, not both.")
     findings = check_paths(paths, config)
     findings.problems += findings.doubts
     if not findings.valid and not findings.problems:
@@ -32,13 +50,24 @@ def validate(paths: tuple[Path, ...], own_words: bool, summary: bool, as_json: b
     if as_json:
         print_json(_as_json(findings))
     else:
-        click.echo("\n".join(_lines(findings, own_words=own_words, summary=summary)))
-    if findings.lines("error"):
+        problems = _annotations(findings) if style == "github" else findings.lines("error", "warning")
+        click.echo("\n".join([*problems, *_lines(findings, own_words=own_words, summary=summary)]))
+    if findings.lines("error") or (strict and findings.lines("warning")):
         raise SystemExit(BadUse.exit_code)
 
 
+def _annotations(findings: Findings) -> Iterator[str]:
+    """Yields GitHub's workflow commands. Escaping keeps a flow's own text from beginning another."""
+    for file, problem in findings.problems:
+        place = f"file={_escaped(str(file), ':,')},line={problem.line},col={problem.column}"
+        yield f"::{problem.severity} {place}::{_escaped(problem.text)}"
+
+
+def _escaped(text: str, more: str = "") -> str:
+    return text.translate({ord(each): f"%{ord(each):02X}" for each in f"%\r\n{more}"})
+
+
 def _lines(findings: Findings, *, own_words: bool, summary: bool) -> Iterator[str]:
-    yield from findings.lines("error", "warning")
     for each in _beyond_kestra(findings) if own_words else ():
         yield f"{each['file']}: {each['namespace']}.{each['id']} uses {', '.join(each['words'])}"
     if summary:

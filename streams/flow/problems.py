@@ -19,6 +19,7 @@ ProblemKind = Literal[
     "template",
     "ignored",  # accepted, to no effect
     "dialect",  # It means something else in the other dialect.
+    "reference",  # A template names what is not there.
 ]
 
 
@@ -63,6 +64,7 @@ class Finding(Struct, frozen=True):
     kind: ProblemKind = "bad-value"
     severity: Severity = "error"
     type: str | None = None
+    text_line: int = 0  # the line within the text at the path, from 1
 
 
 def did_you_mean(word: str, known: Iterable[str], *, cutoff: float = 0.7) -> str:

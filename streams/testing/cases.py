@@ -60,7 +60,7 @@ class Stub(_Part, kw_only=True):
 
 StubsByName = Annotated[
     dict[str, Stub | Annotated[list[Stub], Meta(min_length=1)] | None],
-    Meta(description="By TASK, TASK[LOOP VALUE] or FLOW/TASK. A list has one for each attempt"),
+    Meta(description="By TASK, TASK[LOOP VALUE], FLOW/TASK or type, with any `*`. A list is by attempt"),
 ]
 
 

@@ -22,6 +22,7 @@ from streams.testing.harness import Harness
 from streams.testing.offline_catalog import OfflineCatalog
 from streams.testing.offline_engine import ActionRefused, OfflineEngine
 from streams.testing.offline_worker import Unknown, flow_of
+from streams.testing.stub_patterns import best_pattern, is_pattern, stubbed_type
 from streams.testing.trace import Outcome, subject_of
 
 _STUBBED = frozenset({Kind.WORKER, Kind.EMIT, Kind.WORKING_DIRECTORY, Kind.SUBFLOW, Kind.BATCH_SUBFLOWS})
@@ -103,7 +104,8 @@ def _wrong_names(catalog: OfflineCatalog, flow: Flow, case: Case) -> Iterator[Fa
                 known = [each.id for each in flow.inputs]
                 yield Fault((*path, "inputs", name), _lacks("the flow", "input", name, known))
         for name in start.stubs:
-            if message := _name_error(name, catalog, flow, is_stub=True):
+            check = _pattern_error if is_pattern(name) else partial(_name_error, is_stub=True)
+            if message := check(name, catalog, flow):
                 yield Fault((*path, "stubs", name), message)
     expect = case.expect
     expectations: list[tuple[Path, ExpectedExecution | ExpectedStart, Flow | None]] = [
@@ -148,6 +150,21 @@ def _name_error(name: str, catalog: OfflineCatalog, flow: Flow, *, is_stub: bool
     if is_stub and not is_question and _STUBBED.isdisjoint(kinds):
         return f"`{task_id}` does not run on a worker, so it cannot have a stub"
     return None
+
+
+def _pattern_error(pattern: str, catalog: OfflineCatalog, flow: Flow) -> str | None:
+    tasks = [
+        (name if owner is flow else f"{owner.id}/{name}", type_)
+        for owner in (flow, *catalog.names.values())
+        for name in owner.lineages
+        if (type_ := stubbed_type(owner.task(name)))
+    ]
+    if any(best_pattern([pattern], *each) for each in tasks):
+        return None
+    known = [word for each in tasks for word in each]
+    return "; ".join(
+        filter(None, (f"no task that takes a stub fits `{pattern}`", did_you_mean(pattern, known)))
+    )
 
 
 def _lacks(owner: str, what: str, name: str, known: list[str]) -> str:

@@ -19,6 +19,7 @@ from streams.flow.vault import is_hidden
 from streams.tasks.installed import INTERNAL
 from streams.testing.cases import FILE, Case, Stub, millis
 from streams.testing.offline_worker import OfflineWorker, Rendered, Unknown, digest_of
+from streams.testing.stub_patterns import SUBFLOW, best_pattern
 from streams.testing.trace import Trace, Wait
 
 _JOB_STATES = ("SUCCESS", "WARNING", "FAILED", "RUNNING")
@@ -61,7 +62,8 @@ class Stubs:
     def for_job(self, job: Job, wait: Wait) -> Result:
         if job.plugin == ENCODE_RECORD and not self._original and self._case.timeline is None:
             return _ended(job, "SUCCESS", None)  # A test reaches no registry, so the record stays JSON.
-        stub = self._next(wait, job.execution_id)
+        is_the_users = job.plugin not in (None, EMIT) and not (job.plugin or "").startswith(INTERNAL)
+        stub = self._next(wait, job.execution_id, job.plugin if is_the_users else None)
         try:
             return self._for_question(job, wait, stub) if job.question else self._for_task(job, wait, stub)
         except Failure as failure:
@@ -70,7 +72,7 @@ class Stubs:
     def for_subflow(self, start: Start | Restart, wait: Wait) -> Result | None:
         """Returns None if the subflow is really to run."""
         caller = start.caller
-        stub = self._next(wait, caller.execution_id if caller else "")
+        stub = self._next(wait, caller.execution_id if caller else "", SUBFLOW)
         if stub is None and not self._case.follow:
             raise self._missing(wait)
         if stub is None or stub.run or caller is None:
@@ -149,8 +151,11 @@ class Stubs:
             raise Failure(str(error)) from None
         return timeout if stub.state == "RUNNING" or stub.takes_millis() > timeout else None
 
-    def _next(self, wait: Wait, execution_id: str) -> Stub | None:
-        """A stub with fewer loop values serves the rest, and the last of a list serves further attempts."""
+    def _next(self, wait: Wait, execution_id: str, type_: str | None) -> Stub | None:
+        """A stub with fewer loop values serves the rest, and the last of a list serves further attempts.
+
+        Only what has a `type_` can be served by a pattern.
+        """
         stubs, key, owner = self._case.stubs, wait.subject, ""
         if other := self._case.others.get(execution_id):  # Each of them counts its own attempts.
             stubs, owner = stubs | other.stubs, execution_id
@@ -158,6 +163,8 @@ class Stubs:
         self._used[owner, key] += 1
         if key not in stubs and not self._original and key.endswith("]"):
             key = max((each for each in stubs if key.startswith(f"{each}[")), key=len, default=key)
+        if key not in stubs and not self._original and type_:
+            key = best_pattern(stubs, key.partition("[")[0], type_) or key
         if key not in stubs:
             return None
         given = stubs[key]

@@ -152,3 +152,18 @@ def test_the_flows_that_use_more_than_kestras_language_are_named(save):
         "id": "b",
         "words": ["pool"],
     }
+
+
+def test_strict_fails_on_a_warning_which_github_shows_on_its_line(folder):
+    script = "    message: |\n      fine\n      {{ inputs['100%'] }}\n"
+    (folder / "a,b.yaml").write_text(
+        f"id: a\nnamespace: b\ntasks:\n  - id: c\n    type: {CORE}log.Log\n{script}"
+    )
+    assert run("a,b.yaml")[0] == 0
+    assert run("--strict", "--format", "github", "a,b.yaml") == (
+        2,
+        [
+            "::warning file=a%2Cb.yaml,line=8,col=5::tasks[c].message: the flow has no input `100%25`",
+            "1 valid flow, 0 errors, 1 warning",
+        ],
+    )

@@ -294,3 +294,22 @@ def test_an_outside_trigger_makes_the_labels_and_inputs_as_on_a_server(passes, f
     cause = "it is not JSON"
     passes(f"{bad}expect: {{state: FAILED, tasks: {{park: {{logs: ['{cause}']}}}}}}", ORDERS)
     assert "the flow has no trigger other" in fails("triggerId: other\ntrigger: {}", ORDERS)
+
+
+def test_a_stub_may_serve_a_type_or_a_wildcard_and_the_closest_wins(passes, fails):
+    flow = """
+    tasks:
+      - {id: get_a, type: test.Echo}
+      - {id: each, type: ForEach, values: [x], tasks: [{id: get_b, type: test.Echo}]}
+      - {id: get_c, type: test.Echo}
+      - {id: put, type: test.Echo}
+      - {id: pause, type: test.Wait}
+      - {id: call, type: Subflow, flowId: child, inputs: {n: 3}}
+    """
+    keys = ("*", "test.E*", "get_*", "get_c")
+    stubs = ", ".join(f"'{key}': {{outputs: {{by: '{key}'}}}}" for key in keys)
+    served = {"get_a": "get_*", "get_b[x]": "get_*", "get_c": "get_c", "put": "test.E*", "pause": "*"}
+    tasks = ", ".join(f"'{name}': {{outputs: {{by: '{key}'}}}}" for name, key in served.items())
+    passes(f"stubs: {{{stubs}}}\nexpect: {{tasks: {{{tasks}}}}}", flow, CHILD)
+    passes("stubs: {test.Echo: {outputs: {value: 7}}}\nexpect: {outputs: {result: '7'}}", PARENT, CHILD)
+    assert "fits `test.Eco`; did you mean `test.Echo`?" in fails("stubs: {test.Eco: {}}", ECHO)

@@ -27,7 +27,7 @@ def reference_faults(flow: Node, tasks: Sequence[tuple[Path, Node]]) -> Iterator
     generated = [
         (path, task["id"] + suffix)
         for path, task in tasks
-        if _is_for_each_item(task) and "id" in task
+        if is_for_each_item(task) and "id" in task
         for suffix in GENERATED_SUFFIXES
     ]
     yield from duplicates(generated + ids)
@@ -36,7 +36,7 @@ def reference_faults(flow: Node, tasks: Sequence[tuple[Path, Node]]) -> Iterator
     yield from _dashed_references(flow, tasks)
 
 
-def _is_for_each_item(task: Node) -> bool:
+def is_for_each_item(task: Node) -> bool:
     return ENGINE_TASKS.get(task.get("type", "")) is ENGINE_TASKS[FOR_EACH_ITEM]
 
 
@@ -51,7 +51,7 @@ def _modifiers_of_runnables(tasks: Sequence[tuple[Path, Node]]) -> Iterator[Find
 def _self_calls(flow: Node, tasks: Sequence[tuple[Path, Node]]) -> Iterator[Finding]:
     own = (flow.get("namespace", ""), flow.get("id", ""))
     for path, task in tasks:
-        is_call = kind_of(task) is Kind.SUBFLOW or _is_for_each_item(task)
+        is_call = kind_of(task) is Kind.SUBFLOW or is_for_each_item(task)
         if is_call and (task.get("namespace"), task.get("flowId")) == own:
             message = f"recursive call to the flow `{'.'.join(own)}`"
             yield Finding((*path, "flowId"), message, "call another flow, or repeat with LoopUntil")

@@ -25,6 +25,7 @@ class Place(Struct, gc=False):
     line: int
     column: int
     inside: "dict[str | int, Place] | None" = None
+    text_start: int = 0  # the line on which a `|` block's text begins
 
 
 class Document(Struct):
@@ -151,6 +152,7 @@ class _Composer:
         values, characters = self._budget.values, self._budget.characters
         if isinstance(event, yaml.ScalarEvent):
             self._admit(place, depth, 1, len(event.value))
+            place.text_start = place.line + 1 if event.style == "|" else 0
             node = _Node(_scalar(event), place)
         else:
             self._admit(place, depth, 1, 0)
@@ -198,7 +200,9 @@ class _Composer:
                 self._repeated_keys.append((key, key_place))
             else:
                 own.values[key] = node.value
-                own.places[key] = Place(key_place.line, key_place.column, node.place.inside)
+                own.places[key] = Place(
+                    key_place.line, key_place.column, node.place.inside, node.place.text_start
+                )
         place.inside = merged.places | own.places
         return _Node(merged.values | own.values, place, height + 1)
 

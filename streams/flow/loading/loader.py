@@ -15,6 +15,7 @@ from streams.flow.loading.cross_checks import reference_faults
 from streams.flow.loading.dialects import Dialects, choose_dialect
 from streams.flow.loading.document import Document, Place, read_documents
 from streams.flow.loading.flow_builder import build_flow
+from streams.flow.loading.mistakes import mistakes
 from streams.flow.loading.own_words import own_words
 from streams.flow.loading.plugin_defaults import PluginDefault, PluginDefaults
 from streams.flow.model import Flow
@@ -27,12 +28,13 @@ __all__ = ["FlowError", "Loaded", "Problem", "load", "load_flow"]
 
 # Plugins differ between replicas, so only the old names of built-in types may change a flow's meaning.
 _ENGINE_GRAMMAR = Grammar(None)
+_DOUBTS = ("dialect", "reference")
 
 
 class Loaded(Struct, frozen=True):
     flows: tuple[Flow, ...]  # those without an error
     problems: tuple[Problem, ...]  # in the order of the source
-    doubts: tuple[Problem, ...] = ()  # where the other dialect would mean something else
+    doubts: tuple[Problem, ...] = ()  # warnings that are shown only to someone who validates
 
     @property
     def errors(self) -> tuple[Problem, ...]:
@@ -55,11 +57,11 @@ def load(
     """
     loader = _Loader(Grammar(specs), convert(list(defaults), list[PluginDefault]), dialect or {})
     found = tuple(loader.read(source))
-    problems = tuple(each for each in found if each.kind != "dialect")
+    problems = tuple(each for each in found if each.kind not in _DOUBTS)
     if not loader.flows and not problems:
         problems = (_at_start("there is no flow here", "a flow has `id`, `namespace` and `tasks`"),)
     return Loaded(
-        tuple(loader.flows.values()), problems, tuple(each for each in found if each.kind == "dialect")
+        tuple(loader.flows.values()), problems, tuple(each for each in found if each.kind in _DOUBTS)
     )
 
 
@@ -118,6 +120,9 @@ class _Loader:
             if not isinstance(dialect := self._dialect, str):
                 dialect, findings = choose_dialect(document.value, checker.members, dialect)
                 checker.note(findings)
+            if self._grammar.specs is not None:
+                faulty = {each.path for each in checker.findings if each.severity == "error"}
+                checker.note(it for it in mistakes(node, checker.tasks, dialect) if it.path not in faulty)
             if (name := f"{node.get('namespace')}/{node.get('id')}") in self.flows:
                 checker.note(
                     [Finding(("id",), f"duplicate flow `{name}`", "rename one of them", "duplicate")]
@@ -178,7 +183,10 @@ def _problems(document: Document, findings: Sequence[Finding], index: int) -> It
     for key, place in document.repeated_keys[:MAX_ERRORS]:
         yield placed(Finding((), f"duplicate key `{key}`", "remove one of them", "duplicate"), place)
     for finding in findings:
-        yield placed(finding, document.locate(finding.path)[0])
+        place = document.locate(finding.path)[0]
+        if finding.text_line and place.text_start:
+            place = Place(place.text_start + finding.text_line - 1, place.column)
+        yield placed(finding, place)
 
 
 def _spell(path: Path, value: Any) -> str:
