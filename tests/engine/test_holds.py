@@ -172,3 +172,19 @@ def test_one_that_was_failed_while_it_waited_waits_again_after_a_restart(engine)
     assert state(engine, started) == "QUEUED"
     engine.do(RemoveHold)
     assert engine.end(started).state == "SUCCESS"
+
+
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_one_that_is_killed_while_it_waits_runs_no_task_until_every_hold_is_released(engine, has_begun):
+    engine.deploy(f"{TWO_NAPS}\nafterExecution: [{{id: after, type: test.Echo}}]")
+    begun = engine.start()
+    hold(engine)
+    hold(engine, namespace="test")
+    killed = begun if has_begun else engine.start()
+    engine.pass_time(HOUR)
+    engine.do(Kill, killed)
+    for scope in ({}, {"namespace": "test"}):
+        engine.pass_time(MINUTE)
+        assert engine.get(killed).runs[-1] == ("after", "CREATED")
+        engine.do(RemoveHold, **scope)
+    assert engine.end(killed).runs[-1] == ("after", "SUCCESS")

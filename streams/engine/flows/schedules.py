@@ -175,7 +175,8 @@ class Scheduler:
         due = row.next
         if self._is_off or row.disabled or row.holder:
             due = None
-        elif self._running_backfill:
+        elif self._running_backfill or (due is not None and due < self._context.now):
+            # A timer that was set for a missed date would count as late.
             due = row.due if row.due is not None and row.due <= self._context.now else self._context.now
         self._context.rows.put(self._key, row)
         if due == row.due:
