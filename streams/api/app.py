@@ -56,7 +56,9 @@ class Api:
         self._history = history
         self._access = access
         self._callers = Callers(access, installation.services.files)
-        self.collector = StatusCollector(installation.log)
+        self.collector = StatusCollector(
+            installation.log, lambda: installation.catalog.holds(None, installation.mirror.refresh())
+        )
         routes = [
             Route(each.pattern, partial(self._answer, each), methods=[each.method]) for each in OPERATIONS
         ]

@@ -42,6 +42,7 @@ COMMANDS = {
     "trigger": "remote.triggers:trigger",
     "event": "remote.events:event",
     "pool": "remote.pools:pool",
+    "hold": "remote.holds:hold",
 }
 
 

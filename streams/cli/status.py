@@ -9,6 +9,8 @@ from streams.cli.errors import UNSUCCESSFUL
 from streams.cli.options.common import json_option
 from streams.cli.options.source import Source, source_options
 from streams.cli.printing import print_json, print_table, span
+from streams.cli.remote.holds import state_text
+from streams.engine.records.holds import scope_text
 from streams.ops.status.model import AgentStatus, ClusterStatus
 from streams.terminal import harmless
 
@@ -17,7 +19,7 @@ from streams.terminal import harmless
 @json_option
 @source_options
 def status(source: Source, as_json: bool) -> None:
-    """Show the replicas, partitions, lag, restores and workers. Exits 1 if anything is wrong."""
+    """Show the replicas, partitions, lag, restores, workers and holds. Exits 1 if anything is wrong."""
     found = source.status()
     if as_json:
         print_json(found)
@@ -48,6 +50,18 @@ def _print(found: ClusterStatus) -> None:
         [
             (it.tenant, f"{it.namespace}.{it.flow_id}", it.trigger_id, f"{it.lag:,}")
             for it in found.trigger_lags
+        ],
+    )
+    _section(
+        ("HOLD ON", "SINCE", "STATE", "REASON"),
+        [
+            (
+                scope_text(it.tenant, it.namespace, it.flow_id),
+                f"{it.date[:19]}Z",
+                state_text(released=it.released, quiet=it.quiet, busy=it.busy),
+                it.reason,
+            )
+            for it in found.holds
         ],
     )
     if not found.worker_groups_known and not found.stale:

@@ -180,3 +180,11 @@ def test_only_a_token_that_may_start_the_flow_is_served(api, server):
 def test_a_server_without_the_extra_says_how_to_get_it(api, monkeypatch):
     monkeypatch.setattr("streams.storage.extras.find_spec", lambda _: None)
     assert "pip install" in api.refused("POST /mcp/default", 501)
+
+
+def test_a_tool_that_is_switched_off_is_not_listed(api):
+    api.deploy(GREETER)
+    for disabled, listed in ((True, []), (False, ["greet"])):
+        body = {"namespace": "test", "flowId": "greeter", "triggerId": "mcp", "disabled": disabled}
+        api.ok("PUT /triggers", json=body)
+        assert names(api) == listed

@@ -316,3 +316,17 @@ def test_an_order_is_started_once_migrated_and_given_its_event(folder):
     assert called(*send, "--body", "[1]").out.startswith("Kept")
     assert called("event", "show", *address).out.endswith("[1]\n")
     assert called("event", "expired", "test", "--json").json == []
+
+
+def test_maintenance_under_a_hold(folder):
+    called("flow", "deploy", save(folder / "says.yaml", SAYS.format("says", "hello")))
+    assert "Is the name right?" in called("hold", "add", "flow", "test.sais", "--reason", "A slip").err
+    added = called("hold", "add", "namespace", "test", "--reason", "Database upgrade")
+    assert (added.out.startswith("Holding the namespace test of"), added.err) == (True, "")
+    await_state(held := start("test.says"), "QUEUED")
+    assert called("hold", "wait", "namespace", "test", "--timeout", 60).out.startswith("All is quiet")
+    assert re.search(r"ada +1 +quiet +Database upgrade", called("hold", "list").out)
+    assert re.search(r"the namespace test .* quiet +Database upgrade", called("status").out)
+    assert "no such hold" in called("hold", "remove", "tenant").err
+    assert called("hold", "remove", "namespace", "test").status == 0
+    await_state(held, "SUCCESS")

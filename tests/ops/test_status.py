@@ -6,10 +6,11 @@ from prometheus_client import generate_latest
 
 from streams.cli.status import _print
 from streams.engine.records.flows import SteerTrigger
+from streams.engine.records.holds import AddHold, RemoveHold
 from streams.engine.records.reports import Holding, Report, TriggerFault
 from streams.ops.metrics import ClusterMetrics
 from streams.ops.roles import AGENT_INPUTS
-from streams.ops.status import collector, reporter
+from streams.ops.status import collector, hold_census, reporter
 from streams.ops.status.collector import FORGOTTEN_MS, SILENT_MS, StatusCollector
 from streams.ops.status.reporter import Reporter
 from streams.runtime.errors import Unavailable
@@ -57,6 +58,8 @@ class Watched(WatchingEngine):
 @pytest.fixture
 def engine(tmp_path, monkeypatch):
     monkeypatch.setattr(reporter, "CENSUS_SECONDS", -1)
+    monkeypatch.setattr(hold_census, "ROUND_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(hold_census, "SLICE_SECONDS", 60)
     with Watched(tmp_path) as engine:
         yield engine
 
@@ -270,3 +273,60 @@ def test_one_tenants_many_faults_are_counted_and_hide_nobody_elses(engine):
         "That leaves out 4,995 failing triggers. See `headrace trigger list`."
     ]
     assert engine.status().failing_triggers == 5001
+
+
+@pytest.fixture
+def busy(engine):
+    """Gives what each hold's status says, once the executor has counted."""
+
+    def count(tenant=None):
+        engine.quiet_status()
+        engine.log.clock.move_to(engine.log.now() + hold_census.SETTLE_MS)
+        return [(each.busy, each.quiet) for each in engine.quiet_status(tenant).holds]
+
+    return count
+
+
+@pytest.mark.parametrize("drains", [False, True])
+def test_a_hold_is_quiet_once_its_tasks_or_its_executions_have_ended(engine, busy, drains):
+    tasks = "tasks: [{id: job, type: test.Wait}, {id: nap, type: Sleep, duration: PT1H}]"
+    engine.deploy(tasks)
+    ids = [engine.start(execution_id=name) for name in ("a", "a-b")]
+    engine.do(AddHold, namespace="test", reason="maintenance", drains=drains)
+    engine.do(AddHold, namespace="test.below", reason="another")
+    engine.start()
+    assert busy() == [(2, False), (0, True)]
+    assert busy("stranger") == []
+    for each in ids:
+        GATES[each].set()
+    engine.pass_time(MINUTE)
+    assert busy()[0] == ((2, False) if drains else (0, True))
+    engine.pass_time(61 * MINUTE)
+    assert busy()[0] == (0, True)
+    engine.do(RemoveHold, namespace="test.below")
+    assert len(busy()) == 1
+
+
+def test_a_hold_is_not_quiet_until_every_executor_has_counted(engine, busy):
+    engine.do(AddHold, reason="maintenance")
+    assert busy() == [(0, True)]
+    engine.pass_time(1)
+    engine.hear_from(roles=["executor"], version="0", holdings=[Holding(agent="executor", partition=0)])
+    assert [(each.busy, each.quiet) for each in engine.status(reported=False).holds] == [(None, False)]
+
+
+def test_held_flows_are_no_problem(engine):
+    engine.do(AddHold, reason="maintenance")
+    engine.deploy(
+        flow_with(refused("held")),
+        f"id: often\ntriggers: [{{id: t, type: Schedule, cron: '* * * * *'}}]\n{HELLO}",
+    )
+    engine.start("often")
+    lateness = []
+    for loop in engine.local.loops:
+        loop.observers.append(lambda transaction: lateness.extend(transaction.lateness))
+    engine.pass_time(10 * MINUTE)
+    assert engine.quiet_status().problems == []
+    engine.do(RemoveHold)
+    engine.pass_time(MINUTE)
+    assert max(lateness) < 1000

@@ -281,3 +281,23 @@ def test_a_kafka_trigger_shows_its_lag_and_is_reprocessed_and_sought(page, api, 
         expect(dialog).to_contain_text("Up to 1 record will never run")
         press(dialog, "Seek")
         expect(card(page, "Triggers")).to_contain_text("Up to date")
+
+
+def test_a_hold_is_made_shown_on_every_view_and_released(page, api, visit):
+    api.deploy(f"triggers: [{{id: hook, type: Webhook, key: k}}]\n{HELLO}")
+    dialog = page.get_by_role("dialog")
+    visit("holds")
+    press(page, "Hold")
+    dialog.get_by_label("Namespace", exact=True).fill("test")
+    dialog.get_by_label("Reason").fill("<b>Upgrade</b>")
+    press(dialog, "Hold")
+    expect(page.get_by_role("cell", name="The namespace test")).to_be_visible()
+    held = api.reach(api.start()["id"], "QUEUED")["id"]
+    visit("flows/edit/test/flow/triggers")
+    expect(page.get_by_text("The namespace test is held: <b>Upgrade</b>")).to_be_visible()
+    press(page, "Disable")
+    expect(page.get_by_text("DISABLED", exact=True)).to_be_visible()
+    follow(page, "See the hold")
+    confirm(page, "Release")
+    expect(page.get_by_text("Nothing is held.")).to_be_visible()
+    api.reach(held, "SUCCESS")

@@ -30,7 +30,7 @@ from streams.engine.records.flows import FlowRequest, Revision
 from streams.engine.records.gates import PoolRequest
 from streams.engine.records.holds import HoldRequest
 from streams.engine.records.mailboxes import EventRequest
-from streams.flow.model import Flow
+from streams.flow.model import Flow, Trigger
 from streams.flow.problems import FlowError
 from streams.flow.vault import MARK
 from streams.history import Filter
@@ -215,6 +215,12 @@ class Call:
 
     def flow(self, revision: Revision) -> Flow:
         return self.installation.catalog.compile(revision)
+
+    def is_off(self, revision: Revision, trigger: Trigger) -> bool:
+        """Whether a webhook or a tool is disabled, in the source or by its switch."""
+        catalog = self.installation.catalog
+        is_switched_off = catalog.is_switched_off(revision.flow, trigger.id, catalog.offset)
+        return self.flow(revision).disabled or trigger.disabled or is_switched_off
 
     def shown(self, value: Any) -> Any:
         """Opens or masks a JSON value for this caller. It may block on storage."""

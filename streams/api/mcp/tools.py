@@ -36,7 +36,7 @@ async def tools_of(call: Call, server: str) -> list[Tool]:
     own = [each for each in tools if each.server == server]
     if not own and server != DEFAULT_MCP_SERVER:
         raise ApiError(404, f"No McpToolTrigger names the server {server}")
-    return [each for each in own if not (each.flow.disabled or each.trigger.disabled)]
+    return [each for each in own if not call.is_off(each.revision, each.trigger)]
 
 
 async def run_tool(call: Call, named: Sequence[Tool], arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from streams.api.http.route_call import Call
 from streams.api.http.routing import Instant, Routes
 from streams.api.routes.flows import is_within
 from streams.engine.records.base import Part
-from streams.engine.records.holds import PER_SECOND, AddHold, DescribeHold, Hold, RemoveHold
+from streams.engine.records.holds import PER_SECOND, AddHold, DescribeHold, Hold, RemoveHold, names_in
 from streams.engine.times import iso_date
+from streams.ops.status.model import HoldStatus
 
 routes = Routes()
 
@@ -38,14 +39,19 @@ class HoldView(Part, kw_only=True):
     actor: str | None = None
     per_second: int | None = None
     queued: int | None = None  # It counts ticks too, and executions that were killed while they waited.
+    busy: int | None = None  # the executions that are still at work, if that is known
+    quiet: bool
 
 
 @routes.on("GET /holds")
-async def list_holds(call: Call) -> list[HoldView]:
-    """List the holds that cover any of the flows that the caller may see."""
+async def list_holds(call: Call, counts: bool = True) -> list[HoldView]:
+    """List the holds that cover any flow that the caller may see. `counts=false` asks no agent."""
     holds = call.installation.catalog.holds(None, await call.backend.agents.catalog_end())
-    own = [each for each in holds if _concerns(call, each)]
-    return list(await asyncio.gather(*(_with_queue(call, each) for each in own)))
+    own = [_view(each) for each in holds if _concerns(call, each)]
+    if own and counts:
+        statuses = {each.id: each for each in (await asyncio.to_thread(call.backend.collector.status)).holds}
+        await asyncio.gather(*(_count(call, each, statuses.get(each.id)) for each in own))
+    return own
 
 
 @routes.on("PUT /holds")
@@ -95,7 +101,7 @@ async def _add(call: Call, terms: HoldTerms, **scope: Any) -> HoldView:
     catalog = call.installation.catalog
     for hold in catalog.holds(None, catalog.offset):
         if hold.scope == command.scope:
-            return await _with_queue(call, hold)
+            return _view(hold)
     raise ApiError(409, "The hold was made, but somebody released it at once")
 
 
@@ -108,7 +114,7 @@ async def _ask(call: Call, command: AddHold | RemoveHold) -> None:
 
 
 def _concerns(call: Call, hold: Hold) -> bool:
-    tenant, namespace, flow_id = hold.names
+    tenant, namespace, flow_id = names_in(hold.scope)
     if tenant not in (None, call.tenant):
         return False
     if namespace is None or call.allows(namespace):
@@ -116,13 +122,17 @@ def _concerns(call: Call, hold: Hold) -> bool:
     return flow_id is None and any(is_within(each, namespace) for each in call.scope.namespaces)
 
 
-async def _with_queue(call: Call, hold: Hold) -> HoldView:
-    tenant, namespace, flow_id = hold.names
-    status = None
-    if call.allows(namespace) if tenant else call.sees_every_tenant:  # The count is of all that it covers.
-        status = (
-            await call.ask(DescribeHold(namespace=namespace, flow_id=flow_id, everything=not tenant))
-        ).flow
+async def _count(call: Call, hold: HoldView, status: HoldStatus | None) -> None:
+    """The counts are of all that a hold covers, so they are only for a caller who may see all of that."""
+    hold.quiet = bool(status and status.quiet and not hold.per_second)
+    if call.allows(hold.namespace) if hold.tenant else call.sees_every_tenant:
+        question = DescribeHold(namespace=hold.namespace, flow_id=hold.flow_id, everything=not hold.tenant)
+        gate = (await call.ask(question)).flow
+        hold.queued, hold.busy = gate.queued if gate else 0, status.busy if status else None
+
+
+def _view(hold: Hold) -> HoldView:
+    tenant, namespace, flow_id = names_in(hold.scope)
     return HoldView(
         id=hold.id,
         tenant=tenant,
@@ -133,5 +143,5 @@ async def _with_queue(call: Call, hold: Hold) -> HoldView:
         date=iso_date(hold.at),
         actor=hold.actor,
         per_second=hold.per_second or None,
-        queued=status.queued if status else None,
+        quiet=False,
     )

@@ -1,4 +1,4 @@
-"""Triggers and backfills. Only schedules and outside triggers have a state, and can be steered."""
+"""Triggers and backfills. Only schedules and outside triggers have more state than a switch."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
@@ -275,6 +275,7 @@ async def _states(call: Call, declared: list[Declared]) -> list[TriggerState]:
 
 def _state(call: Call, declared: Declared, status: FlowStatus) -> TriggerState:
     revision, trigger = declared
+    catalog = call.installation.catalog
     namespace, flow_id = names_of(revision)
     row = status.schedules.get(trigger.id) or Schedule(definition="")
     state = TriggerState(
@@ -306,6 +307,7 @@ def _state(call: Call, declared: Declared, status: FlowStatus) -> TriggerState:
             labels=[Label(key=key, value=value) for key, value in backfill.labels.items()] or None,
             priority=backfill.priority,
         )
+    state.disabled |= catalog.is_switched_off(revision.flow, trigger.id, catalog.offset)
     state.updated_at, state.next_evaluation_date = state.date, state.next_execution_date
     state.locked = state.execution_id is not None
     return state

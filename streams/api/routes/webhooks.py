@@ -63,9 +63,7 @@ _QUICK_BODY_BYTES = 32_000
 async def fire_webhook(call: Call, namespace: str, flow_id: str, key: str) -> Response:
     """Start an execution from the flow's Webhook trigger that has this key."""
     revision, trigger = await _find(call, namespace, flow_id, key)
-    catalog = call.installation.catalog
-    is_off = catalog.is_switched_off(revision.flow, trigger.id, catalog.offset)
-    if call.flow(revision).disabled or trigger.disabled or is_off:
+    if call.is_off(revision, trigger):
         raise ApiError(409, "The flow or its webhook is disabled")
 
     async def start(execution_id: str) -> Reply:

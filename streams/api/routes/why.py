@@ -20,6 +20,7 @@ from streams.engine.records.base import Part, flow_key
 from streams.engine.records.commands import Describe
 from streams.engine.records.events import ExecutionView, TaskRunView, Wait, WaitKind
 from streams.engine.records.gates import is_plain, is_pool
+from streams.engine.records.holds import names_in, scope_text
 from streams.engine.records.rows import Approval, Gate
 from streams.engine.records.states import FINAL, State
 from streams.engine.times import iso_date
@@ -182,9 +183,7 @@ def _reason(call: Call, wait: Wait, execution: ExecutionView) -> Reason:
                 f"{who} waits for the event `{wait.name}` with the key `{call.shown(wait.key)}`{deadline}."
             )
         case "hold":
-            holds = call.installation.catalog.holds(None, call.installation.mirror.refresh())
-            reason = "".join(f": {each.reason}" for each in holds if each.scope == wait.name)
-            message = f"It waits for the release of the hold on {wait.name or 'everything'}{reason}."
+            message = _at_hold(call, wait.name or "")
         case "child":
             message = f"{who} waits for the execution {wait.name} to end."
         case "worker":
@@ -217,6 +216,20 @@ def _approval(approval: Approval | None, deadline: str) -> str:
         approval.given and f"Approved so far by {', '.join(f'`{each}`' for each in approval.given)}.",
     ]
     return " ".join(each for each in sentences if isinstance(each, str))
+
+
+def _at_hold(call: Call, scope: str) -> str:
+    holds = call.installation.catalog.holds(None, call.installation.mirror.refresh())
+    name = f"the hold on {scope_text(*names_in(scope))}"
+    hold = next((each for each in holds if each.scope == scope), None)
+    if hold is None:  # This replica has yet to hear of it.
+        return f"It waits for the release of {name}."
+    if hold.per_second:
+        return (
+            f"It waits for its turn: {name} has been released, and lets {hold.per_second} a second through."
+        )
+    made = f"{hold.actor} made" if hold.actor else "was made"
+    return f"It waits for the release of {name}, which {made} at {iso_date(hold.at)}: {hold.reason}"
 
 
 def _at_worker(who: str, group: str | None, state: State | None) -> str:

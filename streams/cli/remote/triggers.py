@@ -45,7 +45,7 @@ def list_triggers(namespace: str | None, as_json: bool, server: Server) -> None:
 @trigger_argument
 @remote_options
 def disable(name: Name, trigger_id: str, server: Server) -> None:
-    """Stop a schedule or an outside trigger, until it is enabled again."""
+    """Switch off one trigger of any type, until it is enabled again."""
     _switch(server, name, trigger_id, disabled=True)
 
 

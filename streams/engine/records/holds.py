@@ -27,6 +27,19 @@ def gate_of(scope: str) -> str:
     return f"hold:*:{scope.replace(':', ',') or '*'}"
 
 
+def names_in(scope: str) -> tuple[str | None, str | None, str | None]:
+    """Returns the tenant, namespace and flow id, as far as the scope gives them."""
+    tenant, namespace, flow_id = f"{scope}::".split(":")[:3]
+    return tenant or None, namespace or None, flow_id or None
+
+
+def scope_text(tenant: str | None, namespace: str | None, flow_id: str | None) -> str:
+    if not namespace:
+        return f"the tenant {tenant}" if tenant else "everything"
+    name = f"the flow {namespace}.{flow_id}" if flow_id else f"the namespace {namespace}"
+    return name if tenant == MAIN_TENANT else f"{name} of the tenant {tenant}"
+
+
 class Hold(Part, kw_only=True):
     id: str
     scope: str
@@ -35,12 +48,6 @@ class Hold(Part, kw_only=True):
     actor: str | None = None
     drains: bool = False  # What is running goes on to its end.
     per_second: int = 0  # It has been released, and lets so many through.
-
-    @property
-    def names(self) -> tuple[str | None, str | None, str | None]:
-        """The tenant, namespace and flow id, as far as the scope gives them."""
-        tenant, namespace, flow_id = f"{self.scope}::".split(":")[:3]
-        return tenant or None, namespace or None, flow_id or None
 
 
 class Held(Message, kw_only=True):

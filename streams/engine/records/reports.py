@@ -69,6 +69,7 @@ class Report(Message, kw_only=True):
     level: int = 1  # The highest feature level that its release has.
     pools: list[PoolCensus] = []
     trigger_lags: list[TriggerLag] = []
+    busy_under_holds: dict[str, int] = {}  # How many of its executions are at work, by the hold's id.
 
     @property
     def key(self) -> str:

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
+from streams.engine.records.holds import Hold
 from streams.engine.records.reports import Census, Holding, Report
 from streams.engine.times import iso_date
 from streams.installation import RECORD_TYPES
 from streams.ops.dead_letters import DeadLetters, missing
 from streams.ops.roles import AGENT_INPUTS, AgentInput
 from streams.ops.status import model, problems
+from streams.ops.status.holds import HoldReader, hold_statuses
 from streams.ops.status.trigger_demand import TriggerDemand
 from streams.runtime.codec import Codec
 from streams.runtime.errors import TooNew, Unavailable, Unreadable
@@ -39,17 +41,19 @@ class _Findings(NamedTuple):
     live: list[Report]
     letters: list[model.Letter]
     unwatched: list[str]  # the keys of the flows whose outside triggers nobody runs
+    holds: list[model.HoldStatus]
 
 
 class StatusCollector:
     """Any thread may ask. With a `tenant`, an answer has nothing that is another tenant's."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, holds: Callable[[], list[Hold]] | None = None) -> None:
         self._log = log
         self._codec = Codec(shipped_topics(), RECORD_TYPES, log.partitions)
         self._probe = _probe_of(log)
         self._letters = DeadLetters(log, self._codec, self._probe)
         self._demand = TriggerDemand(self._codec, self._probe)
+        self._holds = holds or HoldReader(self._codec, self._probe).read
         self._lock = Lock()
         self._reports: dict[str, tuple[int, Report]] = {}  # each replica's last report, with its time
         self._position = 0
@@ -65,10 +69,11 @@ class StatusCollector:
         `shows` keeps the answer to some of the tenant's namespaces.
         """
         findings, outage = self._renewed()
-        now, found_at, replicas, agents, live, letters, unwatched = findings
+        now, found_at, replicas, agents, live, letters, unwatched, holds = findings
         if shows:
             live, letters = [_narrowed(each, shows) for each in live], []
             unwatched = [key for key in unwatched if shows(key.split(":")[1])]
+            holds = [each for each in holds if each.namespace and shows(each.namespace)]
         groups, age = _worker_groups(live, tenant), round(time.monotonic() - found_at, 3)
         failing, first_failing = _failing_triggers(live, tenant)
         dispatched = (each for agent in agents if agent.name == "dispatcher" for each in agent.partitions)
@@ -94,6 +99,7 @@ class StatusCollector:
             trigger_faults=first_failing,
             pools=_pools(live, tenant),
             trigger_lags=_trigger_lags(live, tenant),
+            holds=_holds(holds, tenant),
         )
         return _as_stale(status, outage) if outage else status
 
@@ -162,7 +168,8 @@ class StatusCollector:
         )
         agents = [self._agent(source, live) for source in AGENT_INPUTS]
         unwatched = [] if any("trigger" in each.roles for each in live) else self._demand.flows()
-        return _Findings(now, found_at, replicas, agents, live, self._letters.recent(), unwatched)
+        holds = hold_statuses(self._holds(), live, agents, now)
+        return _Findings(now, found_at, replicas, agents, live, self._letters.recent(), unwatched, holds)
 
     def _agent(self, source: AgentInput, live: Sequence[Report]) -> model.AgentStatus:
         owners: dict[int, tuple[str, Holding]] = {
@@ -215,6 +222,7 @@ def _as_stale(status: model.ClusterStatus, outage: str) -> model.ClusterStatus:
         replicas=[replace(each, state="unknown") for each in status.replicas],
         worker_groups_known=False,
         trigger_lags=[],
+        holds=[replace(each, busy=None, quiet=False) for each in status.holds],
     )
 
 
@@ -283,6 +291,12 @@ def _trigger_lags(live: Collection[Report], tenant: str | None) -> list[model.Tr
         for (owner, namespace, flow, trigger), lags in sorted(shares.items())
         if tenant in (None, owner)
     ]
+
+
+def _holds(holds: Iterable[model.HoldStatus], tenant: str | None) -> list[model.HoldStatus]:
+    """A tenant sees a hold on everything, but not how much of the others' work is left under it."""
+    visible = (each for each in holds if tenant is None or each.tenant in (None, tenant))
+    return [replace(each, busy=None) if tenant and not each.tenant else each for each in visible]
 
 
 def _pools(live: Collection[Report], tenant: str | None) -> list[model.PoolStatus]:

@@ -80,6 +80,19 @@ class TriggerLag(_View, kw_only=True, frozen=True):
     lag: int  # the offsets between a Kafka trigger's positions and the ends of its partitions
 
 
+class HoldStatus(_View, kw_only=True, frozen=True):
+    id: str
+    tenant: str | None  # None for a hold on everything
+    namespace: str | None
+    flow_id: str | None
+    reason: str
+    drains: bool
+    date: str
+    released: bool  # Its queue is still leaving.
+    busy: int | None  # the executions that are still at work, if that is known
+    quiet: bool
+
+
 class ClusterStatus(_View, kw_only=True, frozen=True):
     problems: list[str]  # a sentence for each; none if all is well
     replicas: list[ReplicaStatus]
@@ -94,6 +107,7 @@ class ClusterStatus(_View, kw_only=True, frozen=True):
     trigger_faults: list[FailingTrigger] = []  # the first few of them
     pools: list[PoolStatus] = []
     trigger_lags: list[TriggerLag] = []
+    holds: list[HoldStatus] = []
 
 
 class Letter(_View, kw_only=True, frozen=True):

@@ -14,12 +14,14 @@ from typing import Generic, TypeVar
 from msgspec.structs import replace
 
 from streams.agents.dispatcher import Dispatcher
+from streams.agents.executor import Executor
 from streams.agents.flow import FlowAgent
 from streams.engine.dispatch.census import census
 from streams.engine.flows import pools
 from streams.engine.levels import LEVEL
 from streams.engine.records.reports import Holding, PoolCensus, Report, TriggerFault, TriggerLag
 from streams.installation import Installation
+from streams.ops.status.hold_census import HoldCensus
 from streams.runtime.errors import Unavailable
 from streams.runtime.loop import Loop
 from streams.runtime.table import Table
@@ -63,6 +65,7 @@ class Reporter:
             lambda rows: pools.census(rows, installation.log.now()),
             ages=lambda pool: pool.taken > 0,  # A rate's slots cool without a commit.
         )
+        self._holds = [HoldCensus(installation, loop) for loop in loops if loop.agent.name == Executor.name]
         self._constants = Report(
             replica=f"{socket.gethostname()}-{identity[:6]}",
             roles=list(roles),
@@ -92,6 +95,7 @@ class Reporter:
             holdings=[holding for loop in self._loops for holding in _holdings(loop)],
             groups=self._groups.found,
             pools=self._pools.found[:POOLS_REPORTED_MAX],
+            busy_under_holds=next((each.busy for each in self._holds), {}),
             faults=[*self._installation.faults.values(), *self._own_faults()],
         )
         self._write(report)

@@ -4,7 +4,7 @@ import { computed, signal } from "@preact/signals";
 
 const SECTIONS = ["executions", "flows", "pools", "cluster", "admin", "dashboards", "welcome", "namespaces"];
 // Nothing follows these in a path, which tells them from a namespace of the same name.
-const LISTS = ["triggers", "logs", "inbox"];
+const LISTS = ["triggers", "logs", "inbox", "holds"];
 
 const url = signal(new URL(location.href));
 

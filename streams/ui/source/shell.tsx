@@ -13,6 +13,7 @@ import { NewFlowView } from "./flows/editing";
 import { FlowsView } from "./flows/list";
 import { FlowView } from "./flows/view";
 import { counted } from "./format";
+import { HoldBanner, HoldsView } from "./holds/view";
 import { NamespacesView, NamespaceView } from "./namespaces/view";
 import { InboxView } from "./overview/inbox";
 import { LogsView } from "./overview/logs";
@@ -35,6 +36,7 @@ const SECTIONS = {
   inbox: "Inbox",
   namespaces: "Namespaces",
   pools: "Pools",
+  holds: "Holds",
   cluster: "Cluster",
 };
 const KESTRA_SECTIONS: Record<string, string> = {
@@ -112,7 +114,10 @@ export function Shell() {
                     )}
                   </Notice>
                 ) : (
-                  <View key={`${view} ${current.actor}`} section={section} path={path} />
+                  <>
+                    {section !== "holds" && <HoldBanner key={tenant} />}
+                    <View key={`${view} ${current.actor}`} section={section} path={path} />
+                  </>
                 )}
                 <Dialog />
               </CurrentSession.Provider>
@@ -168,6 +173,7 @@ function View({ section, path }: { section: string; path: string[] }) {
   if (section === "namespaces")
     return second ? <NamespaceView namespace={second} tab={third} /> : <NamespacesView />;
   if (section === "pools") return first ? <PoolView name={first} /> : <PoolsView />;
+  if (section === "holds") return <HoldsView />;
   if (section === "cluster") return <ClusterView />;
   return <Heading title="There is no such page" />;
 }

@@ -8,7 +8,8 @@ import pytest
 from streams.engine.journal import revival
 from streams.engine.records.commands import Restart, Resume, Start
 from streams.engine.records.cursors import Advance, ReadCursor
-from streams.engine.records.flows import DeleteFlow, SetSkip, SkipEntry
+from streams.engine.records.flows import DeleteFlow, SetSkip, SkipEntry, SteerTrigger
+from streams.engine.records.holds import AddHold, RemoveHold
 from streams.engine.records.mailboxes import ListExpired, SendEvent
 from streams.engine.records.positions import ClaimPositions, Span, SteerPositions
 from streams.engine.records.unstarted import Parked
@@ -19,6 +20,7 @@ from streams.runtime.errors import SetupError
 from streams.runtime.log import Record
 from tests.ops.backup.samples import APPROVAL, SAMPLE
 from tests.support.engine import DAY, HOUR, MINUTE, NOON, MemoryEngine
+from tests.support.flows import HELLO
 from tests.support.plugins import GATES
 from tests.support.watching import flow_with
 
@@ -283,3 +285,24 @@ def test_a_stop_after_any_step_of_an_order_gives_one_run_and_one_record(shop, mo
             assert [each.value for each in written] == [b"paid"]
             assert target.dead_letters() == []
     assert stops > 5
+
+
+@pytest.mark.parametrize("is_released", [False, True])
+def test_a_hold_keeps_its_queue_and_a_trigger_its_switch(source, move, is_released):
+    source.deploy(HOURLY, CHILD, f"triggers: [{{id: after, type: Flow}}]\n{HELLO}")
+    source.do(SteerTrigger, namespace="test", flow_id="flow", trigger_id="after", disabled=True)
+    source.do(AddHold, namespace="test", reason="maintenance")
+    held = [source.start("child") for _ in range(4)]
+    source.pass_time(HOUR)
+    if is_released:
+        source.do(RemoveHold, namespace="test", per_second=1)
+    target = move(source)
+    if not is_released:
+        held.append(target.start("child"))
+        target.pass_time(MINUTE)
+        assert ({target.get(each).state for each in held}, target.ids("hourly")) == ({"QUEUED"}, [])
+        target.do(RemoveHold, namespace="test")
+    target.pass_time(MINUTE)
+    assert {target.end(each).state for each in held[1:]} == {"SUCCESS"}
+    assert (len(target.ids("hourly")), target.ids("flow")) == (1, [])
+    assert target.installation.catalog.holds(None, target.installation.mirror.current()) == []

@@ -236,6 +236,21 @@ export interface Ticks {
   complete: boolean;
 }
 
+export interface Hold extends Partial<FlowName> {
+  id: string;
+  /** A hold on everything has none. */
+  tenant?: string;
+  reason: string;
+  drains: boolean;
+  date: string;
+  actor?: string;
+  /** It has been released, and lets so many through. */
+  perSecond?: number;
+  queued?: number;
+  busy?: number;
+  quiet: boolean;
+}
+
 export interface Cluster {
   problems: string[];
   asOf: string;

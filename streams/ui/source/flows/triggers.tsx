@@ -16,7 +16,6 @@ export type Trigger = NonNullable<Flow["triggers"]>[number];
 export const TRIGGER_COLUMNS = ["Trigger", "Type", "Next date", "Status", "Actions"];
 
 const TYPING_MS = 300;
-const STATELESS_TYPES = /^io\.kestra\..*\.(Flow|Webhook)$/;
 
 export function Triggers({ name, flow, inputs }: { name: FlowName; flow: Flow; inputs: Input[] }) {
   const url = api(`/triggers/${name.namespace}/${name.flowId}?size=1000`);
@@ -103,7 +102,7 @@ export function TriggerRow(props: Parent & { trigger: Trigger; state: TriggerSta
               <p>It may then fire before its last execution is over.</p>
             </Action>
           )}
-          {!disabledIn && !STATELESS_TYPES.test(trigger.type) && (
+          {!disabledIn && (
             <Action
               label={disabled ? "Enable" : "Disable"}
               run={() => write("PUT", api("/triggers"), { ...idOf(state), disabled: !disabled })}
