@@ -18,11 +18,14 @@ class Holds:
         self._holds: list[Json] = [each for each in server.get("/holds") if not each.get("perSecond")]
         self._with_flows = {*in_kestra, *server.get("/flows/distinct-namespaces")}
 
-    def is_live(self, namespace: str) -> bool:
-        """Whether a flow of the namespace may already run here."""
-        return not all(
-            self._covers(namespace, each["id"]) for each in self._server.get(f"/flows/{namespace}")
-        )
+    def is_live(self, namespace: str, in_kestra: Collection[str]) -> bool:
+        """Whether its flows may run here. While an import holds it, only those of Kestra count."""
+        here = (each["id"] for each in self._server.get(f"/flows/{namespace}"))
+        free = {each for each in here if not self._covers(namespace, each)}
+        return bool(free.intersection(in_kestra) if self.of_import(namespace) else free)
+
+    def of_import(self, namespace: str) -> list[Json]:
+        return [it for it in self._holds if it.get("namespace") == namespace and it["reason"] == REASON]
 
     def add(self, namespace: str, flow_ids: Iterable[str]) -> None:
         """A namespace's hold covers those below it. So if they have flows, its own are held one by one."""
@@ -34,7 +37,7 @@ class Holds:
 
     def release(self, namespace: str) -> list[Json]:
         """Releases what an import has held, and returns the other holds that still cover the namespace."""
-        for each in [it for it in self._holds if it.get("namespace") == namespace and it["reason"] == REASON]:
+        for each in self.of_import(namespace):
             self._server.call("DELETE", _route(namespace, each.get("flowId")), params={"ifId": each["id"]})
             self._holds.remove(each)
         return [each for each in self._holds if _reaches(each, namespace)]

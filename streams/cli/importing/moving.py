@@ -33,7 +33,12 @@ class Move:
 
     def cut_over(self, kestra: Kestra) -> list[str]:
         """Releases nothing unless Kestra has stopped, and all of it has been brought since."""
-        held = [each for each in self.namespaces if not self._holds.is_live(each)]
+        held = [each for each in self.namespaces if not self._holds.is_live(each, kestra.flows(each))]
+        if mixed := [each for each in self.namespaces if each not in held and self._holds.of_import(each)]:
+            raise BadUse(
+                f"Some imported flows of {mixed[0]} run here already, so it cannot catch up. "
+                "Release its others with `headrace hold remove`."
+            )
         if obstacles := [line for each in held for line in self._obstacles(kestra, each)]:
             raise BadUse(harmless("\n".join(["nothing has been cut over", *obstacles])))
         problems = [problem for each in self.namespaces for problem in self._bring(each, is_last=True)]
@@ -50,10 +55,10 @@ class Move:
 
     def _bring(self, namespace: str, *, is_last: bool) -> list[str]:
         copy = Copy(self.source, self.server, namespace, self.left_out, self.advance)
-        if is_live := self._holds.is_live(namespace):
+        flows = self.source.flows(namespace)
+        if is_live := self._holds.is_live(namespace, flows):
             _say(f"{namespace}: its flows run here, so its flows, files, keys and triggers are left alone")
         else:
-            flows = self.source.flows(namespace)
             self._holds.add(namespace, flows)
             copy.files()
             copy.keys()

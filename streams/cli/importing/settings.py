@@ -10,8 +10,11 @@ import yaml
 
 from streams import exact_json
 from streams.cli.errors import BadUse
+from streams.flow.limits import Budget
+from streams.flow.loading.document import read_documents
+from streams.flow.problems import FlowError
 from streams.terminal import harmless
-from streams.user_files.config import read_yaml
+from streams.user_files.flows import read_source
 
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|_")
 _GLOBALS = "kestra.variables.globals."
@@ -21,7 +24,11 @@ _NOT_CARRIED = ("kestra.plugins.configurations", "kestra.variables.", "kestra.se
 
 def converted(file: Path) -> str:
     """Warns of what is left for the user to do."""
-    settings = dict(_flat(read_yaml(file, dict[str, Any]), ""))
+    try:
+        documents = [each.value for each in read_documents(read_source(file), Budget())]
+    except FlowError as error:
+        raise BadUse(harmless(f"{file}:{error}")) from None
+    settings = dict(pair for each in documents if isinstance(each, dict) for pair in _flat(each, ""))
     if not any(name.startswith("kestra.") for name in settings):
         raise BadUse(f"{file} has no setting under `kestra`. Is it Kestra's application.yml?")
     config = {

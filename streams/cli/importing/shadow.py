@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 
+from streams.cli.errors import BadUse
 from streams.cli.importing.sources import Json, Kestra, side_by_side
 from streams.cli.remote.server import NotFound
 from streams.engine.catalog import Catalog
@@ -63,10 +64,10 @@ def shadow(
                     with TemporaryDirectory(prefix="headrace-") as scratch:
                         harness = Harness(catalog_of((flow,)), settings, Path(scratch))
                         found, unknown = _compare(harness, flow, execution)
-                except Unknown as error:
-                    unknown = str(error)
-                except msgspec.ValidationError as error:
-                    unknown = f"it cannot be replayed: {error}"
+                except BadUse:
+                    raise
+                except Exception as error:  # One execution must not cost the answer for all the others.
+                    unknown = str(error) if isinstance(error, Unknown) else f"it cannot be run: {error!r}"
                 result.count(name, execution["id"], found, unknown)
             advance("executions", len(page))
     return result

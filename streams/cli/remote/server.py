@@ -155,6 +155,8 @@ class Server:
             message = f"{self._shown_url} answered {response.status_code} {response.reason_phrase}"
             if self.product == Server.product:  # A bare 404 is then not about what was asked for.
                 raise BadUse(message) from None
+        if self.product != Server.product:
+            message = f"{self.product}: {message}"
         if response.status_code == httpx.codes.UNAUTHORIZED and "/api/" in response.url.path:
             message += f", with {self.credentials}"
         raise _ERRORS.get(response.status_code, BadUse)(message)

@@ -5,11 +5,13 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
+from textwrap import dedent
 from zipfile import ZipFile
 
 import pytest
 
 from streams.api.imports.checks import DIFFERENCES
+from streams.flow.vault import ENCRYPTED
 from streams.history import History
 from streams.indexer.writer import rebuild
 from streams.user_files.config import read_config
@@ -184,6 +186,56 @@ def test_after_a_cut_over_each_tick_has_run_on_one_engine(api, kestra):
     assert (value(api, "last", "shop.eu")[1], holds(api)) == ("caught up", {("shop", "parent")})
 
 
+def test_a_namespace_that_is_partly_released_is_not_cut_over(api, kestra):
+    for each in (flow("a"), flow("b"), flow("c", "shop.eu")):
+        kestra.deploy(each)
+    imported()
+    api.deploy(flow("ours"))
+    assert "shop: nothing new" in imported()
+    api.ok("DELETE /holds/shop/a", 204)
+    assert "run here already" in imported("--cut-over", "--namespace", "shop", status=2)
+    assert holds(api) == {("shop", "b"), ("shop.eu", None)}
+
+
+def test_shadow_takes_files_secrets_retries_and_resumes_as_recorded(kestra):
+    def state(*names):
+        history = [{"state": name, "date": f"2026-01-01T00:00:0{n}Z"} for n, name in enumerate(names)]
+        return {"current": names[-1], "startDate": history[0]["date"], "histories": history}
+
+    source = """
+    inputs: [{id: f, type: FILE}, {id: s, type: SECRET}]
+    tasks:
+      - {id: wait, type: Pause, onResume: [{id: word, type: STRING}]}
+      - {id: say, type: Return, format: "{{ outputs.wait.onResume.word }} {{ trigger.date }}"}
+      - id: get
+        type: a.b.Plugin
+        key: "{{ secret('K') }}"
+        retry: {type: constant, interval: PT1S, maxAttempts: 2}
+    """
+    kestra.deploy(source_of("id: flow\nnamespace: shop" + dedent(source)))
+    done, attempts = state("CREATED", "SUCCESS"), [{"state": state(each)} for each in ("FAILED", "SUCCESS")]
+    runs = {
+        "wait": {"outputs": {"resumed": {}, "onResume": {"word": "yes"}}},
+        "say": {"outputs": {"value": "yes today"}},
+        "get": {"attempts": attempts},
+    }
+    execution = {
+        "id": "one",
+        "namespace": "shop",
+        "flowId": "flow",
+        "flowRevision": 1,
+        "state": state("CREATED", "PAUSED", "RESTARTED", "SUCCESS"),
+        "trigger": {"id": "t", "type": "Schedule", "variables": {"date": "today"}},
+        "inputs": {
+            "f": "kestra:///shop/flow/executions/one/inputs/f/a",
+            "s": {"type": ENCRYPTED, "value": "x"},
+        },
+        "taskRunList": [{"id": name, "taskId": name, "state": done} | more for name, more in runs.items()],
+    }
+    kestra.record(execution)
+    assert called("import", "--shadow").out.startswith("Compared: 1. Different: 0. Partly unknown: 0.")
+
+
 @both_versions
 def test_history_is_read_only_fires_nothing_and_survives_a_rebuild(server, api, kestra, folder):
     with_recording(kestra)
@@ -254,7 +306,7 @@ def test_kestras_settings_become_a_config_file(folder):
         "datasources: {pg: {password: hidden}}\n"
         "kestra.plugins:\n  defaults: [{type: a.B, values: {apiKey: '${KEY}', n: '007', at: 1.50}}]\n"
         "  configurations: [{type: a.B}]\n"
-        "kestra: {variables: {globals: {myHost: db, A_B: 1}}}"
+        "---\nkestra: {variables: {globals: {myHost: db, A_B: 1}}}"
     )
     ended = called("import", "--from", "application.yml")
     (folder / "config.yaml").write_text(ended.out)
@@ -271,7 +323,7 @@ def test_kestras_settings_become_a_config_file(folder):
         ("--namespace shpo", "no namespace shpo"),
         ("--cut-over", "--namespace"),
         ("--dry-run --cut-over", "only one"),
-        ("--from-tenant other", "Not Found"),
+        ("--from-tenant other", "Kestra: Not Found"),
         ("--from none.zip", "none.zip"),
         ("--from none.zip --shadow", "only in Kestra's API"),
     ],
