@@ -29,7 +29,7 @@ def differences(kestra, cases):
             outcomes(flows, answer.get("executions", ())),
         )
         if ours != theirs:
-            yield Difference(flows, ours, theirs, answer.get("error", ""))
+            yield Difference(flows, ours, theirs, answer.get("error", ""), kestra.dialect)
 
 
 def shrink(kestra, found):

@@ -24,12 +24,14 @@ class Difference(NamedTuple):
     ours: list[Outcome]
     theirs: list[Outcome]
     their_error: str
+    dialect: str
 
     @property
     def kind(self):
         if self.their_error not in ("", TOO_SLOW) and not _hangs(self):
             return UNEXPLAINED  # Kestra refused the flows
-        return next((name for name, kind in KINDS.items() if kind.applies(self)), UNEXPLAINED)
+        kinds = (each for each in KINDS.items() if self.dialect == "2.0" or each[0] not in _NEW_KINDS)
+        return next((name for name, kind in kinds if kind.applies(self)), UNEXPLAINED)
 
     def ran(self, types=r"\w+", state=r"\w+", *, among=None):
         """The tasks of those types that have a run in that state, in either engine."""
@@ -183,6 +185,12 @@ _NEW_KINDS = {
             any("retry" in task and not _is_leaf(task) for task in found.ran(state="FAILED"))
             and not _has_more_runs(found)
             and found.parts(*_HANDLERS)
+        ),
+    ),
+    "Labels and SetVariables have no outputs": Kind(
+        "In Kestra they have an empty map, so `is defined` holds.",
+        lambda found: any(
+            f"outputs.{task['id']} is" in str(found.flows) for task in found.ran("Labels|SetVariables")
         ),
     ),
     "a Labels task in a pass labels the execution": Kind(

@@ -100,6 +100,7 @@ KINDS = {
     "numbers past 64 bits stay exact": _kind(
         r"99999999999999999999|BIGINTEGER|[0-9]{16}.* \* | \* .*[0-9]{16}|timestampMilli.* \* "
     ),
+    "a minus sign is no digit of a time": _kind(r"-\(?1378653552123.*\| (date|timestamp)"),
     "a moved holiday is one on both days": _kind("isPublicHoliday.*'(US|GB)'"),
     "`%f` takes a whole number": _kind(r"\| format", their_error="[feE] != java.lang.(Long|Integer)"),
     "nothing may follow a lone JSON value": _kind("[jJ]son", our_error="unexpected `"),
