@@ -54,6 +54,7 @@ def test_values_keep_their_types_digits_and_descriptions(folder):
     assert ("Größe ✓" in listed, "zip" in listed, "map" in listed) == (True, True, False)
     assert run("kv delete shop n absent").out == "Deleted n\nThere was no key absent\n"
     assert "no key 'n'" in run("kv get shop n").refusal()
+    assert "is not a key" in run("kv set shop a/b 1").refusal()
     assert "either VALUE" in run("kv set shop n").refusal()
 
 

@@ -104,4 +104,6 @@ def delete(namespace: str, keys: Sequence[str], server: Server) -> None:
 
 
 def _path(namespace: str, key: str) -> str:
+    if "/" in key:  # No route would match, so the server could not say why.
+        raise BadUse(f"{key!r} is not a key, which has only letters, digits, '.', '_' and '-'.")
     return f"/namespaces/{namespace}/kv/{key_in_path(key)}"

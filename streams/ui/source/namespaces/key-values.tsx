@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { parameter } from "../address";
-import { api, Refusal, send, write } from "../api/client";
+import { api, LongNumber, Refusal, request, send, write } from "../api/client";
 import { useLive } from "../api/live";
 import { utf8Bytes, withLineEndsOf } from "../format";
 import { Action } from "../parts/action";
@@ -26,6 +26,10 @@ const urlOf = (namespace: string, key: string) =>
   api(`/namespaces/${namespace}/kv/${encodeURIComponent(key)}`);
 
 const textOf = ({ value }: Value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+
+/** Keeps every number's digits, so that an edit elsewhere in a value does not turn 1.0 into 1. */
+const asWritten = (_: string, value: unknown, written?: { source: string }) =>
+  typeof value === "number" && written ? new LongNumber(written.source) : value;
 
 export function KeyValues({ namespace }: { namespace: string }) {
   const query = new URLSearchParams({ "filters[namespace][EQUALS]": namespace, q: parameter("q") });
@@ -65,9 +69,19 @@ function Row({ url, listed }: { url: string; listed: Key }) {
   const { key, description, updateDate, expirationDate } = listed;
   const [isOpen, setOpen] = useState(false);
   async function edit() {
-    const stored = await send<Value>("GET", url);
-    const children = <ValueFields listed={listed} stored={stored} />;
-    ask({ label: "Save", title: `Edit ${key}`, run: (fields) => set(url, fields, stored), children });
+    const answer = await request(url);
+    const stored: Value = JSON.parse(answer, asWritten);
+    async function save(fields: FormData) {
+      if ((await request(url)) !== answer)
+        throw new Refusal("The value has changed since you opened it.", 409);
+      await set(url, fields, stored);
+    }
+    ask({
+      label: "Save",
+      title: `Edit ${key}`,
+      run: save,
+      children: <ValueFields listed={listed} stored={stored} />,
+    });
   }
   return (
     <tr>
