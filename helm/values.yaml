@@ -63,6 +63,19 @@ flowSecrets:
   secret: ""  # each of its keys is a secret('KEY') to the flows of the tenant main
   scoped: {}  # a Secret for each TENANT or TENANT/NAMESPACE, such as {marketing: ads, main/company.prod: prod}
 
+# Secrets from Vault's KV engine, version 2. Workers, triggers and the API log in.
+vault:
+  address: ""  # such as https://vault.example.com:8200
+  mount: secret
+  path: headrace  # PATH/TENANT and PATH/TENANT/NAMESPACE are secrets with a field for each key
+  namespace: ""  # Vault's own
+  caSecret: ""  # a Secret with the key ca.crt
+  login: kubernetes  # or appRole, or token
+  loginMount: ""  # where that method is enabled, if not under its own name
+  role: headrace  # the Kubernetes role's name, or the AppRole's id
+  audience: vault  # of the service account's token
+  secret: ""  # a Secret whose key `credential` is the AppRole's secret id, or the token
+
 # pluginDefaults, dialects, globals, url, environment and writableTopics, as in a --config file.
 # With `writableTopics: {main: [orders.*]}`, an Emit may write to those topics.
 config: {}

@@ -32,7 +32,29 @@
 {{- $pods := pick .Values.taskPods "podSpec" "containerDefaultSpec" "fileSidecar" -}}
 {{- $_ := set $config "pods" (set $pods "namespace" (include "headrace.taskNamespace" .)) -}}
 {{- end -}}
+{{- if .Values.vault.address }}
+{{- $_ := set $config "secretStore" (include "headrace.secretStore" .Values.vault | fromYaml) -}}
+{{- end -}}
 {{ toPrettyJson $config }}
+{{- end }}
+
+{{- define "headrace.secretStore" -}}
+{{- $file := "/etc/headrace/vault/credential" -}}
+type: vault
+{{ pick . "address" "mount" "path" | toYaml }}
+{{- with .namespace }}
+namespace: {{ quote . }}
+{{- end }}
+{{- if .caSecret }}
+caFile: /etc/headrace/vault/ca.crt
+{{- end }}
+{{- if eq .login "token" }}
+tokenFile: {{ $file }}
+{{- else if eq .login "appRole" }}
+appRole: {roleId: {{ quote .role }}, secretIdFile: {{ $file }}, mount: {{ .loginMount | default "approle" | quote }}}
+{{- else }}
+kubernetes: {role: {{ quote .role }}, tokenFile: {{ $file }}, mount: {{ .loginMount | default "kubernetes" | quote }}}
+{{- end }}
 {{- end }}
 
 {{- define "headrace.selector" -}}

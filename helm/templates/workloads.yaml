@@ -12,6 +12,7 @@
 {{- $isApi := has "api" $it.roles }}
 {{- $readsAccess := and $isApi (or $.Values.access.providers $.Values.access.grants $.Values.access.configMap) }}
 {{- $readsSecrets := and (or $.Values.flowSecrets.secret $scopes) (or $isWorker $isApi (has "trigger" $it.roles)) }}
+{{- $readsVault := and $.Values.vault.address (or $isWorker $isApi (has "trigger" $it.roles)) }}
 ---
 apiVersion: apps/v1
 kind: {{ $it.kind }}
@@ -143,6 +144,9 @@ spec:
             {{- if $readsAccess }}
             - {name: access, mountPath: /etc/headrace/access, readOnly: true}
             {{- end }}
+            {{- if $readsVault }}
+            - {name: vault, mountPath: /etc/headrace/vault, readOnly: true}
+            {{- end }}
             {{- if $readsSecrets }}
             {{- if $.Values.flowSecrets.secret }}
             - {name: secrets, mountPath: /etc/headrace/secrets, readOnly: true}
@@ -159,6 +163,19 @@ spec:
         - {name: config, configMap: {name: {{ include "headrace.name" $ }}}}
         {{- if $readsAccess }}
         - {name: access, configMap: {name: {{ $.Values.access.configMap | default (printf "%s-access" (include "headrace.name" $)) | quote }}}}
+        {{- end }}
+        {{- if $readsVault }}
+        - name: vault
+          projected:
+            sources:
+              {{- if eq $.Values.vault.login "kubernetes" }}
+              - serviceAccountToken: {path: credential, audience: {{ quote $.Values.vault.audience }}}
+              {{- else }}
+              - secret: {name: {{ quote $.Values.vault.secret }}, items: [{key: credential, path: credential}]}
+              {{- end }}
+              {{- with $.Values.vault.caSecret }}
+              - secret: {name: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}
+              {{- end }}
         {{- end }}
         {{- if not $isStateful }}
         - {name: data, emptyDir: {sizeLimit: {{ $values.disk.size }}}}

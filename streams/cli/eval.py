@@ -51,7 +51,11 @@ def evaluate(
     variables = template_settings(config) | variables
     with TemporaryDirectory(prefix="headrace-") as work_root:
         shared = services(
-            storage or DATA_DIR_DEFAULT / "storage", secrets_dir, Path(work_root), private_paths()
+            storage or DATA_DIR_DEFAULT / "storage",
+            secrets_dir,
+            Path(work_root),
+            private_paths(),
+            config.secret_store,
         )
         shared.files.refuse_kestra_files()
         cipher = keyring_of(encryption_key) if encryption_key else OwnKeyring(DATA_DIR_DEFAULT)

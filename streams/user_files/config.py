@@ -13,6 +13,7 @@ from streams.flow.loading.document import read_documents
 from streams.flow.loading.plugin_defaults import PluginDefault
 from streams.flow.problems import FlowError
 from streams.pebble import DIALECTS
+from streams.storage.secrets import open_store
 from streams.tasks.pod_template import ENGINE, WorkerPods
 from streams.user_files import BadFile
 
@@ -32,6 +33,7 @@ class Config(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=
     environment: str | None = None
     writable_topics: dict[str, list[str]] = msgspec.field(default_factory=dict)
     pods: WorkerPods | None = None
+    secret_store: dict[str, Any] | None = None
 
 
 def read_yaml(file: Path, kind: Any, *, refuses_repeats: bool = False) -> Any:
@@ -59,6 +61,11 @@ def read_config(file: Path | None) -> Config:
             raise BadFile(
                 f"{file}: `writableTopics` takes a topic's name, or its start and `*`, not {pattern!r}"
             )
+    try:
+        if config.secret_store is not None:
+            open_store(config.secret_store)
+    except (ValueError, TypeError) as error:
+        raise BadFile(f"{file}: the secretStore is wrong: {error}") from None
     dialects = {namespace: str(dialect) for namespace, dialect in config.dialects.items()}
     if wrong := set(dialects.values()).difference(DIALECTS):
         raise BadFile(f"{file}: a dialect is {' or '.join(DIALECTS)}, not {min(wrong)}")

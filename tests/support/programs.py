@@ -53,6 +53,7 @@ CONDA_FORGE = {
     "kube-scheduler": "kubernetes-server",
     "podman": "podman",
     "prometheus": "prometheus",
+    "vault": "vault",
     "weed": "seaweedfs",
 }
 OTHER_NAMES = {"chromium": "chromium-browser", "firefox": "firefox-esr"}

@@ -1,9 +1,10 @@
 """The settings of a process that runs the engine, and the installation that they describe."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from msgspec import structs
 
@@ -12,6 +13,7 @@ from streams.engine.records.base import MAIN_TENANT
 from streams.installation import Installation
 from streams.runtime.log import Log
 from streams.storage import Files, Keyring, KeyValues, Location, Secrets
+from streams.storage.secrets import open_store
 from streams.tasks import Services
 from streams.user_files.config import CONTAINER_ENGINES, Config, template_settings
 
@@ -41,7 +43,8 @@ class EngineSettings:
 
     @property
     def has_secrets(self) -> bool:
-        return self.secrets_dir is not None or any(name.startswith("SECRET_") for name in os.environ)
+        has_place = self.secrets_dir or self.config.secret_store
+        return bool(has_place) or any(name.startswith("SECRET_") for name in os.environ)
 
     def for_rules(
         self, spare_keys: Sequence[str] = (), *, in_memory: bool = False, schedules: bool = True
@@ -72,7 +75,8 @@ class EngineSettings:
         return self.storage or data_dir / "storage"
 
     def installation(self, log: Log, settings: Settings, storage: Location, data_dir: Path) -> Installation:
-        made = services(storage, self.secrets_dir, data_dir / "work", (*self.private_paths, data_dir))
+        private = (*self.private_paths, data_dir)
+        made = services(storage, self.secrets_dir, data_dir / "work", private, self.config.secret_store)
         made = made._replace(
             allow_process_fallback=self.allow_process_fallback,
             container_engines=CONTAINER_ENGINES[self.container_engine],
@@ -85,9 +89,14 @@ class EngineSettings:
 
 
 def services(
-    storage: Location, secrets_dir: Path | None, work_root: Path, private_paths: Sequence[Path] = ()
+    storage: Location,
+    secrets_dir: Path | None,
+    work_root: Path,
+    private_paths: Sequence[Path] = (),
+    secret_store: Mapping[str, Any] | None = None,
 ) -> Services:
-    files = Files(storage)
+    files, store = Files(storage), open_store(secret_store) if secret_store else None
     private = (*private_paths, *(each for each in (storage, secrets_dir) if isinstance(each, Path)))
-    secrets = Secrets(os.environ, secrets_dir)
+    private += tuple(store.private_paths if store else ())
+    secrets = Secrets(os.environ, secrets_dir, store)
     return Services(files, KeyValues(files), secrets, work_root, False, private_paths=private)

@@ -1,6 +1,7 @@
 import json
 import re
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,7 @@ from streams.api.app import Api
 from streams.api.auth.access import Access
 from streams.api.http.web_page import is_page
 from streams.cli.serve import serve
+from streams.storage.secrets import open_store
 from tests.support.api import MemoryServer
 from tests.support.shared import CHECKOUT
 from tests.system.helm.chart import CHART, EXAMPLES, UNUSUAL, VARIANTS, helm, of_kind, pod_of, render
@@ -173,3 +175,14 @@ def test_the_image_is_given_all_that_the_wheel_is_made_of():
     assert copied >= {*wheel["packages"], *wheel["force-include"], PROJECT["project"]["readme"]}
     assert copied == set(re.findall(r"^!(.+)$", (CHECKOUT / ".dockerignore").read_text(), re.MULTILINE))
     assert f"appVersion: {PROJECT['project']['version']}\n" in (CHART / "Chart.yaml").read_text()
+
+
+@pytest.mark.parametrize("login", ["kubernetes", "appRole", "token"])
+def test_only_the_roles_that_read_secrets_can_log_in_to_vault(login):
+    vault = {"address": "https://vault:8200", "login": login, "secret": "vault", "caSecret": "ca"}
+    objects = render({"vault": vault}, "headrace")
+    config = json.loads(of_kind(objects, "ConfigMap")["headrace"]["data"]["config.json"])
+    assert open_store(config["secretStore"]).private_paths == [Path("/etc/headrace/vault/credential")]
+    workloads = of_kind(objects, "StatefulSet", "Deployment").items()
+    having = {name[9:] for name, each in workloads if "vault" in [v["name"] for v in pod_of(each)["volumes"]]}
+    assert having == {"api", "trigger", "worker-default"}
