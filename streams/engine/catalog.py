@@ -15,9 +15,11 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from streams.engine.effects import Settings
+from streams.engine.levels import FIRST_LEVEL
 from streams.engine.records.flows import Revision, SkipEntry, Skipped
 from streams.engine.records.holds import Held, Hold, Switched, scopes_of
 from streams.engine.records.rows import Execution
+from streams.flow.fence import Fence, Fences, fence_of
 from streams.flow.loading.loader import load_flow
 from streams.flow.model import Flow, Trigger
 from streams.pebble import Dialect
@@ -56,6 +58,7 @@ class Catalog:
         self.offset = 0  # Everything below it has been applied.
         # Takes the source of a revision that is no longer the latest, and returns a way to get it back.
         self.put_away: Callable[[str], Callable[[], str]] = lambda source: lambda: source
+        self.own_fences: Fences = {}  # These hold until any settings are recorded.
         self._own_defaults = plugin_defaults
         self._settings: list[tuple[int, Settings]] = []
         self._load_cached = cached_by_size(self._load)
@@ -84,6 +87,20 @@ class Catalog:
         if source in self._compiled:
             self._compiled[source] = count, flow
         return flow
+
+    def fence(self, flow_key: str, number: int, as_of: int | None = None) -> Fence:
+        """Returns the fence of a revision, with the settings of that offset."""
+        revisions = self._revisions.get(flow_key, ())
+        place = bisect_left(revisions, number, key=lambda entry: entry.revision.revision)
+        reach = revisions[place].revision.reach if place < len(revisions) else None
+        return self.fence_for(flow_key, reach, as_of)
+
+    def fence_for(self, flow_key: str, reach: Sequence[str] | None, as_of: int | None = None) -> Fence:
+        fences = self.own_fences
+        if recorded := self.settings(as_of):
+            fences = {} if recorded.level == FIRST_LEVEL else recorded.fences
+        tenant, namespace, _ = flow_key.split(":", 2)
+        return fence_of(fences, tenant, namespace, reach)
 
     def apply(self, offset: int, entry: Entry) -> None:
         if isinstance(entry, Held):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from streams.engine.levels import LEVEL
 from streams.engine.records.base import Message, Row
 from streams.engine.records.events import Verdict
+from streams.flow.fence import Fences
 from streams.flow.loading.dialects import Dialects
 from streams.flow.vault import Cipher
 
@@ -95,6 +96,7 @@ class Settings:
     envs: Mapping[str, str] = field(default_factory=dict)
     kestra: Mapping[str, str] = field(default_factory=dict)  # It has `url` and `environment`.
     writable_topics: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Patterns, by tenant.
+    fences: Fences = field(default_factory=dict)
     keep_jobs: int = 0
     keep_executions: int = 600_000
     keep_markers: int = 3_600_000

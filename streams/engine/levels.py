@@ -13,7 +13,7 @@ from streams.flow.loading.loader import load
 FIRST_LEVEL = 1  # A log in which no level has been recorded yet is at this one.
 # Level 2 adds recorded settings, seeds by path, costs by size, flowables' timeouts, ring limits, guards,
 # notes, counted deliveries, chains, keyed gates, pools and priorities, assignments
-# that are sent before their commit, triggers' positions, and the dialect 2.0.
+# that are sent before their commit, triggers' positions, fences, and the dialect 2.0.
 LEVEL = 2
 
 # The fields that the first level would pass over, and so do more than was asked.
@@ -24,6 +24,7 @@ _GUARDS: dict[type, tuple[str, ...]] = {
     commands.SetLabels: ("if_labels",),
     commands.Delete: ("keep_log", "keep_metrics"),
     cursors.Advance: ("moves",),
+    flows.Deploy: ("reach",),
     flows.FlowRequest: ("if_revision",),
     flows.Deploy: ("dialect", "revision"),
     flows.SteerTrigger: ("if_backfill", "if_holder", "last_date"),

@@ -32,6 +32,10 @@ def interests_of(tenant: str, flow: Flow) -> list[str]:
 
 def audiences(context: RuleContext, change: StateChange, listener: Revision) -> Iterator[Audience]:
     """Yields the listener's triggers that this change may fire. Raises FlowError if it does not load."""
+    if not context.catalog.fence_for(listener.flow, listener.reach, context.as_of).may_use(
+        change.execution.namespace
+    ):
+        return
     for trigger in context.compile(listener).triggers:
         is_off = trigger.disabled or context.catalog.is_switched_off(listener.flow, trigger.id, context.as_of)
         if trigger.kind == "flow" and not is_off and change.new_state in trigger.states:

@@ -66,6 +66,7 @@ class Installation:
         self.services = services._replace(cipher=settings.cipher)
         self.codec = Codec(shipped_topics(), RECORD_TYPES, log.partitions, log.schemas)
         self.catalog = catalog_type(settings.plugin_defaults)
+        self.catalog.own_fences = {} if self.settings.level == FIRST_LEVEL else settings.fences
         self.mirror = Mirror(log, self.codec, self.catalog, self.settings)
         self.history: Callable[[], History] | None = None  # Tasks use it, if this process has one.
         self.faults: dict[str, str] = {}  # what is wrong with this process's storage, key or database

@@ -14,7 +14,7 @@ from streams.storage import Keyring
 
 _CONTEXT = "configuration"
 _LIMITS = ("keep_jobs", "keep_executions", "keep_markers", "deliveries", "running_limit", "ring_limit")
-_VALUES = ("plugin_defaults", "dialects", "globals", "kestra", "writable_topics")
+_VALUES = ("plugin_defaults", "dialects", "globals", "kestra", "writable_topics", "fences")
 
 
 def configuration_of(settings: Settings, level: int, at: int) -> Configuration:

@@ -4,11 +4,12 @@ import json
 import re
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from datetime import datetime
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, Literal, NamedTuple, TypeVar
 
 from streams.storage import kestra_files
 from streams.storage.backend import Backend, Change, Key
@@ -19,6 +20,7 @@ from streams.storage.uris import child_uri, path_of
 
 T = TypeVar("T")
 Location = Path | str  # a folder, or s3://bucket/prefix
+Use = Literal["read", "write", "list", "miss"]  # A miss is a read that has found nothing.
 
 # No tenant starts with `.` or `_`, which keeps the root's own files out of every URI's reach.
 _TENANT = re.compile(r"[a-zA-Z0-9][\w.-]{0,99}", re.ASCII)
@@ -42,6 +44,13 @@ class Files:
         self._expected: tuple[str, str] | None = None
         self._trusted_until = 0.0
         self._is_wrong = False
+        self._guard: Callable[[str, Use], None] = lambda _uri, _use: None
+
+    def guarded(self, guard: Callable[[str, Use], None]) -> "Files":
+        """Returns the same storage, with a guard that is shown each use of a URI and may raise."""
+        view = copy(self)
+        view._guard = guard
+        return view
 
     def identify(self) -> str:
         """Gives the storage an identity unless it has one, and returns the one that it has."""
@@ -91,21 +100,23 @@ class Files:
     def open(self, tenant: str, uri: str) -> BinaryIO:
         """The file is seekable, and may have no descriptor."""
         self._check_if_due()
-        if (file := self._backend.open(_key(tenant, uri))) is None:
+        if (file := self._backend.open(self._allowed(tenant, uri, "read"))) is None:
             self.check()
             raise MissingFile(uri)
         return file
 
     def read(self, tenant: str, uri: str) -> bytes | None:
         """Returns all of a small file, or None if there is no such file."""
-        return self._checked(self._backend.read(_key(tenant, uri)))
+        found = self._backend.read(_key(tenant, uri))
+        self._guard(uri, "miss" if found is None else "read")
+        return self._checked(found)
 
     @contextmanager
     def create(self, tenant: str, uri: str) -> Iterator[BinaryIO]:
         """Writes a file, which appears whole when the block ends, or not at all if the block raises."""
         if not path_of(uri):
             raise StorageError(f"{uri} names no file")
-        key = _key(tenant, uri)
+        key = self._allowed(tenant, uri, "write")
         self._check_if_due()
         if kestra_files.looks_like_version(path := "/".join(key)):
             self._accept({path})
@@ -119,11 +130,11 @@ class Files:
         `change` may be called several times, and the last call counts. It may not rewrite anything itself.
         """
         self._check_if_due()
-        self._backend.rewrite(_key(tenant, uri), lambda old: change(self._checked(old)))
+        self._backend.rewrite(self._allowed(tenant, uri, "write"), lambda old: change(self._checked(old)))
 
     def stat(self, tenant: str, uri: str) -> StoredFile | None:
         """Returns the file's size and date, or None if there is no such file."""
-        found = self._checked(self._backend.stat(_key(tenant, uri)))
+        found = self._checked(self._backend.stat(self._allowed(tenant, uri, "read")))
         return found and StoredFile(uri, *found)
 
     def size(self, tenant: str, uri: str) -> int:
@@ -135,18 +146,18 @@ class Files:
         """Deletes one file, and says whether it existed."""
         if self.stat(tenant, uri) is None:
             return False
-        self._backend.delete(_key(tenant, uri))
+        self._backend.delete(self._allowed(tenant, uri, "write"))
         return True
 
     def delete_tree(self, tenant: str, uri: str) -> list[str]:
         """Deletes a folder, and returns the URIs of the files that it held."""
         deleted = self.list(tenant, uri)
-        self._backend.delete_tree(_key(tenant, uri))
+        self._backend.delete_tree(self._allowed(tenant, uri, "write"))
         return deleted
 
     def walk(self, tenant: str, uri: str) -> list[StoredFile]:
         """Returns the files under a folder, at any depth, sorted by URI."""
-        found = self._checked([*self._backend.walk(_key(tenant, uri))])
+        found = self._checked([*self._backend.walk(self._allowed(tenant, uri, "read"))])
         return sorted(StoredFile(child_uri(uri, path), size, modified) for path, size, modified in found)
 
     def list(self, tenant: str, uri: str) -> list[str]:
@@ -154,16 +165,20 @@ class Files:
 
     def paths(self, tenant: str, uri: str) -> Sequence[str]:
         """Returns the relative paths of a folder's files, unsorted. It is much quicker than `walk`."""
-        return self._checked([path for path, _, _ in self._backend.walk(_key(tenant, uri))])
+        return self._checked([path for path, _, _ in self._backend.walk(self._allowed(tenant, uri, "list"))])
 
     def folders(self, tenant: str, uri: str) -> Sequence[str]:
         """Returns the names of a folder's subfolders."""
         self._check_if_due()
-        return self._backend.children(_key(tenant, uri))[0]
+        return self._backend.children(self._allowed(tenant, uri, "list"))[0]
 
     def address(self, tenant: str, uri: str) -> str:
         """Returns where a person finds the file or folder: its path, or its s3:// URL."""
         return self._backend.address(_key(tenant, uri))
+
+    def _allowed(self, tenant: str, uri: str, use: Use) -> Key:
+        self._guard(uri, use)
+        return _key(tenant, uri)
 
     def _identity(self) -> str:
         return (self._backend.read(_IDENTITY) or b"").decode(errors="replace").strip()

@@ -1,7 +1,7 @@
 """Which old revisions of a flow are no longer shown. The catalog keeps them, for executions and replays."""
 
 from streams.storage.files import Files
-from streams.storage.uris import ROOT, child_uri
+from streams.storage.uris import PURGED_FOLDER, ROOT, child_uri
 
 
 def last_purged(files: Files, tenant: str, namespace: str, flow_id: str) -> int:
@@ -14,4 +14,4 @@ def purge_up_to(files: Files, tenant: str, namespace: str, flow_id: str, revisio
 
 
 def _uri(namespace: str, flow_id: str) -> str:
-    return child_uri(f"{ROOT}_purged", f"{namespace}/{flow_id}.txt")
+    return child_uri(ROOT + PURGED_FOLDER, f"{namespace}/{flow_id}.txt")

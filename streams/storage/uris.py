@@ -11,6 +11,7 @@ MAX_NAME_BYTES = 255
 
 NAMESPACE = re.compile(r"[a-zA-Z0-9][\w-]*(\.[\w-]+)*", re.ASCII)
 KV_FOLDER = "_kv"
+PURGED_FOLDER = "_purged"
 VALUES_FOLDER = "values"  # It holds an execution's values that are too large for a record.
 
 _STORED_VALUE = re.compile(rf".*/executions/[^/]+/{VALUES_FOLDER}/[0-9a-f]{{64}}\.json")
@@ -63,6 +64,24 @@ def task_run_uri(
 def cache_uri(namespace: str, flow_id: str, task_id: str, variant: str = "") -> str:
     """The URI of the archive that a task keeps from one execution to the next."""
     return child_uri(namespace_uri(namespace), f"{slug(flow_id)}/{slug(task_id)}/cache/{variant}/cache.zip")
+
+
+def owner_of(uri: str) -> tuple[str, str | None]:
+    """Returns the namespace of a file or folder, and the name that marks its kind, such as `_files`.
+
+    The flow `b` of `a` shares its folder with the namespace `a.b`, so the start of a path does not tell.
+    """
+    path = path_of(uri)
+    if path[:1] == [PURGED_FOLDER]:
+        return "".join(path[1:2]), PURGED_FOLDER
+    for place, name in enumerate(path):
+        if name in ("_files", KV_FOLDER, "_offsets"):
+            return ".".join(path[:place]), name
+        if name == "executions" and place >= 2 and path[place + 1 : place + 2] != [name]:
+            return ".".join(path[: place - 1]), name
+    if caches := [place for place, name in enumerate(path) if name == "cache" and place >= 3]:
+        return ".".join(path[: caches[-1] - 2]), "cache"
+    return ".".join(path), None
 
 
 def is_stored_value(uri: str) -> bool:

@@ -7,15 +7,18 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, Any, BinaryIO, NamedTuple, TypeVar
 
+from streams.flow.fence import NO_FENCE, Fence
 from streams.flow.vault import Cipher, Vault
 from streams.pebble import Dialect
 from streams.storage import Files, Keyring, KeyValues, Secrets, task_run_uri
 from streams.storage.uris import open_to_flows
 from streams.tasks.errors import Cancelled, TaskError
+from streams.tasks.fenced_files import check_file
 from streams.tasks.files.folders import remove_tree
 from streams.tasks.pace import Pace
 from streams.tasks.pod_template import WorkerPods
@@ -62,6 +65,8 @@ class BaseContext:
     def __init__(self, services: Services, identity: Identity, directory: str | None) -> None:
         self.services = services
         self.identity = identity
+        self.fence = NO_FENCE
+        self._unfenced = services
         self.secrets_used: set[str] = set()
         self.vault = Vault(services.cipher, identity.tenant, self.secrets_used)
         self.named_files: set[str] | None = None  # the URIs that the flow names, or None to trust any
@@ -74,6 +79,17 @@ class BaseContext:
         self._scratch_dir: Path | None = None
         self._cancel_lock = threading.Lock()
         self._on_cancel: list[Callable[[], object]] = []
+
+    def set_fence(self, fence: Fence) -> None:
+        """Puts the fence of the flow whose task or templates come next in the place of any other."""
+        if fence == self.fence:
+            return
+        self.fence, shared = fence, self._unfenced
+        files = shared.files.guarded(partial(check_file, fence))
+        borrowers = shared.identity_borrowers if fence.allows("identity") else ()
+        self.services = self.services._replace(
+            files=files, key_values=KeyValues(files), identity_borrowers=borrowers
+        )
 
     @property
     def key_values(self) -> KeyValues:

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from streams import exact_json
+from streams.flow.fence import Fenced
 from streams.flow.masking import revealing_parts
 from streams.flow.properties import PropertyError, convert
 from streams.pebble import Host, TemplateError, Watch
@@ -57,8 +58,9 @@ class WorkerHost(Host):
         return MATCH_TIMEOUT_SECONDS
 
     def secret(self, key: str, namespace: str | None) -> str:
+        secrets, check = self._context.services.secrets, self._context.fence.check_secret
         with _as_template_error():
-            secret = self._context.services.secrets.get(self._tenant, self._namespace, key, namespace)
+            secret = secrets.get(self._tenant, self._namespace, key, namespace, check)
         self._context.secrets_used.update(revealing_parts(secret))
         return secret
 
@@ -197,7 +199,7 @@ class _Watch:
 def _as_template_error() -> Iterator[None]:
     try:
         yield
-    except (StorageError, TaskError) as error:
+    except (StorageError, TaskError, Fenced) as error:
         raise TemplateError(str(error)) from None
 
 

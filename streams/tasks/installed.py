@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from streams.flow.artifacts import install_advice
+from streams.flow.fence import INTERNAL
 from streams.flow.spec import OWN_MODIFIERS, PluginKind, Rule, TaskSpec
 from streams.tasks.built_in import MODULES
 from streams.tasks.context import Context
@@ -18,7 +19,6 @@ from streams.tasks.java.types import java_plugin
 from streams.tasks.plugin import Plugin, class_function, parameters_of, properties_of
 
 ENTRY_POINT_GROUP = "headrace.tasks"
-INTERNAL = "headrace.internal."
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

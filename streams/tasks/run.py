@@ -35,6 +35,9 @@ def run_task(plugin: str, properties: Mapping[str, Any], context: Context) -> Ou
 
 
 def _run(plugin: Plugin, properties: Mapping[str, Any], context: Context) -> Outcome:
+    context.fence.check_type(plugin.spec.type, *plugin.spec.aliases)
+    if plugin.spec.is_java:
+        context.fence.check_privilege("java")
     # A deploy refuses unknown properties; those seen here came from `pluginDefaults` for a whole family.
     for name in properties:
         if name in plugin.spec.ignored:

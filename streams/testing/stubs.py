@@ -13,10 +13,10 @@ from streams.engine.records.jobs import EMIT, Job
 from streams.engine.records.rows import Handover
 from streams.engine.records.states import State
 from streams.engine.times import iso_duration
+from streams.flow.fence import INTERNAL
 from streams.flow.grammar.events import ENCODE_RECORD
 from streams.flow.properties import PropertyError
 from streams.flow.vault import is_hidden
-from streams.tasks.installed import INTERNAL
 from streams.testing.cases import FILE, Case, Stub, millis
 from streams.testing.offline_worker import OfflineWorker, Rendered, Unknown, digest_of
 from streams.testing.stub_patterns import SUBFLOW, best_pattern

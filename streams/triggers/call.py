@@ -58,6 +58,7 @@ class TriggerCall(TriggerContext):
             tenant, namespace, flow_id, execution_id, trigger.id, "trigger", 0, execution_id, flow.dialect
         )
         super().__init__(installation.services, identity, variables, self._write_log)
+        self.set_fence(installation.catalog.fence_for(revision.flow, revision.reach))
         self.properties = without(trigger.properties, "interval", "timeout", "description")
         self._client = client
         self._note_error = note_error
@@ -156,6 +157,7 @@ class TriggerCall(TriggerContext):
         asked = Asked(
             self.identity.tenant, flow, flow.root, None, variables, vault, self.host, catalog, catalog.offset
         )
+        asked.fence = self.fence
         try:
             firing.purpose = purpose_of(asked, self._trigger)
         except USER_ERRORS:

@@ -8,12 +8,14 @@ from typing import Any
 import msgspec
 
 from streams import exact_json
+from streams.flow.fence import Rules
 from streams.flow.limits import Budget
 from streams.flow.loading.document import read_documents
 from streams.flow.loading.plugin_defaults import PluginDefault
 from streams.flow.problems import FlowError
 from streams.pebble import DIALECTS
 from streams.storage.secrets import open_store
+from streams.storage.uris import NAMESPACE
 from streams.tasks.pod_template import ENGINE, WorkerPods
 from streams.user_files import BadFile
 
@@ -32,6 +34,7 @@ class Config(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=
     url: str | None = None
     environment: str | None = None
     writable_topics: dict[str, list[str]] = msgspec.field(default_factory=dict)
+    fences: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)
     pods: WorkerPods | None = None
     secret_store: dict[str, Any] | None = None
 
@@ -61,6 +64,8 @@ def read_config(file: Path | None) -> Config:
             raise BadFile(
                 f"{file}: `writableTopics` takes a topic's name, or its start and `*`, not {pattern!r}"
             )
+    for scope, entry in config.fences.items():
+        _check_fence(f"{file}: the fence {scope!r}", scope, entry)
     try:
         if config.secret_store is not None:
             open_store(config.secret_store)
@@ -70,6 +75,17 @@ def read_config(file: Path | None) -> Config:
     if wrong := set(dialects.values()).difference(DIALECTS):
         raise BadFile(f"{file}: a dialect is {' or '.join(DIALECTS)}, not {min(wrong)}")
     return msgspec.structs.replace(config, dialects=dialects)
+
+
+def _check_fence(subject: str, scope: str, entry: dict[str, Any]) -> None:
+    if not re.fullmatch(rf"[a-zA-Z0-9][\w-]*(/{NAMESPACE.pattern})?", scope, re.ASCII):
+        raise BadFile(f"{subject} must be named TENANT or TENANT/NAMESPACE")
+    try:
+        named = msgspec.convert(entry, Rules).namespaces
+    except msgspec.ValidationError as error:
+        raise BadFile(f"{subject} is wrong: {error}") from None
+    if wrong := [each for each in named if each != "*" and not NAMESPACE.fullmatch(each)]:
+        raise BadFile(f"{subject} is wrong: `namespaces` takes names, or `*` alone, not {wrong[0]!r}")
 
 
 def template_settings(config: Config) -> dict[str, Any]:

@@ -35,6 +35,7 @@ class TaskControls:
         [reply] = self._ask([Describe(execution_id=execution_id, why=True)])
         if (execution := reply.execution) is None:
             raise TaskError(f"there is no execution {execution_id}, or it has ended")
+        self._context.fence.check_change(execution.namespace)
         pauses = [each for each in reply.waits if each.kind == "person"]
         if not pauses:
             raise TaskError(f"the execution {execution_id} is {execution.state.current}, with no open pause")
@@ -73,6 +74,7 @@ class TaskControls:
         return reply.verdict == "done"
 
     def switch_trigger(self, namespace: str, flow_id: str, trigger_id: str, *, enabled: bool) -> None:
+        self._context.fence.check_change(namespace)
         steer = SteerTrigger(
             namespace=namespace, flow_id=flow_id, trigger_id=trigger_id, disabled=not enabled
         )
@@ -86,6 +88,7 @@ class TaskControls:
 
     def perform(self, task: Task, source: str) -> dict[str, Any] | None:
         context, vault, catalog = self._context, self._vault, self._installation.catalog
+        context.fence.check_type(task.type)
         own = context.identity
         flow = Flow(id=own.flow_id, namespace=own.namespace, source=source, root=task, dialect=own.dialect)
         asked = Asked(

@@ -8,6 +8,7 @@ from streams.client.requests import Client
 from streams.engine.records.base import flow_key
 from streams.engine.records.flows import DeleteFlow, Deploy
 from streams.engine.times import to_datetime
+from streams.flow.fence import Fence
 from streams.flow.loading.loader import load_flow
 from streams.installation import Installation
 from streams.runtime.errors import Unavailable
@@ -16,9 +17,10 @@ from streams.tasks.deployments import FlowSource
 
 
 class TaskDeployments:
-    def __init__(self, installation: Installation, identity: Identity) -> None:
+    def __init__(self, installation: Installation, identity: Identity, fence: Fence) -> None:
         self._installation = installation
         self._identity = identity
+        self._fence = fence
 
     def current(self) -> list[FlowSource]:
         revisions = self._installation.catalog.flows(self._installation.mirror.current())
@@ -26,7 +28,7 @@ class TaskDeployments:
         return [
             FlowSource(namespace, flow_id, each.source, each.revision)
             for (tenant, namespace, flow_id), each in named
-            if tenant == self._identity.tenant
+            if tenant == self._identity.tenant and self._fence.owns(namespace)
         ]
 
     def revisions(self, namespace: str, flow_id: str) -> dict[int, datetime]:
@@ -39,8 +41,18 @@ class TaskDeployments:
 
     def apply(self, deployed: Sequence[FlowSource], deleted: Sequence[FlowSource]) -> list[int]:
         tenant, actor = self._identity.tenant, f"execution {self._identity.execution_id}"
+        for flow in (*deployed, *deleted):
+            self._fence.check_change(flow.namespace)
+        reach = None if self._fence.own is None else list(self._fence.own)
         deploys = [
-            Deploy(tenant=tenant, actor=actor, namespace=each.namespace, flow_id=each.id, source=each.source)
+            Deploy(
+                tenant=tenant,
+                actor=actor,
+                namespace=each.namespace,
+                flow_id=each.id,
+                source=each.source,
+                reach=reach,
+            )
             for each in deployed
         ]
         deletes = [

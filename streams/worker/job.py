@@ -23,6 +23,7 @@ from streams.engine.records.events import LEVELS, LogLine, Measure
 from streams.engine.records.jobs import Job, Noted, Page
 from streams.engine.records.states import State
 from streams.engine.times import iso_date, iso_duration, to_millis
+from streams.flow.fence import INTERNAL
 from streams.flow.named_files import uris_in
 from streams.flow.properties import parse_duration
 from streams.flow.vault import Opened, size_of
@@ -101,7 +102,7 @@ class RunningJob:
     def deployments(self) -> "Deployments":
         from streams.worker.deployments import TaskDeployments
 
-        return TaskDeployments(self._installation, self._context.identity)
+        return TaskDeployments(self._installation, self._context.identity, self._context.fence)
 
     @property
     def controls(self) -> "Controls":
@@ -187,6 +188,9 @@ class RunningJob:
         # An older executor keeps no notes, so no work may outlive its worker.
         if settings.level == FIRST_LEVEL:
             context.services = context.services._replace(installation_id=None)
+        context.set_fence(installation.catalog.fence(self.flow, job.revision, job.catalog))
+        if job.plugin and not job.plugin.startswith(INTERNAL):
+            context.fence.check_worker_group(job.group)
         shared = server_variables(settings)
         shared["envs"] = {**shared["envs"], **installation.settings.envs}  # A worker may have its own.
         variables = ChainMap(vault.unwrapped(variables) or {}, shared)
@@ -229,6 +233,7 @@ class RunningJob:
         task, host = flow.task(job.task_id), self._context.host
         self._context.run_subflow = partial(self._run_subflow, count())
         asked = Asked(job.tenant, flow, task, argument, variables, self._vault, host, catalog, job.catalog)
+        asked.fence, asked.fence_host = self._context.fence, self._context.set_fence
         return QUESTIONS[question](asked)
 
     def _run_subflow(self, calls: Iterator[int], call: Mapping[str, Any]) -> dict[str, Any]:

@@ -27,6 +27,7 @@ def run_subflow(
     tenant, name = context.identity.tenant, f"{call['namespace']}.{call['id']}"
     if (timeout := parse_duration(call["timeout"])) > TIMEOUT_MAX:
         raise TemplateError("`subflow`: the timeout may be PT5M at most")
+    context.fence.check_use(call["namespace"])
     deadline, catalog = time.monotonic() + timeout.total_seconds(), installation.catalog
     key, as_of = flow_key(tenant, call["namespace"], call["id"]), installation.mirror.current()
     revision = (

@@ -47,6 +47,8 @@ class TaskHistory:
     def execution(self, execution_id: str) -> dict[str, Any] | None:
         with self._caught_up() as history:
             stored = history.execution(self._tenant, execution_id)
+        if stored:
+            self._context.fence.check_use(stored.head.namespace)
         return None if stored is None else self._view(stored)
 
     def causes(self, execution_id: str) -> list[dict[str, Any]]:
@@ -54,7 +56,8 @@ class TaskHistory:
 
             def find(each: str) -> ExecutionView | None:
                 stored = history.execution(self._tenant, each)
-                return stored and execution_view(stored.head, stored.runs)
+                is_shown = stored and self._context.fence.may_use(stored.head.namespace)
+                return execution_view(stored.head, stored.runs) if stored and is_shown else None
 
             execution, find_batch = find(execution_id), partial(first_batch, history, self._tenant)
             causes = causes_of(self._installation, execution, find, find_batch) if execution else []
@@ -70,8 +73,11 @@ class TaskHistory:
         since: datetime | None = None,
         limit: int = 100,
     ) -> list[dict[str, Any]]:
+        if namespace:
+            self._context.fence.check_use(namespace)
         filters = _given(
             *_names(namespace, flow_id),
+            Filter("namespace", "WITHIN", list(self._context.fence.usable or ())),
             Filter("state", "IN", list(states)),
             Filter("labels", "EQUALS", labels),
             Filter("startDate", "GREATER_THAN_OR_EQUAL_TO", since),
@@ -88,6 +94,7 @@ class TaskHistory:
         since: datetime,
         until: datetime | None,
     ) -> int:
+        self._context.fence.check_use(namespace)
         narrower = _given(
             Filter("flowId", "EQUALS", flow_id),
             Filter("state", "IN", list(states)),
@@ -101,6 +108,8 @@ class TaskHistory:
     def logs(
         self, execution_id: str, *, level: Level = "TRACE", task_id: str | None = None
     ) -> Iterator[dict[str, Any]]:
+        if self._context.fence.usable is not None and self.execution(execution_id) is None:
+            return  # Lines may outlast their execution, and then nothing says whose they are.
         cursor = None
         while True:
             with self._caught_up() as history:
@@ -112,7 +121,7 @@ class TaskHistory:
             cursor = lines[-1].cursor
 
     def purge_executions(self, scope: Scope, states: Sequence[str], parts: Parts) -> Purged:
-        filters = _given(*_within(scope), Filter("state", "IN", list(states)))
+        filters = _given(*self._within(scope), Filter("state", "IN", list(states)))
         totals = Purged()
         with self._caught_up() as history, closing(Client(self._installation)) as client:
             for batch in purging.ended_executions(history, self._tenant, filters, to_millis(scope.end_date)):
@@ -127,7 +136,7 @@ class TaskHistory:
         return totals
 
     def purge_logs(self, scope: Scope, levels: Sequence[Level], execution_id: str | None) -> int:
-        filters, total = _given(*_within(scope), Filter("executionId", "EQUALS", execution_id)), 0
+        filters, total = _given(*self._within(scope), Filter("executionId", "EQUALS", execution_id)), 0
         with self._caught_up() as history:
             while count := purging.remove_some_lines(history, self._tenant, filters, levels):
                 self._context.check_cancelled()
@@ -153,6 +162,17 @@ class TaskHistory:
             sum(counts[each.id, False] for each in batch) if parts.log else 0,
             sum(counts[each.id, True] for each in batch) if parts.metrics else 0,
             sum(self._files.delete(each, notes.get(each)) for each in batch) if parts.storage else 0,
+        )
+
+    def _within(self, scope: Scope) -> tuple[Filter, ...]:
+        """A purge that names no namespace covers the flow's own."""
+        if scope.namespace:
+            self._context.fence.check_change(scope.namespace)
+        return (
+            *_names(scope.namespace, scope.flow_id),
+            Filter("namespace", "WITHIN", list(self._context.fence.own or ())),
+            Filter("startDate", "GREATER_THAN_OR_EQUAL_TO", scope.start_date),
+            Filter("endDate", "LESS_THAN_OR_EQUAL_TO", scope.end_date),
         )
 
     def _view(self, stored: Stored) -> dict[str, Any]:
@@ -190,14 +210,6 @@ class TaskHistory:
 def _names(namespace: str | None, flow_id: str | None) -> tuple[Filter, Filter]:
     in_namespace = Filter("namespace", "EQUALS" if flow_id else "PREFIX", namespace)
     return in_namespace, Filter("flowId", "EQUALS", flow_id)
-
-
-def _within(scope: Scope) -> tuple[Filter, ...]:
-    return (
-        *_names(scope.namespace, scope.flow_id),
-        Filter("startDate", "GREATER_THAN_OR_EQUAL_TO", scope.start_date),
-        Filter("endDate", "LESS_THAN_OR_EQUAL_TO", scope.end_date),
-    )
 
 
 def _given(*filters: Filter) -> list[Filter]:

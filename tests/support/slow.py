@@ -37,6 +37,8 @@ SLOW = {
     "worker/test_greedy_jobs.py::test_slow_templates_take_turns": 10,
     # An OpenID provider, from npm
     "api/auth/test_provider.py": 10,
+    # Vault
+    "storage/test_hashicorp.py": 10,
     # JVMs
     "tasks/java/": 40,
     # S3, on SeaweedFS

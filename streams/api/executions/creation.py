@@ -22,11 +22,13 @@ from streams.engine.records.events import Reply
 from streams.engine.records.flows import Revision
 from streams.flow.inputs.names import unknown_input
 from streams.flow.model import Input
+from streams.flow.named_files import uris_in
 from streams.flow.vault import SMALL_BYTES
 from streams.history import HistoryUnavailable
 from streams.pebble import TemplateError
 from streams.runtime.errors import TooLarge
 from streams.storage import StorageError, input_uri
+from streams.storage.uris import SCHEME, owner_of
 
 IDEMPOTENCY_KEY = header(IDEMPOTENCY_HEADER, "A repeat with the same key returns the first execution.")
 BREAKPOINTS = unsupported("breakpoints")
@@ -117,6 +119,7 @@ async def form_inputs(
                     stored.append(given[name])
             else:
                 given[name] = part if isinstance(part, str) else _text_of(name, part)
+                _check_files_named(call, given[name])
         return call.backend.agents.client.pack_inputs(call.tenant, execution, declared, given)
 
     try:
@@ -169,6 +172,19 @@ def _is_small(form: FormData) -> bool:
     parts = form.multi_items()
     size = sum(len(name) + len(part) for name, part in parts if isinstance(part, str))
     return len(parts) <= _SMALL_PARTS and size <= SMALL_BYTES and all(isinstance(it, str) for _, it in parts)
+
+
+def _check_files_named(call: Call, text: str) -> None:
+    """The flow may reach further than its caller, who must not use it to read another namespace's files."""
+    if call.caller is None or (scope := call.caller.scope("viewer", call.tenant)).is_whole:
+        return
+    for uri in uris_in(text):
+        if uri.startswith(SCHEME):
+            namespace = owner_of(uri)[0]
+        else:
+            namespace = uri.removeprefix("nsfile://").partition("/")[0] if uri.startswith("nsfile") else ""
+        if (namespace or uri.startswith(SCHEME)) and not scope.covers(namespace):
+            raise ApiError(403, f"An input names {uri}, which is outside your namespaces")
 
 
 def _text_of(name: str, upload: UploadFile) -> str:

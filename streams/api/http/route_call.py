@@ -26,7 +26,7 @@ from streams.engine.levels import LEVEL
 from streams.engine.records.base import flow_key
 from streams.engine.records.commands import TRACE_PATTERN, Action, Describe, Replay, Resume, Start
 from streams.engine.records.events import Reply
-from streams.engine.records.flows import FlowRequest, Revision
+from streams.engine.records.flows import Deploy, FlowRequest, Revision
 from streams.engine.records.gates import PoolRequest
 from streams.engine.records.holds import HoldRequest
 from streams.engine.records.mailboxes import EventRequest
@@ -91,6 +91,13 @@ class Call:
         return [] if self.scope.is_whole else [Filter("namespace", "WITHIN", self.scope.namespaces)]
 
     @property
+    def reach(self) -> list[str] | None:
+        """The namespaces in which the caller is an author, or None for all."""
+        if self.caller is None or (scope := self.caller.scope("author", self.tenant)).is_whole:
+            return None
+        return sorted(scope.namespaces)
+
+    @property
     def may_add_guards(self) -> bool:
         """Whether a route may add a condition such as `ifAttempt`, which is refused during an upgrade."""
         return self.installation.shared_settings().level >= LEVEL
@@ -151,10 +158,14 @@ class Call:
         self,
         request: Action | FlowRequest | PoolRequest | EventRequest | HoldRequest,
         as_of: int | None = None,
+        *,
+        keeps_reach: bool = False,
     ) -> Reply:
         """Asks in this call's tenant, and within its scope, so that no route can forget to."""
         if not self.scope.is_whole:
             await self._check_request(request)
+        if isinstance(request, Deploy) and not keeps_reach:
+            request.reach = self.reach
         if isinstance(request, Resume) and self.caller:
             request.groups = list(self.caller.groups)
         request.tenant, request.actor = self.tenant, request.actor or self.actor

@@ -74,7 +74,8 @@ async def _switch(call: Call, revision: Revision, *, disabled: bool) -> None:
         namespace=namespace, flow_id=flow_id, source=source, must="update", dialect=revision.dialect
     )
     command.if_revision = revision.revision if call.may_add_guards else None
-    call.accept(await call.ask(command))
+    command.reach = revision.reach  # Who switches a flow has not vouched for its source.
+    call.accept(await call.ask(command, keeps_reach=True))
 
 
 async def _delete(call: Call, revision: Revision) -> None:

@@ -226,6 +226,6 @@ def _render(call: Call, revision: Revision, template: str, seen: Mapping[str, An
         "vars": flow.variables,
     }
     identity = Identity(call.tenant, *names_of(revision), "", "", "", 0, "", flow.dialect)
-    return str(
-        Context(installation.services, identity, variables, lambda _level, _text: None).render(template, seen)
-    )
+    context = Context(installation.services, identity, variables, lambda _level, _text: None)
+    context.set_fence(installation.catalog.fence_for(revision.flow, revision.reach))
+    return str(context.render(template, seen))

@@ -17,6 +17,7 @@ from streams.engine.records.commands import JobEnded
 from streams.engine.records.jobs import DEFAULT_GROUP, Job, job_id
 from streams.engine.records.rows import Booking, Note, TaskRun, Text
 from streams.engine.records.states import State
+from streams.flow.fence import Fence
 from streams.flow.model import Kind, Task
 from streams.flow.named_files import named_files, parts_with_uris
 from streams.flow.vault import Opened, Vault, size_of
@@ -227,7 +228,12 @@ def _asked(step: Step, run: TaskRun, argument: Any) -> Asked:
         host,
         context.catalog,
         context.as_of,
+        fence=fence_in(step),
     )
+
+
+def fence_in(step: Step) -> Fence:
+    return step.context.catalog.fence(step.head.flow_key, step.head.revision, step.context.as_of)
 
 
 def _seed(step: Step, run: TaskRun) -> str:

@@ -23,6 +23,8 @@ from streams.engine.records.holds import AddHold, DescribeHold, HoldRequest, Hol
 from streams.engine.records.positions import ClaimPositions, SteerPositions
 from streams.engine.records.rows import Gate
 from streams.engine.triggers import interests_of
+from streams.flow.fence import Fenced
+from streams.flow.loading.fence_checks import check_flow
 from streams.flow.loading.loader import FlowError
 from streams.flow.model import Flow
 from streams.pebble import NeedsWorker
@@ -150,7 +152,8 @@ def _deploy(context: RuleContext, command: flows.Deploy) -> list[Effect]:
     if command.must == "update" and not latest:
         raise Refused("missing", f"There is no flow {command.namespace}.{command.flow_id}")
     number = deployed.latest.revision + 1 if deployed else 1
-    is_same = latest is not None and latest.source == command.source and (command.revision or 0) < number
+    is_same = latest is not None and (latest.source, latest.reach) == (command.source, command.reach)
+    is_same = is_same and (command.revision or 0) < number
     if not is_same:
         _check_revision(command, latest)
     try:
@@ -166,6 +169,10 @@ def _deploy(context: RuleContext, command: flows.Deploy) -> list[Effect]:
             "invalid",
             f"The source is of {flow.namespace}.{flow.id}, not {command.namespace}.{command.flow_id}",
         )
+    try:
+        check_flow(context.catalog.fence_for(command.key, command.reach, context.as_of), flow)
+    except Fenced as error:
+        raise Refused("invalid", str(error)) from None
     revision = Revision(
         flow=command.key,
         revision=max(number, command.revision or 0),
@@ -173,6 +180,7 @@ def _deploy(context: RuleContext, command: flows.Deploy) -> list[Effect]:
         dialect=flow.dialect,
         at=context.now,
         actor=command.actor,
+        reach=command.reach,
         interests=interests_of(command.tenant, flow),
     )
     schedulers = [

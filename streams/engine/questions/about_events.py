@@ -37,6 +37,7 @@ def event_from(asked: Asked, written: Mapping[str, Any]) -> Answer:
     """Returns the fields of a SendEvent."""
     found = _address(asked, written)
     found["namespace"] = _name(asked, "namespace", written.get("namespace", asked.flow.namespace))
+    asked.fence.check_use(found["namespace"])
     if "eventId" in written:
         event_id = key_from(asked, "eventId", written["eventId"])
         found["eventId"], found["idDigest"] = event_id["key"], event_id["digest"]

@@ -28,6 +28,7 @@ def call(asked: Asked) -> dict[str, Any]:
         asked.get("flowId", str),
         asked.get("revision", int),
     )
+    asked.fence.check_use(namespace)
     key, catalog = flow_key(asked.tenant, namespace, flow_id), asked.catalog
     latest = catalog.latest(key, asked.as_of)
     revision = latest and (latest if number is None else catalog.revision(key, number, asked.as_of))
@@ -40,6 +41,12 @@ def call(asked: Asked) -> dict[str, Any]:
         raise PropertyError(f"The flow {namespace}.{flow_id} cannot be loaded: {error}") from None
     if child.disabled:
         raise PropertyError(f"The flow {namespace}.{flow_id} is disabled")
+    fence = catalog.fence(key, revision.revision, asked.as_of)
+    if asked.task.properties.get("outputs") and asked.fence.rules and fence != asked.fence:
+        raise PropertyError(
+            f"`outputs` would be rendered in {namespace}.{flow_id}, outside this flow's fence; "
+            "read the outputs that it declares"
+        )
 
     inherits = asked.get("inheritLabels", bool, False)
     labels = {
@@ -54,12 +61,14 @@ def call(asked: Asked) -> dict[str, Any]:
         vars=child.variables,
         labels=quoted(nest({**child.labels, **labels})),
     )
+    with asked.inside(fence):
+        inputs = checked_inputs(in_child, child.inputs, given)
     date = asked.get("scheduleDate", datetime)
     return {
         "namespace": namespace,
         "flowId": flow_id,
         "revision": revision.revision,
-        "inputs": checked_inputs(in_child, child.inputs, given),
+        "inputs": inputs,
         "labels": labels,
         "scheduleDate": date and to_millis(date),
         "wait": asked.get("wait", bool, True),

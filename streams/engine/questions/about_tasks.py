@@ -26,7 +26,9 @@ def should_run(asked: Asked) -> bool:
 
 @question(lambda asked: asked.task.worker_group)
 def worker_group(asked: Asked) -> str:
-    return to_text(asked.render(asked.task.worker_group)).strip()
+    if group := to_text(asked.render(asked.task.worker_group)).strip():
+        asked.fence.check_worker_group(group)
+    return group
 
 
 @question(lambda asked: asked.task.timeout)

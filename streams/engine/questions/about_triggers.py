@@ -66,6 +66,12 @@ def _templates(asked: Asked) -> list[Any]:
 @question(_templates)
 def match(asked: Asked) -> dict[str, Any] | None:
     """Returns None if this state change does not fire the trigger."""
+    audience = asked.argument["audience"]
+    with asked.inside(asked.catalog.fence(audience["flowKey"], audience["revision"], asked.as_of)):
+        return _match(asked)
+
+
+def _match(asked: Asked) -> dict[str, Any] | None:
     upstream = asked.argument["upstream"]
     flow, trigger = _listener(asked)
     told = upstream["trigger"]

@@ -9,6 +9,7 @@ from typing import Any
 from streams import pebble
 from streams.engine.catalog import Catalog
 from streams.engine.times import to_datetime
+from streams.flow.fence import NO_FENCE, Fence
 from streams.flow.inputs.resolving import InputError
 from streams.flow.masking import MASK
 from streams.flow.model import Condition, Flow, Input, Task
@@ -41,6 +42,8 @@ class Asked:
     catalog: Catalog
     as_of: int
     printer: pebble.Printer = pebble.printed
+    fence: Fence = NO_FENCE
+    fence_host: Callable[[Fence], None] = lambda _fence: None  # Only a worker's host reaches outside.
 
     def __post_init__(self) -> None:
         self.host.dialect = self.flow.dialect
@@ -69,6 +72,15 @@ class Asked:
         return (
             self if dialect == self.flow.dialect else replace(self, flow=replace(self.flow, dialect=dialect))
         )
+
+    @contextmanager
+    def inside(self, fence: Fence) -> Iterator[None]:
+        """Another flow's templates are rendered inside its own fence, so that none borrows a wider one."""
+        self.fence_host(fence)
+        try:
+            yield
+        finally:
+            self.fence_host(self.fence)
 
     def seeing(self, **variables: Any) -> "Asked":
         return replace(self, variables=ChainMap(variables, self.variables))  # type: ignore[arg-type]

@@ -32,6 +32,7 @@ class Deploy(FlowRequest, kw_only=True):
     must: Literal["create", "update"] | None = None
     dialect: Dialect | None = None  # It stands in for the settings', where the source leaves the choice.
     revision: int | None = None  # The number that another engine gave it, which counts if it is the highest.
+    reach: list[str] | None = None  # The namespaces in which the deployer is an author, if not in all.
 
 
 class DeleteFlow(FlowRequest, kw_only=True):
@@ -161,6 +162,7 @@ class Revision(Message, kw_only=True):
     at: int
     deleted: bool = False
     actor: str | None = None
+    reach: list[str] | None = None  # As in its Deploy.
     interests: list[
         Annotated[str, Meta(pattern=r"^[^:]+:[a-z]+:")]
     ] = []  # What its flow triggers listen to, so that a mirror need not compile it.

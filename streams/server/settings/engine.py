@@ -56,6 +56,7 @@ class EngineSettings:
             dialects=self.config.dialects,
             **template_settings(self.config),
             writable_topics=self.config.writable_topics,
+            fences=self.config.fences,
             keep_jobs=self.keep_jobs,
             keep_executions=self.keep_executions,
             keep_markers=self.keep_markers,

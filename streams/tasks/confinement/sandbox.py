@@ -58,13 +58,16 @@ def sandbox_of(context: BaseContext, *, with_folders: bool = True) -> Sandbox:
     return Sandbox((services.work_root, *services.private_paths), own)
 
 
-def require_confinement(context: BaseContext) -> None:
-    """Refuses to run an untrusted tenant's code on a worker that cannot confine it."""
-    if context.identity.tenant != TRUSTED_TENANT and kernel_mechanism() is None:
+def require_confinement(context: BaseContext, *, is_java: bool = False) -> None:
+    """Refuses to run a flow's code on the worker if its fence says so, or if it cannot be confined."""
+    if not is_java:
+        context.fence.check_runner("Process", ", as which any code on the worker counts")
+    is_trusted = context.identity.tenant == TRUSTED_TENANT and context.fence.rules is None
+    if not is_trusted and kernel_mechanism() is None:
         raise TaskError(
             "this worker cannot keep code from the engine's keys and files, so only the tenant "
-            f"{TRUSTED_TENANT} may run any on it; use the Docker runner, or a worker on Linux with "
-            "user namespaces or Landlock"
+            f"{TRUSTED_TENANT} may run any on it, and only outside a fence; use the Docker runner, "
+            "or a worker on Linux with user namespaces or Landlock"
         )
 
 

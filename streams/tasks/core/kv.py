@@ -131,7 +131,7 @@ def purge(
         return fnmatchcase(key, key_pattern or "*")
 
     store, tenant = context.key_values, context.identity.tenant
-    chosen = within.choose(store.namespaces(tenant))
+    chosen = within.choose(store.namespaces(tenant), context.fence)
     size = sum(store.purge(tenant, namespace, is_wanted, expired_only=expired_only) for namespace in chosen)
     context.log("INFO", f"purged {size} keys")
     return {"size": size}

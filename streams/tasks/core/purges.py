@@ -46,7 +46,7 @@ def purge_files(
         return {"size": 0}
     files, tenant, size = context.services.files, context.identity.tenant, 0
     known = {*within.namespaces, *(flow.namespace for flow in _deployments(context).current())}
-    for namespace in within.choose(known):
+    for namespace in within.choose(known, context.fence):
         for path in files.paths(tenant, namespace_file_uri(namespace)):
             context.check_cancelled()
             if fnmatchcase(path, file_pattern) or fnmatchcase(f"/{path}", file_pattern):
@@ -59,6 +59,8 @@ def purge_flows(
     context: Context, *, within: Annotated[Flows, Inline], behavior: Revisions | None = None
 ) -> dict[str, int]:
     """Withdraws old revisions of flows, so that they can no longer be listed, read or started."""
+    if within.namespace:
+        context.fence.check_change(within.namespace)
     deployments, kept, size = _deployments(context), behavior or Revisions(), 0
     for flow in deployments.current():
         if within.covers(flow.namespace, flow.id):
@@ -77,6 +79,7 @@ def purge_storage(
     context: Context, *, within: Annotated[Range, Inline], dry_run: bool = True
 ) -> dict[str, int]:
     """Deletes executions' files by their dates, even if history no longer has those executions."""
+    context.fence.check_change(within.namespace or "")
     files, tenant, counts = context.services.files, context.identity.tenant, Counter[str]()
     for folder in _folders_of_executions(context, within):
         ids = list(filter(_EXECUTION_ID.fullmatch, files.folders(tenant, folder)))

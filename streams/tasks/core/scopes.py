@@ -8,6 +8,7 @@ from typing import Annotated
 
 import msgspec
 
+from streams.flow.fence import Fence
 from streams.tasks import TaskError
 from streams.tasks.history import Scope
 from streams.tasks.plugin import Narrowing
@@ -49,7 +50,10 @@ class Namespaces:
         if self.namespaces and self.namespace_pattern:
             raise TaskError("set `namespaces` or `namespacePattern`, not both")
 
-    def choose(self, known: Iterable[str]) -> list[str]:
+    def choose(self, known: Iterable[str], fence: Fence) -> list[str]:
+        for namespace in self.namespaces:
+            fence.check_change(namespace)
+        known = filter(fence.owns, known)
         if not self.namespaces:
             return [each for each in known if fnmatchcase(each, self.namespace_pattern or "*")]
         parents = tuple(f"{each}." for each in self.namespaces) if self.include_child_namespaces else ()

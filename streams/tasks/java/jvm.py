@@ -183,7 +183,7 @@ _jvms: list[Jvm] = []
 @contextmanager
 def open_call(context: BaseContext, inbox: SimpleQueue[Message]) -> Iterator[tuple[Jvm, int]]:
     """Gives the tenant's JVM, once its start is over, and the number whose messages reach `inbox`."""
-    require_confinement(context)
+    require_confinement(context, is_java=True)
     with _lock:
         own = [each for each in _jvms if each.owner == _owner(context)]
         if not own or (own[-1].is_retired and len(own) < JVMS_PER_TENANT_MAX):

@@ -81,7 +81,8 @@ def _workers_variables(context: Context) -> Mapping[str, str]:
     """The worker's variables. A package's build can read them, so only trusted tenants get its logins."""
     from streams.tasks.confinement.sandbox import TRUSTED_TENANT
 
-    if context.identity.tenant in (TRUSTED_TENANT, *context.services.identity_borrowers):
+    is_trusted = context.identity.tenant in (TRUSTED_TENANT, *context.services.identity_borrowers)
+    if is_trusted and context.fence.allows("identity"):
         return os.environ
     # The index stays, or a private package's name would be looked up in the public one.
     kept = (name for name in os.environ if not name.endswith(("PASSWORD", "TOKEN", "USERNAME")))

@@ -69,6 +69,7 @@ class Container:
     def __init__(self, context: Context, options: DockerOptions, image: str | None) -> None:
         image = options.image or image
         for name in options.privileges(image):
+            context.fence.check_privilege(name)
             if name not in context.services.container_privileges:
                 raise TaskError(
                     f"the Docker runner's `{name}` can open the worker to the container; "

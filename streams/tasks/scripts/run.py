@@ -225,10 +225,11 @@ def _is_script_property(name: str) -> bool:
 
 def _runner(context: Context, type_: str, options: Options, language: Language) -> Runner | None:
     """Returns None for a process. One may also stand in for a container, if the worker's operator lets it."""
-    if type_ == PROCESS:
-        return None
-    if (row := RUNNERS.get(type_)) is None:
+    if type_ not in (PROCESS, *RUNNERS):
         raise TaskError(_no_such_runner(type_))
+    context.fence.check_runner(type_)
+    if (row := RUNNERS.get(type_)) is None:
+        return None
     struct = resolve_name(row.options)
     written = {
         name: each
@@ -247,6 +248,7 @@ def _runner(context: Context, type_: str, options: Options, language: Language) 
         if not language.has_shell:
             raise TaskError(f"the worker has no container engine ({absence})") from None
         absent = f"the Docker runner, which is the default, has no container engine ({absence})"
+    context.fence.check_runner(PROCESS, f", and {absent}")
     if not context.services.allow_process_fallback:
         raise TaskError(
             f"{absent}; set `taskRunner.type` to {PROCESS}, or give headrace "

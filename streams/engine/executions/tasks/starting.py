@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from streams.engine.executions.jobs import ask
+from streams.engine.executions.jobs import ask, fence_in
 from streams.engine.executions.lifecycle.holding import holds_task
 from streams.engine.executions.places import FLOWABLES
 from streams.engine.executions.step import Step
@@ -19,6 +19,7 @@ from streams.engine.questions import about_tasks
 from streams.engine.questions.asking import Failure
 from streams.engine.records.rows import TaskRun
 from streams.engine.records.states import State
+from streams.flow.fence import Fenced
 from streams.flow.model import Kind
 
 # The executor itself bounds these by their `timeout`.
@@ -28,6 +29,10 @@ _EVENT_WORK = {Kind.WAIT_FOR_EVENT: Await, Kind.SEND_EVENT: Send, Kind.EMIT: Enc
 
 def begin(step: Step, run: TaskRun) -> None:
     task = step.task(run)
+    try:
+        fence_in(step).check_type(task.type)
+    except Fenced as error:
+        raise Failure(str(error)) from None
     if not step.result and holds_task(step):
         task_runs.put_off(step, step.planned)
     elif task.run_if is not None and not ask(step, run, about_tasks.should_run):

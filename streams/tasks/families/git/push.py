@@ -183,6 +183,7 @@ def push_flows(
     source = context.identity.namespace if source_namespace is None else source_namespace
     for each in (source, target := target_namespace or source):
         namespace_file_uri(each)  # This refuses a malformed namespace.
+    context.fence.check_change(source)  # Otherwise it would seem to have no flows, and git would lose them.
     matches = globs.matcher([flows] if isinstance(flows, str) else flows, str)
     named = re.compile(rf"""(?m)^([ \t]*namespace:[ \t]*["']?){re.escape(source)}(?![\w-])""")
 

@@ -35,6 +35,7 @@ _UNSET: tuple[Any, ...] = (None, False, "false", "", [], {})
 def require_allowed(context: Context, written: Any) -> None:
     """Checks a pod, or any parts of one, that a flow wants to start as the worker."""
     for field, privilege in _asked(written):
+        context.fence.check_privilege(privilege)
         if privilege not in context.services.container_privileges:
             raise TaskError(
                 f"a pod's `{field}` can open the cluster to the flow; "
