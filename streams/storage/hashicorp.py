@@ -1,6 +1,7 @@
 """Secrets from HashiCorp Vault's KV engine, version 2. A scope is one secret there, with a field per key."""
 
 import ssl
+import weakref
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -114,6 +115,7 @@ class HashicorpVault:
     def _client(self) -> httpx.Client:
         address, ca_file = self._options.address, self._options.ca_file
         transport = transport_to(address, ssl.create_default_context(cafile=ca_file))
+        weakref.finalize(self, transport.close)
         return httpx.Client(base_url=address, transport=transport, timeout=TIMEOUT_SECONDS)
 
     def _send(self, method: str, path: str, token: str | None, body: Any = None) -> httpx.Response:

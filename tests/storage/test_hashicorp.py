@@ -127,7 +127,7 @@ class TokenReview(BaseHTTPRequestHandler):
 
 def test_a_pod_logs_in_with_its_service_account(vault):
     account = {"namespace": "flows", "serviceaccount": {"name": "headrace", "uid": "1"}}
-    claims = {"sub": "system:serviceaccount:flows:headrace", "aud": ["vault"], "exp": 2**32}
+    claims = {"sub": "system:serviceaccount:flows:headrace", "aud": ["vault"], "iat": 1, "exp": 2**32}
     token = jwt.encode({"alg": "RS256"}, claims | {"kubernetes.io": account}, RSAKey.generate_key(2048))
     with HTTPServer(("127.0.0.1", 0), TokenReview) as cluster:
         threading.Thread(target=cluster.handle_request, daemon=True).start()

@@ -5,8 +5,10 @@ import subprocess
 import pytest
 import yaml
 
+from streams.engine.levels import FIRST_LEVEL, LEVEL, objection
 from streams.engine.records.flows import Deploy
 from streams.flow.fence import fence_of
+from streams.installation.configuration import configuration_of, settings_of
 from streams.storage.uris import owner_of
 from streams.user_files import BadFile
 from streams.user_files.config import read_config
@@ -202,6 +204,17 @@ def test_a_new_fence_holds_for_flows_that_are_deployed_already(engine, task, ent
     engine.installation.catalog.own_fences = {"main": entry}
     state, log = outcome(engine)
     assert (state, cause in log) == ("FAILED", True), log
+
+
+def test_every_replica_goes_by_the_recorded_fences_once_all_are_upgraded(make_engine):
+    executor, replica = make_engine(fences={"main": {}}), make_engine()
+    catalog = replica.installation.catalog
+    for offset, level in ((10, FIRST_LEVEL), (20, LEVEL)):
+        catalog.configure(
+            offset, settings_of(configuration_of(executor.settings, level, 0), replica.settings)
+        )
+    assert [catalog.fence_for("main:a:b", None, as_of).allows("java") for as_of in (11, 21)] == [True, False]
+    assert "`reach`" in objection(Deploy(namespace="a", flow_id="b", source="", reach=["a"]), FIRST_LEVEL, {})
 
 
 def flows_run(engine):
