@@ -24,9 +24,8 @@ _GUARDS: dict[type, tuple[str, ...]] = {
     commands.SetLabels: ("if_labels",),
     commands.Delete: ("keep_log", "keep_metrics"),
     cursors.Advance: ("moves",),
-    flows.Deploy: ("reach",),
     flows.FlowRequest: ("if_revision",),
-    flows.Deploy: ("dialect", "revision"),
+    flows.Deploy: ("reach", "dialect", "revision"),
     flows.SteerTrigger: ("if_backfill", "if_holder", "last_date"),
 }
 _NEW_REQUESTS: dict[tuple[type, ...], str] = {

@@ -14,6 +14,7 @@ from streams.user_files import BadFile
 from streams.user_files.config import read_config
 from tests.support.engine import source_of
 from tests.support.programs import program
+from tests.support.watching import WatchingEngine, flow_with
 
 OWN, OTHER = "firm.team", "firm.team-b"  # The second only looks like a child of the first.
 CORE = "io.kestra.plugin.core"
@@ -215,6 +216,14 @@ def test_every_replica_goes_by_the_recorded_fences_once_all_are_upgraded(make_en
         )
     assert [catalog.fence_for("main:a:b", None, as_of).allows("java") for as_of in (11, 21)] == [True, False]
     assert "`reach`" in objection(Deploy(namespace="a", flow_id="b", source="", reach=["a"]), FIRST_LEVEL, {})
+
+
+def test_an_outside_trigger_is_fenced_too(tmp_path):
+    with WatchingEngine(tmp_path, environ={"SECRET_SHARED": "c2hhcmVk"}) as engine:
+        trigger = {"type": "test.NewItems", "source": "fenced", "token": "{{ secret('shared') }}"}
+        deploy(engine, flow_with(trigger), ["test"], namespace="test")
+        engine.add_triggers()
+        assert "keeps it from the secrets of the tenant" in engine.error()
 
 
 def flows_run(engine):
