@@ -226,6 +226,14 @@ def test_an_outside_trigger_is_fenced_too(tmp_path):
         assert "keeps it from the secrets of the tenant" in engine.error()
 
 
+def test_a_flowables_own_steps_need_no_leave(make_engine):
+    engine = make_engine(fences={"main": {"types": [f"{CORE}.flow.WorkingDirectory", "*.Loop", "*.Write"]}})
+    folder = "{id: b, type: WorkingDirectory, tasks: [{id: c, type: Write, content: x}]}"
+    deploy(engine, f"{{dialect: '2.0', tasks: [{{id: a, type: Loop, values: [1], tasks: [{folder}]}}]}}")
+    state, log = outcome(engine)
+    assert state == "SUCCESS", log
+
+
 def flows_run(engine):
     engine.settle()
     return sorted(head.flow_id for head in engine.watcher.heads.values())
