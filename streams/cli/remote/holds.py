@@ -57,7 +57,7 @@ def hold() -> None:
 @hold.command()
 @scope_arguments
 @option("--reason", required=True, help="It is shown to whoever wonders why their work waits.")
-@option("--drain", "drains", is_flag=True, help="Let running executions go on to their end.")
+@option("--drains", is_flag=True, help="Let running executions go on to their end.")
 @remote_options
 def add(scope: Scope, reason: str, drains: bool, server: Server) -> None:
     """Hold a NAMESPACE.FLOW, a NAMESPACE with those below it, the tenant or everything."""

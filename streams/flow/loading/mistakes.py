@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
-from typing import Any
 
 from streams import pebble
 from streams.flow.grammar.inputs import leaves
@@ -19,6 +18,7 @@ from streams.pebble.mentions import BadCall, Read, mentions
 _NOT_RENDERED = ("description", "displayName", "extend")
 _SINGULARS = {"input": "inputs", "output": "outputs", "var": "vars", "variables": "vars"}
 _ITEM_PARTS = ("value", "index", "key", "parent", "parents")
+_COMPARISONS_MAX = 50_000  # It bounds the search for the nearest names in a huge flow.
 
 Complaint = tuple[str, str]  # a message, and the way out
 
@@ -30,6 +30,7 @@ def mistakes(flow: Node, tasks: Sequence[tuple[Path, Node]], dialect: pebble.Dia
 class _Names:
     def __init__(self, flow: Node, tasks: Sequence[tuple[Path, Node]]) -> None:
         self._flow = flow
+        self._comparisons = 0
         self._order = TaskOrder(tasks)
         self._inputs = [each["id"] for _, each in leaves(flow.get("inputs", ())) if "id" in each]
         self._paths = {
@@ -84,17 +85,23 @@ class _Names:
             return "`item` exists only inside a Loop", "a ForEach's value is `taskrun.value`"
         if root == "inputs" and not any(_overlap(each, keys) for each in self._inputs):
             length = 1 + any(each.startswith(f"{keys[0]}.") for each in self._inputs)
-            return _lacks("input", ".".join(keys[:length]), self._inputs, is_guarded=is_guarded)
+            return self._lacks("input", ".".join(keys[:length]), self._inputs, is_guarded=is_guarded)
         variables = self._flow.get("variables", {})
         if root == "vars" and keys[0] not in variables and not self._sets_variables:
-            return _lacks("variable", keys[0], variables, is_guarded=is_guarded)
+            return self._lacks("variable", keys[0], variables, is_guarded=is_guarded)
         if root not in ("outputs", "tasks") or keys[0] in self._nested:
             return None
         if (target := self._paths.get(keys[0])) is None:
-            return _lacks("task", keys[0], self._paths, is_guarded=is_guarded)
+            return self._lacks("task", keys[0], self._paths, is_guarded=is_guarded)
         if root == "outputs" and not is_guarded and (obstacle := self._order.obstacle(path, target)):
             return f"this reads the outputs of `{keys[0]}`, which {obstacle[0]}", obstacle[1]
         return None
+
+    def _lacks(self, noun: str, name: str, known: Collection[str], *, is_guarded: bool) -> Complaint | None:
+        """A template that allows for a name's absence may serve many flows, so only a near miss counts."""
+        self._comparisons += len(known)
+        nearest = did_you_mean(name, known) if self._comparisons <= _COMPARISONS_MAX else ""
+        return None if is_guarded and not nearest else (f"the flow has no {noun} `{name[:200]}`", nearest)
 
     def _is_in_loop(self, path: Path) -> bool:
         loops = (at for at, task in self._order.around(path) if kind_of(task) is Kind.LOOP)
@@ -106,11 +113,3 @@ def _overlap(input_id: str, keys: Sequence[str]) -> bool:
     return all(
         one == other for one, other in zip(input_id.split("."), ".".join(keys).split("."), strict=False)
     )
-
-
-def _lacks(noun: str, name: str, known: Collection[Any], *, is_guarded: bool) -> Complaint | None:
-    """A template that allows for a name's absence may serve many flows, so only a near miss counts."""
-    nearest = did_you_mean(name, map(str, known))
-    if is_guarded and not nearest:
-        return None
-    return f"the flow has no {noun} `{name[:200]}`", nearest

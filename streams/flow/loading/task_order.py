@@ -16,7 +16,8 @@ _RENDERED_BEFORE_CHILDREN = ("condition", "value", "values", "runIf")
 class TaskOrder:
     def __init__(self, tasks: Sequence[tuple[Path, Node]]) -> None:
         self._tasks = dict(tasks)
-        self._needs: dict[Path, set[str]] = {}
+        self._dags: dict[Path, dict[str, Sequence[str]]] = {}  # what each task of a Dag depends on
+        self._followers: dict[str, set[str]] = {}  # a task, and those that are known to come after it
 
     def around(self, path: Path) -> Iterator[tuple[Path, Node]]:
         """Yields the tasks that hold the path, the innermost first."""
@@ -59,7 +60,7 @@ class TaskOrder:
             if kind is Kind.DAG and word == "tasks":
                 items = owner["tasks"]
                 name = items[theirs].get("task", {}).get("id")
-                if name not in self._needed(reader[: fork + 1], items):
+                if not self._waits_for(reader[:fork], items, mine, name):
                     return "need not have run by then", f"add `{name}` to `dependsOn`"
                 return None
             is_ordered = word != "listeners" and not (kind is Kind.PARALLEL and word == "tasks")
@@ -71,14 +72,16 @@ class TaskOrder:
         is_block = mine in ("tasks", *_BRANCHES, *_PHASES)
         return later if is_block and _PHASES.get(str(theirs), 0) > _PHASES.get(str(mine), 0) else None
 
-    def _needed(self, path: Path, items: Sequence[Node]) -> set[str]:
-        """Returns all that the Dag's item at this path waits for, however indirectly."""
-        if path not in self._needs:
-            direct = {each.get("task", {}).get("id"): each.get("dependsOn", ()) for each in items}
-            found, pending = set[str](), list(items[int(path[-1])].get("dependsOn", ()))
-            while pending:
-                if (name := pending.pop()) not in found:
-                    found.add(name)
-                    pending += direct.get(name, ())
-            self._needs[path] = found
-        return self._needs[path]
+    def _waits_for(self, dag: Path, items: Sequence[Node], index: int, name: str) -> bool:
+        """Whether the Dag's item depends on the task, however indirectly."""
+        if dag not in self._dags:
+            self._dags[dag] = {each.get("task", {}).get("id"): each.get("dependsOn", ()) for each in items}
+        direct, seen = self._dags[dag], set[str]()
+        nearest = set(items[index].get("dependsOn", ()))
+        followers = self._followers.setdefault(name, {name})
+        while nearest and nearest.isdisjoint(followers):
+            seen |= nearest
+            nearest = {further for each in nearest for further in direct.get(each, ())} - seen
+        if nearest:
+            followers.add(items[index]["task"].get("id"))
+        return bool(nearest)
