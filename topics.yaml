@@ -83,6 +83,14 @@ dead-letter:
   retention: P30D
   records: [DeadLetter, Retried]
 
+audit:
+  purpose: Who deployed, started, approved, killed, held or changed what, and who was refused
+  key: tenant
+  partitions: 1
+  cleanup: delete
+  retention: P366D
+  records: [AuditEntry]
+
 replica-report:
   purpose: What each replica says of itself every few seconds, for `headrace status`
   key: replica

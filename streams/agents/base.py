@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 
-from streams.engine import duties
+from streams.engine import audit, duties
 from streams.engine.context import RuleContext
 from streams.engine.effects import (
     CancelTimer,
@@ -62,6 +62,10 @@ class EngineAgent(Agent):
             transaction.is_behind,
             record.offset,
         )
+
+    def _audited(self, context: RuleContext, command: Message, effects: list[Effect]) -> list[Effect]:
+        entries = audit.entries_for(context, command, effects)
+        return [*effects, *entries] if entries and not context.is_first_level else effects
 
     def _send(
         self, message: Message, context: RuleContext, transaction: Transaction, headers: Headers

@@ -37,7 +37,7 @@ class Executor(EngineAgent):
             self._stamp_and_resend(command, record, transaction)
         else:
             context = self._context(record, transaction, as_of)
-            self._write(rules.apply(context, command), context, transaction)
+            self._write(self._audited(context, command, rules.apply(context, command)), context, transaction)
 
     def forward(self, command: Command, record: Record, transaction: Transaction) -> None:
         """Lines from kcat are in order only here, so a start takes its place before it is sent on."""

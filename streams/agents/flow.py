@@ -20,7 +20,7 @@ class FlowAgent(EngineAgent):
         if isinstance(command, SendEvent) and not is_stamped(record):
             command.body = quoted(command.body)  # It is from kcat, and plain whatever it looks like.
         context = self._context(record, transaction)
-        effects = rules.apply(context, command)
+        effects = self._audited(context, command, rules.apply(context, command))
         self._write((each for each in effects if not isinstance(each, Start)), context, transaction)
         for start in (each for each in effects if isinstance(each, Start)):
             # Its revision may be in this transaction, at an offset not known yet. The executor stamps it.

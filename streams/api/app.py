@@ -17,6 +17,7 @@ from starlette.routing import Route, Router, compile_path
 from starlette.types import Message, Receive, Scope, Send
 
 from streams.api.auth.access import Access
+from streams.api.auth.auditing import Auditor
 from streams.api.auth.callers import Callers
 from streams.api.auth.session import CALLBACK, Sessions
 from streams.api.backend.agent_client import AgentClient
@@ -50,6 +51,7 @@ class Api:
     """The application for `serve_http`. It makes and polls its own `Client`."""
 
     _backend: Backend
+    _auditor: Auditor
 
     def __init__(self, installation: Installation, history: History, access: Access) -> None:
         self._installation = installation
@@ -63,7 +65,7 @@ class Api:
             Route(each.pattern, partial(self._answer, each), methods=[each.method]) for each in OPERATIONS
         ]
         others = [
-            *Sessions(self._callers).routes,
+            *Sessions(self._callers, lambda *entry: self._auditor.note(*entry)).routes,
             Route(f"{_ROOT}configs", self._configs),
             Route("/openapi.json", _openapi),
         ]
@@ -131,7 +133,7 @@ class Api:
             await asyncio.gather(*(reader.close() for reader in readers))
 
         with closing(AgentClient(installation)) as agents, closing(HistoryClient(self._history)) as history:
-            logs = LogPoller(history, stop)
+            logs, self._auditor = LogPoller(history, stop), Auditor(agents)
             self._backend = Backend(
                 installation, agents, history, self.collector, *readers, logs, stop, self._callers
             )
@@ -146,12 +148,24 @@ class Api:
                 await asyncio.to_thread(self.collector.close)
 
     async def _answer(self, operation: Operation, request: Request) -> Response:
-        caller = await self._callers.identify(request) if operation.need else None
+        try:
+            caller = await self._callers.identify(request) if operation.need else None
+        except ApiError as error:
+            if "authorization" in request.headers:  # A browser's first request never has one.
+                stranger = Call(self._backend, request, request.path_params["tenant"], None, operation.need)
+                await self._auditor.refused(operation, stranger, error.status)
+            raise
         if operation is not _START and operation.method == "POST" and (flow := await self._flow_at(request)):
             operation, request.scope["path_params"] = _START, flow
         call = Call(self._backend, request, request.path_params["tenant"], caller, operation.need)
-        await call.admit()
-        return await operation.answer(call)
+        try:
+            await call.admit()
+            await self._auditor.before(operation, call)
+            return await operation.answer(call)
+        except ApiError as error:
+            if error.status == 403:
+                await self._auditor.refused(operation, call, error.status)
+            raise
 
     async def _configs(self, request: Request) -> Response:
         """Kestra's clients ask this first, with any tenant's token, to learn which routes to call."""

@@ -43,6 +43,7 @@ COMMANDS = {
     "event": "remote.events:event",
     "pool": "remote.pools:pool",
     "hold": "remote.holds:hold",
+    "audit": "remote.audit:audit",
 }
 
 

@@ -8,6 +8,7 @@ from streams.engine.catalog import Catalog
 from streams.engine.effects import Settings
 from streams.engine.levels import FIRST_LEVEL, objection
 from streams.engine.records import (
+    audit,
     commands,
     cursors,
     events,
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 RECORD_TYPES = {
     kind
     for module in (
+        audit,
         commands,
         cursors,
         events,

@@ -34,9 +34,9 @@ _NEEDS: Mapping[str, _Needs] = {
     "executor": _Needs(  # It records the settings, and the feature level that the reports allow.
         reads="replica-report",
         writes="execution-state-change execution-journal flow-command worker-job worker-inbox reply task-log "
-        "dead-letter catalog",
+        "dead-letter catalog audit",
     ),
-    "coordinator": _Needs(writes="execution-command catalog worker-inbox reply dead-letter"),
+    "coordinator": _Needs(writes="execution-command catalog worker-inbox reply dead-letter audit"),
     "worker": _Needs(  # `reply` and `flow-command` are for the tasks that act on flows and executions.
         reads="worker-inbox reply", writes="execution-command flow-command worker-job task-log dead-letter"
     ),
@@ -45,8 +45,8 @@ _NEEDS: Mapping[str, _Needs] = {
     ),
     "indexer": _Needs(writes="dead-letter"),
     "api": _Needs(  # It writes imported executions to the journal, and their lines to `task-log`.
-        reads="reply execution-state-change execution-journal",
-        writes="execution-command flow-command dead-letter execution-journal task-log",
+        reads="audit reply execution-state-change execution-journal",
+        writes="audit execution-command flow-command dead-letter execution-journal task-log",
         collects_status=True,
     ),
     "setup": _Needs(writes="layout", serves=False),

@@ -17,7 +17,7 @@ from streams.runtime.topics import Topics
 
 T = TypeVar("T")
 
-INSPECTED = ("dead-letter", "replica-report")  # These are read on demand, so their tails are kept.
+INSPECTED = ("dead-letter", "replica-report", "audit")  # These are read on demand, so their tails are kept.
 TAIL_RECORDS = 1000
 
 

@@ -87,6 +87,7 @@ TABLE: Mapping[Need | None, str] = {
         (POST|PUT|DELETE) /namespaces/{}/files(/directory)?
     """,
     Need("admin"): """
+        GET /audit
         (GET|POST|DELETE) /tokens(/{})?
         (GET|PUT) /imports/{}
         POST /imports/{}/(check|flows|keys|triggers|executions(/missing)?)

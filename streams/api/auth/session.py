@@ -1,5 +1,6 @@
 """Logging in and out. A browser keeps its session in a cookie, which no script can read."""
 
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from secrets import token_urlsafe
 from typing import Any
@@ -17,6 +18,7 @@ from streams.api.auth.issued import SESSION_LENGTH, SESSION_SECRET, TOKEN_SECRET
 from streams.api.auth.providers import Declined, Person, Provider
 from streams.api.errors import ApiError
 from streams.api.http import bodies
+from streams.engine.records.audit import Outcome
 
 LOGIN_SECONDS = 600  # that a person may spend at the provider
 CALLBACK = "/session/callback"
@@ -28,7 +30,10 @@ _NO_STORE = {"Cache-Control": "no-store"}
 
 
 class Sessions:
-    def __init__(self, callers: Callers) -> None:
+    def __init__(
+        self, callers: Callers, record: Callable[[str | None, str, Outcome], Awaitable[None]]
+    ) -> None:
+        self._record = record
         self._callers = callers
         self.routes = [
             Route("/session", self.describe, methods=["GET"]),
@@ -59,7 +64,7 @@ class Sessions:
             session.token = made[1], digest(given)
         else:
             return response
-        await self._callers.issued.add_session(secret, session)
+        await self._add(secret, session)
         return _with_session(response, request, secret, request.headers.get("origin"))
 
     async def log_out(self, request: Request) -> Response:
@@ -124,8 +129,12 @@ class Sessions:
     async def _begin(self, provider: Provider, person: Person) -> str:
         secret, session = new_session_secret(), _session(person.name)
         session.issuer, session.groups = provider.settings.issuer, person.groups
-        await self._callers.issued.add_session(secret, session)
+        await self._add(secret, session)
         return secret
+
+    async def _add(self, secret: str, session: Session) -> None:
+        await self._record(session.name, "LogIn", "DONE")
+        await self._callers.issued.add_session(secret, session)
 
     def _provider(self) -> Provider:
         if (provider := self._callers.login_provider) is None:

@@ -70,6 +70,10 @@ class AgentClient:
             await self._stable_catch_ups.submit(None)
         return reply
 
+    async def write(self, message: Message) -> None:
+        """Returns once the log has it. No agent reads it, so it needs no stamp of its own."""
+        await self._writes.submit(_Outgoing(self._installation.codec.encode(message, []), 0))
+
     async def send(self, messages: Sequence[Message]) -> None:
         await asyncio.to_thread(self.client.send, messages)
 

@@ -2,6 +2,7 @@
 
 from streams.api.routes import (
     actions,
+    audit,
     bulk,
     bulk_flows,
     bulk_triggers,
@@ -61,6 +62,7 @@ _FAMILIES = (
     triggers,
     positions,
     pools,
+    audit,
     holds,
     mcp,
     tokens,

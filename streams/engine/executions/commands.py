@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from msgspec import DecodeError
 
@@ -32,10 +32,9 @@ from streams.engine.records.gates import FillPlace
 from streams.engine.records.mailboxes import EventVerdict, KeyVerdict, ReturnEvent
 from streams.engine.records.rows import UNSTARTED, Execution, Marker, PlaceState, Stage
 from streams.engine.records.states import State
-from streams.engine.records.unstarted import Parked
+from streams.engine.records.unstarted import HEAD, Parked
 from streams.engine.views import execution_view
 
-_HEAD = cast(type[Execution | Marker | Parked], Execution | Marker | Parked)
 _TIMED = (Stage.ACTIVE, Stage.AFTER, Stage.OVER)
 
 
@@ -124,7 +123,7 @@ def apply(context: RuleContext, command: Command) -> list[Effect]:
     if isinstance(command, commands.Sweep):
         return recovery.sweep(context.rows, command)
     try:
-        head = context.rows.get(command.execution_id, _HEAD)
+        head = context.rows.get(command.execution_id, HEAD)
     except DecodeError as error:
         if effects := _without_head(context, command, f"its row is corrupt: {error}"):
             return effects
@@ -176,7 +175,7 @@ def _to_parked(context: RuleContext, command: Command, parked: Parked) -> list[E
         context.as_of = max(context.as_of, parked.catalog)
         return [*effects, *apply(context, command)]
     context.as_of = parked.catalog
-    head = context.rows.get(start.key, _HEAD)
+    head = context.rows.get(start.key, HEAD)
     if isinstance(head, Execution) and head.run_count and parking.was_taken_over(context.rows, parked):
         effects += gates.boot_up_event(head, context.now)
     return effects
@@ -230,7 +229,7 @@ def apply_fault(context: RuleContext, command: Command, reason: str) -> list[Eff
     """The rules raised on this command, so its execution fails as it would for any other cause."""
     if isinstance(command, commands.Unpark | commands.Sweep | commands.CheckPlace):
         return []
-    head = context.rows.get(command.execution_id, _HEAD)
+    head = context.rows.get(command.execution_id, HEAD)
     if isinstance(head, Parked):
         context.now, context.as_of, command, head = head.at, head.catalog, head.start, None
     if head is None and isinstance(command, Start):

@@ -8,12 +8,14 @@ ID                  Parked, in the place of its head
 !unstarted/ID       Unstarted, for an execution that is CREATED or QUEUED
 """
 
+from typing import cast
+
 from msgspec import field
 
 from streams.engine.records.base import Row
 from streams.engine.records.commands import Start
 from streams.engine.records.jobs import Queue
-from streams.engine.records.rows import Execution
+from streams.engine.records.rows import Execution, Marker
 
 
 class Parked(Row, kw_only=True):
@@ -45,3 +47,6 @@ class Unstarted(Row, kw_only=True):
 
     head: Execution
     attempt: int = 0  # The attempt of the last recover command that claimed it.
+
+
+HEAD = cast(type[Execution | Marker | Parked], Execution | Marker | Parked)  # Whatever is under an id.

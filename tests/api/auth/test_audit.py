@@ -1,0 +1,90 @@
+"""The audit trail: what is in it, what is not, and who may read it."""
+
+import pytest
+
+from streams.api.auth import auditing
+from streams.api.auth.access import Access
+from streams.api.routes import audit
+from streams.runtime.errors import Unavailable
+from tests.support.access import ADMIN, BASIC, bearing, make_token
+from tests.support.api import Caller
+from tests.support.command import called
+from tests.support.flows import named
+
+FLOW = "inputs: [{id: pin, type: STRING}]\ntasks: [{id: ask, type: Pause}, {id: again, type: Pause}]"
+
+
+@pytest.fixture(scope="module")
+def url(server):
+    return server.add_api(Access(basic=BASIC))
+
+
+@pytest.fixture
+def admin(url):
+    with Caller(url, auth=ADMIN) as admin:
+        yield admin
+
+
+def trail(caller, query=""):
+    found = caller.ok(f"GET /audit?{query}")["results"]
+    return [(each["actor"], each["action"], each["outcome"]) for each in reversed(found) if each["tenant"]]
+
+
+def test_it_says_who_did_what_and_holds_no_value(url, admin):
+    admin.deploy(named("flow", FLOW, "team"))
+    secret = make_token(admin, "approver", "team", "ann")
+    started = admin.reach(admin.start("flow", {"pin": "value-of-an-input"}, "team")["id"], "PAUSED")[
+        "id"
+    ]
+    with bearing(url, admin.tenant, secret) as ann, bearing(url, admin.tenant, "a-wrong-token") as stranger:
+        ann.ok(f"POST /executions/{started}/resume", 204)
+        ann.refused(f"DELETE /executions/{started}/kill", 403)
+        stranger.refused("GET /flows/search", 401)
+    admin.ok("PUT /namespaces/team/kv/pin", content='"value-of-a-key"')
+    admin.ok("PUT /holds/team", json={"reason": "upgrade"})
+    admin.ok(f"DELETE /executions/{started}/kill", 202)
+    admin.refused(f"POST /executions/{started}/pause", 422)
+    me, her = ADMIN[0], admin.ok("GET /audit?action=resume")["results"][0]["actor"]
+    assert "ann" in her
+    assert trail(admin) == [
+        (me, "Deploy", "DONE"),
+        (me, "POST /tokens", "ACCEPTED"),
+        (me, "Start", "DONE"),
+        (her, "Resume", "DONE"),
+        (her, "DELETE /executions/{execution_id}/kill", "REFUSED"),
+        (None, "GET /flows/search", "REFUSED"),
+        (me, "PUT /namespaces/{namespace}/kv/{key}", "ACCEPTED"),
+        (me, "AddHold", "DONE"),
+        (me, "Kill", "DONE"),
+        (me, "Pause", "REFUSED"),
+    ]
+    [kill] = admin.ok(f"GET /audit?executionId={started}&outcome=DONE&action=kill")["results"]
+    assert (kill["namespace"], kill["flowId"]) == ("team", "flow")
+    whole = str(admin.ok("GET /audit"))
+    assert not [each for each in ("value-of", secret, "a-wrong-token") if each in whole]
+    printed = called(
+        "audit", "--server", url, "--tenant", admin.tenant, "--basic-auth", ":".join(ADMIN), "--action", "hold"
+    ).out
+    assert "reason=upgrade" in printed
+
+
+def test_an_admin_sees_only_their_own_and_pages_miss_nothing(url, admin, monkeypatch):
+    monkeypatch.setattr(audit, "FIRST_WINDOW", 1)
+    monkeypatch.setattr(audit, "WINDOW_MAX", 4)
+    with bearing(url, admin.tenant, make_token(admin, "admin", "team")) as local:
+        for number in range(20):
+            admin.ok(f"PUT /namespaces/{'team.a' if number % 2 else 'teams'}/kv/k{number}", content="1")
+        keys, page = [], {"next": 2**50}
+        while page["next"] is not None:
+            page = local.ok(f"GET /audit?size=2&before={page['next']}")
+            keys += [each["details"]["key"] for each in page["results"]]
+    assert keys == [f"k{number}" for number in range(19, 0, -2)]
+
+
+def test_a_change_that_cannot_be_recorded_is_not_made(admin, monkeypatch):
+    async def refuse(*_):
+        raise Unavailable("Kafka is down")
+
+    monkeypatch.setattr(auditing.Auditor, "_write", refuse)
+    admin.refused("PUT /namespaces/team/kv/key", 503, content="1")
+    admin.refused("GET /namespaces/team/kv/key", 404)
