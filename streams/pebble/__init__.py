@@ -15,7 +15,7 @@ from streams.pebble.patterns import finds, full_match, java_pattern
 from streams.pebble.printing import json_text, plain, printed, printed_with_nulls
 from streams.pebble.references import RenderedTwice, references
 from streams.pebble.renderer import Printer
-from streams.pebble.templates import check, evaluate, is_template, render, render_value
+from streams.pebble.templates import check, evaluate, is_template, render, render_or_null, render_value
 
 __all__ = [
     "DIALECTS",
@@ -45,6 +45,7 @@ __all__ = [
     "printed_with_nulls",
     "references",
     "render",
+    "render_or_null",
     "render_value",
     "to_ion",
     "to_json",

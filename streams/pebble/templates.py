@@ -99,6 +99,22 @@ def _out_of_stack() -> LimitExceeded:
     return LimitExceeded("The template or its variables go deeper than the limit of the stack")
 
 
+def render_or_null(
+    source: str, variables: Mapping[str, Any], host: Host, printer: Printer = printed
+) -> str | None:
+    """None if the template writes nothing: its expressions are all null, or its tags leave no text."""
+    nulls = 0
+
+    def counting(budget: Budget, value: Any) -> str:
+        nonlocal nulls
+        nulls += value is None
+        return printer(budget, value)
+
+    if (text := render(source, variables, host, counting)) or not source:
+        return text
+    return None if "{%" in source or nulls == source.count("{{") else text
+
+
 def render_value(value: Any, variables: Mapping[str, Any], host: Host, printer: Printer = printed) -> Any:
     """Renders every text in nested maps and lists, keys included. Of two equal keys the first wins."""
 

@@ -108,19 +108,28 @@ class Asked:
         finally:
             self.vault.secrets |= before
 
-    def kept(self, template: Any) -> Any:
-        """Renders a value, and seals each value of a map by itself if it needs to be."""
+    def kept(self, template: Any, *, is_entry: bool = False) -> Any:
+        """Renders a value, and seals each value of a map by itself if it needs to be.
+
+        An entry of a map is left out if its template writes nothing.
+        """
         if isinstance(template, Mapping):
             entries = (
-                (self._key(self.render(key)), self.kept(each))
+                (self._key(self.render(key)), self.kept(each, is_entry=True))
                 for key, each in template.items()
                 if each is not None
             )
-            return dict(entries)
+            return {key: value for key, value in entries if value is not None}
         if not self.vault.secrets:
-            return self.vault.seal(self.render(template))
+            return self._sealed(template, is_entry)
         with self.apart():
+            return self._sealed(template, is_entry)
+
+    def _sealed(self, template: Any, may_be_null: bool) -> Any:
+        if not (may_be_null and type(template) is str):
             return self.vault.seal(self.render(template))
+        text = pebble.render_or_null(template, Opened(self.variables, self.vault), self.host, self.printer)
+        return None if text is None else self.vault.seal(text)
 
     def kept_map(self, template: Any) -> dict[str, Any]:
         """Does as `kept`, for a property that is a map or renders to the JSON of one."""

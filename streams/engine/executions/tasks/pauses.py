@@ -18,7 +18,7 @@ from streams.engine.questions import about_executions, about_tasks
 from streams.engine.questions.asking import Failure
 from streams.engine.records.commands import Resume
 from streams.engine.records.rows import Approval, Block, PausedRun, Stage, TaskRun
-from streams.engine.records.states import State
+from streams.engine.records.states import FINAL, State
 from streams.engine.times import iso_date
 from streams.flow.model import Kind
 
@@ -200,6 +200,9 @@ def test_loop(step: Step, run: TaskRun, *, is_second: bool) -> None:
 def _limit_reached(step: Step, run: TaskRun, limits: dict[str, Any], count: int) -> str | None:
     if limits["maxIterations"] is not None and count > limits["maxIterations"]:
         return "Max iterations reached"
-    if limits["maxDuration"] is not None and step.now > run.history[0].at + limits["maxDuration"]:
+    attempt = run.attempts[-1].history
+    is_restarted = any(each.state in FINAL for each in attempt)
+    began = attempt[-1].at if is_restarted else run.history[0].at
+    if limits["maxDuration"] is not None and step.now > began + limits["maxDuration"]:
         return "Max duration reached"
     return None
