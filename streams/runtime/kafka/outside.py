@@ -27,6 +27,7 @@ class OutsideTopics:
         self._own_topics = own_topics
         self._topics: dict[str, tuple[float, str | None]] = {}  # Each has an expiry, and any objection.
         self._records: dict[tuple[object, ...], str] = {}
+        self._late: set[str] = set()  # One late answer may be the fault of a busy broker or replica.
 
     def check(self, admin: AdminClient, record: Record) -> None:
         topic = record.topic
@@ -44,6 +45,7 @@ class OutsideTopics:
     def acquit(self) -> None:
         self.are_suspect = False
         self._records.clear()
+        self._late.clear()
 
     def passes_trial(self, producer: Producer, record: Record) -> bool:
         """Sends the record and waits for it. Everything before it must have been taken."""
@@ -58,6 +60,8 @@ class OutsideTopics:
             return True
         if error and error.code() in _OF_THE_RECORD:
             self._records[_identity(record)] = f"The topic `{record.topic}` refuses the record: {error.str()}"
+        elif error is None and record.topic not in self._late:
+            self._late.add(record.topic)
         else:
             cause = error.str() if error else f"no answer within {TRIAL_SECONDS:g} s"
             self._note(record.topic, f"The topic `{record.topic}` takes no records: {cause}", SILENT_SECONDS)

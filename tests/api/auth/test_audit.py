@@ -33,9 +33,7 @@ def trail(caller, query=""):
 def test_it_says_who_did_what_and_holds_no_value(url, admin):
     admin.deploy(named("flow", FLOW, "team"))
     secret = make_token(admin, "approver", "team", "ann")
-    started = admin.reach(admin.start("flow", {"pin": "value-of-an-input"}, "team")["id"], "PAUSED")[
-        "id"
-    ]
+    started = admin.reach(admin.start("flow", {"pin": "value-of-an-input"}, "team")["id"], "PAUSED")["id"]
     with bearing(url, admin.tenant, secret) as ann, bearing(url, admin.tenant, "a-wrong-token") as stranger:
         ann.ok(f"POST /executions/{started}/resume", 204)
         ann.refused(f"DELETE /executions/{started}/kill", 403)
@@ -63,7 +61,15 @@ def test_it_says_who_did_what_and_holds_no_value(url, admin):
     whole = str(admin.ok("GET /audit"))
     assert not [each for each in ("value-of", secret, "a-wrong-token") if each in whole]
     printed = called(
-        "audit", "--server", url, "--tenant", admin.tenant, "--basic-auth", ":".join(ADMIN), "--action", "hold"
+        "audit",
+        "--server",
+        url,
+        "--tenant",
+        admin.tenant,
+        "--basic-auth",
+        ":".join(ADMIN),
+        "--action",
+        "hold",
     ).out
     assert "reason=upgrade" in printed
 
