@@ -135,3 +135,13 @@ def test_the_editor_completes_types_properties_and_choices(page, visit):
     expect(editor).to_contain_text("allowFailure: true")
     page.keyboard.type("\ntimez")
     expect(page.locator(".cm-completionLabel")).to_have_text(["timezone"])
+
+
+def test_the_audit_trail_says_who_did_what(page, api, visit):
+    api.deploy(HELLO)
+    api.put("/holds", json={"reason": "<b>upgrade"})
+    visit("audit")
+    expect(card(page, "Entries")).to_contain_text("Deploy")
+    page.get_by_label("Action").fill("hold")
+    expect(card(page, "Entries")).not_to_contain_text("Deploy")
+    expect(card(page, "Entries")).to_contain_text("reason: <b>upgrade")

@@ -34,6 +34,7 @@ def test_an_approver_signs_in_and_is_offered_only_to_resume(browser, server, api
         press(page, "Continue")
         expect(page.locator(".heading button")).to_have_text(["Resume"])
         expect(page.get_by_role("link", name="Pools")).to_have_count(0)
+        expect(page.get_by_role("link", name="Audit")).to_have_count(0)
         confirm(page, "Resume")
         expect(page.get_by_text("Approved so far by ann@example.com")).to_be_visible()
         expect(page.locator(".heading button")).to_have_count(0)

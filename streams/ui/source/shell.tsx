@@ -5,6 +5,7 @@ import { address, homeTenant, link } from "./address";
 import { isConnected, mustLogIn, request, SESSION_URL } from "./api/client";
 import { useLive } from "./api/live";
 import type { Session } from "./api/types";
+import { AuditView } from "./cluster/audit";
 import { ClusterView } from "./cluster/view";
 import { ExecutionView } from "./execution/view";
 import { ExecutionsView } from "./executions/view";
@@ -37,7 +38,12 @@ const SECTIONS = {
   namespaces: "Namespaces",
   pools: "Pools",
   holds: "Holds",
+  audit: "Audit",
   cluster: "Cluster",
+};
+const IS_OFFERED: Record<string, (session: Session) => boolean> = {
+  pools: (session) => may(session, "viewer"),
+  audit: (session) => grantsOf(session, "admin").length > 0,
 };
 const KESTRA_SECTIONS: Record<string, string> = {
   welcome: "dashboards",
@@ -79,7 +85,7 @@ export function Shell() {
         </a>
         <nav aria-label="Sections">
           {Object.entries(SECTIONS)
-            .filter(([name]) => name !== "pools" || !current || may(current, "viewer"))
+            .filter(([name]) => !current || (IS_OFFERED[name]?.(current) ?? true))
             .map(([name, title]) => (
               <a key={name} href={link(name)} aria-current={name === section && "page"}>
                 {title}
@@ -174,6 +180,7 @@ function View({ section, path }: { section: string; path: string[] }) {
     return second ? <NamespaceView namespace={second} tab={third} /> : <NamespacesView />;
   if (section === "pools") return first ? <PoolView name={first} /> : <PoolsView />;
   if (section === "holds") return <HoldsView />;
+  if (section === "audit") return <AuditView />;
   if (section === "cluster") return <ClusterView />;
   return <Heading title="There is no such page" />;
 }

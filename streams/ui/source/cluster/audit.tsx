@@ -57,7 +57,10 @@ export function AuditView() {
   );
 }
 
-function row({ date, actor, action, outcome, namespace, flowId, executionId, details }: Entry, place: number) {
+function row(
+  { date, actor, action, outcome, namespace, flowId, executionId, details }: Entry,
+  place: number,
+) {
   const subject = [[namespace, flowId].filter(Boolean).join("."), executionId].filter(Boolean).join(" ");
   return (
     <tr key={place}>
