@@ -7,11 +7,9 @@ go from a stand-in for Kestra, in this process, into `headrace dev` on real Kafk
 import os
 import sys
 import time
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from streams.runtime.kafka.broker import free_port
-from tests.benchmarks.measuring import machine, measured, verdict
+from tests.benchmarks.measuring import machine, measured, scratch_broker, verdict
 from tests.support.api import Caller
 from tests.support.command import await_ready
 from tests.support.engine import source_of
@@ -47,17 +45,19 @@ def main(share=1.0):
     namespaces, port = round(50 * share), free_port()
     url, total = f"http://127.0.0.1:{port}", namespaces * KEYS_IN_NAMESPACE
     with (
-        TemporaryDirectory() as home,
-        Processes(Path(home)) as processes,
+        scratch_broker() as (broker, home),
+        Processes(home) as processes,
         filled(namespaces).serving() as kestra,
     ):
-        server = processes.start(HEADRACE, "dev", "--port", port, "--data-dir", home)
+        server = processes.start(
+            HEADRACE, "dev", "--kafka", broker.address, "--port", port, "--data-dir", home
+        )
         await_ready(processes, server, port)
-        began = time.monotonic()
+        began, cpu = time.monotonic(), -sum(os.times()[2:4])
         _, megabytes, _ = measured(
             [HEADRACE, "import", "--from", kestra.url, "--server", url, "--with-history"]
         )
-        cpu = sum(os.times()[2:4])  # The command is the only child that has ended.
+        cpu += sum(os.times()[2:4])  # No other child has ended meanwhile.
         with Caller(url, "main") as api:
             api.search(total=total)
         seconds = time.monotonic() - began

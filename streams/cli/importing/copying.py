@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from tempfile import TemporaryFile
+from threading import Lock
 from typing import Any
 
 from streams import exact_json
@@ -33,6 +34,7 @@ class Copy:
     problems: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self._uploading = Lock()  # Threads must not use one client at the same time.
         self.ledger: defaultdict[str, Versions] = defaultdict(dict, self.server.get(self._route))
 
     def flows(self, versions: Versions) -> None:
@@ -131,9 +133,9 @@ class Copy:
             self.source.read_file(self.namespace, path, content)
             content.seek(0)
             upload = {"fileContent": ("file", content)}  # Under its own name, a ZIP would be unpacked.
-            self.server.call(
-                "POST", f"/namespaces/{self.namespace}/files", params={"path": path}, files=upload
-            )
+            with self._uploading:
+                route = f"/namespaces/{self.namespace}/files"
+                self.server.call("POST", route, params={"path": path}, files=upload)
 
     def _each(self, fetch: Callable[[str], Any], names: list[str]) -> tuple[list[Any], Refusals]:
         """One that a server refuses does not stop the others."""

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
+from queue import LifoQueue
 from typing import Any, BinaryIO, Protocol, TypeVar
 
 from streams.cli.errors import BadUse
@@ -55,8 +56,10 @@ class Kestra:
     """Kestra 1.3 or 2.0, over its API. It sends nothing but GET."""
 
     def __init__(self, url: str, tenant: str, basic_auth: str | None, token: str | None) -> None:
-        server = _KestraServer(url, tenant, basic_auth, token)
-        self._get, self._search, self._download = server.get, server.search, server.download
+        self._idle = LifoQueue[Server]()
+        for _ in range(REQUESTS_AT_ONCE):
+            self._idle.put(_KestraServer(url, tenant, basic_auth, token))
+        self._get, self._search = partial(self._ask, Server.get), partial(self._ask, Server.search)
         self._listed_keys: dict[str, Json] = {}  # those of the namespace that was last listed
 
     @cached_property
@@ -117,7 +120,7 @@ class Kestra:
         return found
 
     def read_file(self, namespace: str, path: str, into: BinaryIO) -> None:
-        self._download(f"/namespaces/{namespace}/files", into, path=path)
+        self._ask(Server.download, f"/namespaces/{namespace}/files", into, path=path)
 
     def triggers(self, namespace: str) -> dict[str, Json]:
         """Returns the states by FLOW/TRIGGER. Kestra keeps one for a trigger that its flow no longer has."""
@@ -182,6 +185,14 @@ class Kestra:
     def logs(self, execution_id: str) -> list[Json]:
         lines: list[Json] = self._get(f"/logs/{execution_id}")
         return lines
+
+    def _ask(self, method: Callable[..., Any], /, *arguments: Any, **query: Any) -> Any:
+        """Threads do not share a client, since httpx may close a connection that another has just taken."""
+        server = self._idle.get()
+        try:
+            return method(server, *arguments, **query)
+        finally:
+            self._idle.put(server)
 
 
 def _within(namespace: str) -> Json:
