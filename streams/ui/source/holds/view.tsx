@@ -89,7 +89,7 @@ function Row({ hold }: { hold: Hold }) {
       <td>
         <When date={hold.date} /> {hold.actor && <span class="muted">by {hold.actor}</span>}
       </td>
-      <td>{hold.queued !== undefined && numberText(hold.queued)}</td>
+      <td>{hold.queued !== undefined && `${numberText(hold.queued)} queued`}</td>
       <td>{statusText(hold)}</td>
       <td>
         {mayRelease && !hold.perSecond && (
