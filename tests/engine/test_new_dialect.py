@@ -166,3 +166,12 @@ def test_an_old_flow_reads_binary_ion_as_text(engine):
         f"dialect: 1.3\ntasks: [{{id: a, type: Return, format: \"{{{{ read('{uri}') }}}}\"}}]"
     )
     assert execution.values("a") == ["{n:1.50}\n{n:1.50}\n"]
+
+
+def test_parents_name_their_tasks_and_an_ended_execution_has_its_date(engine):
+    execution = engine.run("""
+        tasks: [{id: outer, type: Sequential, tasks: [{id: a, type: Return, format: "{{ parents }}"}]}]
+        afterExecution: [{id: b, type: Return, format: "{{ execution.endDate }}"}]
+    """)
+    assert execution.values("a") == ['[{"task":{"id":"outer"}}]']
+    assert execution.values("b") == [execution["state"]["endDate"]]

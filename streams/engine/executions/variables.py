@@ -10,7 +10,7 @@ from streams.engine.executions.runs import Runs
 from streams.engine.ids import task_run_id
 from streams.engine.levels import FIRST_LEVEL
 from streams.engine.records.rows import Execution, Phase, Stage, TaskRun
-from streams.engine.records.states import State
+from streams.engine.records.states import FINAL, State
 from streams.engine.times import iso_date
 from streams.flow.model import Flow, Kind
 from streams.flow.vault import Vault, is_hidden, quoted
@@ -57,6 +57,8 @@ class Variables(Mapping[str, Any]):
             "startDate": iso_date(head.start_date or head.history[0].at),
             "originalId": head.original_id or head.id,
         }
+        if self._flow.dialect == "2.0" and head.state in FINAL:
+            found["endDate"] = iso_date(head.history[-1].at)
         return found if head.outputs is None else found | {"outputs": head.outputs}
 
     def _lookup(self) -> Lookup:
@@ -113,6 +115,8 @@ class Variables(Mapping[str, Any]):
             if self._flow.task(run.task_id).kind is Kind.PASS:
                 break
             entry = {"outputs": run.outputs} if run.outputs else {}
+            if self._flow.dialect == "2.0":
+                entry = {"task": {"id": run.task_id}}
             if run.value is not None:
                 entry["taskrun"] = {"value": run.value}
             if entry:
