@@ -30,7 +30,7 @@ tests:
       - {at: PT1H, name: payment-confirmed, key: B-2}
       - {at: P1DT1S, name: payment-confirmed, key: A-1}
     expect:
-      state: FAILED
+      state: WARNING
       tasks:
         paid: FAILED
         refund: SUCCESS
@@ -41,7 +41,7 @@ tests:
     stubs:
       charge: {state: FAILED, outputs: {code: 402}}
     expect:
-      state: FAILED
+      state: WARNING
       tasks:
         charge: {attempts: 1}
         paid: null

@@ -13,6 +13,7 @@ tasks:
   # A record that does not fit its trigger runs the flow's own `errors`. So the refund is in this block.
   - id: payment
     type: io.kestra.plugin.core.flow.Sequential
+    allowFailure: true # An order that has been refunded or declined ends in WARNING, and is not restarted.
     tasks:
       - id: charge
         type: io.kestra.plugin.core.http.Request
@@ -42,7 +43,7 @@ tasks:
         uri: "{{ vars.gateway }}/refunds"
         method: POST
         headers:
-          Idempotency-Key: "{{ taskrun.id }}"
+          Idempotency-Key: "{{ execution.id }}-refund" # After a restart, a handler has a new `taskrun.id`.
         body: "{{ trigger.value | toJson }}"
         retry:
           type: exponential
@@ -62,6 +63,11 @@ tasks:
             {%- elseif (outputs.charge.code ?? 0) == 402 %}declined
             {%- elseif (outputs.refund.code ?? 0) == 200 %}refunded
             {%- else %}unsettled{% endif %}
+
+  - id: settled
+    type: io.kestra.plugin.core.execution.Fail
+    condition: "{{ (tasks.refund.state ?? '') == 'FAILED' }}"
+    errorMessage: The order may have been charged, and the gateway has not confirmed its refund.
 
 triggers:
   - id: orders

@@ -5,6 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from streams.engine.executions import agenda, upcalls
 from streams.engine.executions.tasks import blocks
 from streams.engine.records.commands import Kill, Start
 from streams.engine.records.reports import PassOver
@@ -30,11 +31,10 @@ def test_a_fault_fails_one_execution_and_pays_its_duties(make_engine, monkeypatc
     if fault == "row":
         engine.local.loops[1].shards[0].store.write({f"{doomed}/r/nap".encode(): b"not a row"})
     else:
-        child_ended = blocks.child_ended
-        monkeypatch.setattr(
-            blocks,
-            "child_ended",
-            lambda step, run: child_ended(step, run) if step.head.id != doomed else 1 / 0,
+        monkeypatch.setitem(
+            agenda._RULES,
+            upcalls.Ended,
+            lambda step, run: blocks.child_ended(step, run) if step.head.id != doomed else 1 / 0,
         )
     engine.pass_time(DAY)
     assert states(engine, [doomed, first, second]) == "FFS"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from streams.engine.records.commands import Restart, Resume
+from streams.engine.records.commands import Replay, Restart, Resume
 from streams.engine.records.cursors import Advance, Firing
 from streams.engine.records.flows import Backfill, DeleteFlow, SetSkip, SkipEntry, SteerTrigger
 from streams.flow.grammar.json_schema import flow_schema
@@ -129,6 +129,21 @@ def test_so_is_one_that_does_not_fit_a_key_of_the_flow(engine, key):
     assert engine.installation.vault("main").reveal(engine.head("bad").reason).endswith("it is not JSON")
     engine.do(Restart, "bad")
     assert (engine.end("bad").state, engine.get("bad").runs) == ("FAILED", [("park", "SUCCESS")])
+
+
+@pytest.mark.parametrize("how", ["restart", "replay", "retry"])
+def test_what_was_meant_for_a_wait_never_runs_the_tasks(engine, how):
+    handler = {"id": "park", "type": "Log", "message": "parked"}
+    retry = {"type": "constant", "interval": "PT1S", "maxAttempts": 2, "behavior": "CREATE_NEW_EXECUTION"}
+    more = {"retry": retry} if how == "retry" else {}
+    engine.deploy(flow_with(ITEMS | {"event": {"name": "paid", "key": ORDER}}, errors=[handler], **more))
+    engine.do(Advance, **WATCH, revision=1, version=0, firings=[Firing(execution_id="bad", variables={})])
+    engine.end("bad")
+    if how != "retry":
+        engine.do(Restart, "bad") if how == "restart" else engine.do(Replay, "bad", new_id="again")
+    engine.pass_time(5000)
+    ended = [engine.end(each) for each in engine.ids("flow")]
+    assert {(each.state, *each.runs) for each in ended} == {("FAILED", ("park", "SUCCESS"))}
 
 
 def test_such_an_execution_can_be_restarted_though_its_flow_has_no_handler(engine):

@@ -64,6 +64,8 @@ def send(
     )
     if as_json:
         print_json(receipt)
+    elif receipt["outcome"] == "REPEATED" and event_id is None:
+        click.echo("Sent, but the answer was lost. `headrace event show` says whether it is still kept")
     else:
         click.echo(_OUTCOMES[receipt["outcome"]].format_map(receipt))
 

@@ -87,6 +87,7 @@ def reprocess(
         return
     _print_partitions(found["partitions"], start="FROM", end="UNTIL", count="RECORDS")
     count = f"{'' if query['failed'] else 'up to '}{found['count']:,} record{'s' * (found['count'] > 1)}"
+    click.echo("No deduplication key stops them.")
     if dry_run:
         click.echo(f"It would run {count} again.")
         return

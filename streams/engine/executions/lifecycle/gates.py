@@ -44,6 +44,12 @@ def seek_slot(step: Step, *, force: bool = False, recovered: bool = False) -> No
     head = step.head
     if (force or recovered) and head.stage is Stage.SCHEDULED and head.schedule_date is not None:
         step.effects.append(CancelTimer(head.schedule_date, head.id))
+    if head.trigger and any(each.event for each in step.flow.triggers if each.id == head.trigger.id):
+        # It exists only to report an event that did not fit, whoever has restarted, retried or replayed it.
+        fail_event(
+            step, f"The trigger `{head.trigger.id}` sends events, so the tasks do not run. Send it again"
+        )
+        return
     if force:
         holding.pass_every_hold(step)
     elif head.held_at is not None or (head.stage is not Stage.AWAITING_SLOT and holding.holds_start(step)):

@@ -71,6 +71,7 @@ export function SteerPositions({ state }: { state: TriggerState }) {
       ) : (
         <Action label="Reprocess" title={`Reprocess ${state.triggerId}`} run={steer("reprocess")}>
           <Previewed url={urlOf(state, "reprocess")} needs={["start", "failed"]}>
+            <p>No deduplication key stops these records from running again.</p>
             <Field label="Only the records whose latest run failed">
               <input name="failed" type="checkbox" value="true" />
             </Field>
