@@ -82,7 +82,7 @@ def test_a_read_token_changes_nothing(guarded):
         "POST /executions/latest",
         "POST /namespaces/autocomplete",
     }
-    assert refused == changing - reads | {export, "GET /tokens"}
+    assert refused == changing - reads | {export, "GET /tokens", "GET /audit", "GET /imports/1"}
 
 
 def test_the_caller_is_recorded_and_a_trigger_acts_as_the_deployer(guarded):

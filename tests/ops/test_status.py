@@ -39,11 +39,11 @@ class Watched(WatchingEngine):
         self.reporter = Reporter(self.installation, "one", roles, local.loops, lambda: True, None, faults)
         return faults
 
-    def status(self, tenant=None, *, reported=True):
+    def status(self, *scope, reported=True):
         if reported:
             self.reporter.report()
         with closing(StatusCollector(self.log)) as source:
-            return source.status(tenant)
+            return source.status(*scope)
 
     def quiet_status(self, tenant=None):
         while self.turn():
@@ -134,7 +134,7 @@ def test_outside_triggers_that_no_replica_runs(engine):
     assert engine.quiet_status().problems == [
         "No trigger replica is running, so nothing from outside starts test.first and 1 other flow."
     ]
-    assert engine.status("rival").problems == []
+    assert engine.status("rival").problems == engine.status("main", "other".__eq__).problems == []
     engine.hear_from(roles=["trigger"], version=engine.status().replicas[0].version)
     assert engine.status().problems == []
 
@@ -273,6 +273,8 @@ def test_one_tenants_many_faults_are_counted_and_hide_nobody_elses(engine):
         "That leaves out 4,995 failing triggers. See `headrace trigger list`."
     ]
     assert engine.status().failing_triggers == 5001
+    assert [engine.status("z", each.__eq__).failing_triggers for each in ("test", "other")] == [1, 0]
+    assert engine.status("z", "other".__eq__).problems == []
 
 
 @pytest.fixture

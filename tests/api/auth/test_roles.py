@@ -24,7 +24,6 @@ concurrency: {{limit: 9}}
 triggers:
   - {{id: hook, type: Webhook, key: {KEY}}}
   - {{id: yearly, type: Schedule, cron: "0 0 1 7 *"}}
-  - {{id: unwatched, type: io.kestra.plugin.core.http.Trigger, uri: "http://127.0.0.1:1"}}
 tasks: [{{id: say, type: Log, message: hi}}, {{id: file, type: Write, content: x}}]
 """
 GUARDED = [each for each in OPERATIONS if each.need]
