@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from streams.flow.grammar.json_schema import flow_schema
+from streams.flow.grammar.meanings import MEANINGS
 from streams.flow.loading.loader import load, load_flow
 from streams.tasks import specs
 from tests.support.command import called, headrace
@@ -95,6 +96,11 @@ def test_a_literal_that_cannot_work_is_refused_unless_it_is_deployed_already(pro
 def test_what_a_template_decides_is_left_for_the_run():
     properties = f"options: {{{TOKEN}, allowFailed: '{{{{ a }}}}'}}, body: '{{{{ b }}}}', formData: {{c: d}}"
     assert not load(source_with(REQUEST + properties), specs=specs()).problems
+
+
+def test_each_shared_description_is_of_a_property_that_the_editor_offers():
+    schema = str(flow_schema(specs()))
+    assert [name for name, meaning in MEANINGS.items() if repr(meaning) not in schema] == []
 
 
 def test_every_type_is_listed_shown_and_in_the_schema():
