@@ -17,8 +17,9 @@ from starlette.routing import Route, Router, compile_path
 from starlette.types import Message, Receive, Scope, Send
 
 from streams.api.auth.access import Access
-from streams.api.auth.auditing import Auditor
+from streams.api.auth.auditing import Auditor, is_recorded_first
 from streams.api.auth.callers import Callers
+from streams.api.auth.roles import Caller
 from streams.api.auth.session import CALLBACK, Sessions
 from streams.api.backend.agent_client import AgentClient
 from streams.api.backend.history_client import HistoryClient
@@ -51,7 +52,6 @@ class Api:
     """The application for `serve_http`. It makes and polls its own `Client`."""
 
     _backend: Backend
-    _auditor: Auditor
 
     def __init__(self, installation: Installation, history: History, access: Access) -> None:
         self._installation = installation
@@ -65,7 +65,7 @@ class Api:
             Route(each.pattern, partial(self._answer, each), methods=[each.method]) for each in OPERATIONS
         ]
         others = [
-            *Sessions(self._callers, lambda *entry: self._auditor.note(*entry)).routes,
+            *Sessions(self._callers, lambda *entry: self._backend.auditor.note(*entry)).routes,
             Route(f"{_ROOT}configs", self._configs),
             Route("/openapi.json", _openapi),
         ]
@@ -133,9 +133,9 @@ class Api:
             await asyncio.gather(*(reader.close() for reader in readers))
 
         with closing(AgentClient(installation)) as agents, closing(HistoryClient(self._history)) as history:
-            logs, self._auditor = LogPoller(history, stop), Auditor(agents)
+            logs, auditor = LogPoller(history, stop), Auditor(agents)
             self._backend = Backend(
-                installation, agents, history, self.collector, *readers, logs, stop, self._callers
+                installation, agents, history, self.collector, *readers, logs, stop, self._callers, auditor
             )
             polling = asyncio.create_task(asyncio.to_thread(poll_replies))
             polling.add_done_callback(lambda _: stop.set())  # Without replies there is no API.
@@ -152,20 +152,31 @@ class Api:
             caller = await self._callers.identify(request) if operation.need else None
         except ApiError as error:
             if "authorization" in request.headers:  # A browser's first request never has one.
-                stranger = Call(self._backend, request, request.path_params["tenant"], None, operation.need)
-                await self._auditor.refused(operation, stranger, error.status)
+                await self._record_refusal(self._call(operation, request, None), error.status)
             raise
         if operation is not _START and operation.method == "POST" and (flow := await self._flow_at(request)):
             operation, request.scope["path_params"] = _START, flow
-        call = Call(self._backend, request, request.path_params["tenant"], caller, operation.need)
+        call = self._call(operation, request, caller)
         try:
             await call.admit()
-            await self._auditor.before(operation, call)
-            return await operation.answer(call)
+            if operation.changes and is_recorded_first(call.route):
+                await call.record(None)
+            response = await operation.answer(call)
         except ApiError as error:
-            if error.status == 403:
-                await self._auditor.refused(operation, call, error.status)
+            if error.status == 403 or call.denied:
+                await self._record_refusal(call, error.status)
             raise
+        if call.denied:  # A bulk action has passed over some.
+            await self._record_refusal(call, response.status_code)
+        return response
+
+    def _call(self, operation: Operation, request: Request, caller: Caller | None) -> Call:
+        route = f"{operation.method} {operation.path}"
+        return Call(self._backend, request, request.path_params["tenant"], caller, operation.need, route)
+
+    async def _record_refusal(self, call: Call, status: int) -> None:
+        for namespace in call.denied or {None}:
+            await self._backend.auditor.refused(call.audit_entry("REFUSED", namespace, {"status": status}))
 
     async def _configs(self, request: Request) -> Response:
         """Kestra's clients ask this first, with any tenant's token, to learn which routes to call."""

@@ -49,6 +49,8 @@ def entries_for(context: RuleContext, command: Message, effects: Sequence[Effect
     reply = next((each for each in effects if type(each) is Reply and each.request == request), None)
     values = ((name, getattr(command, name)) for name in names.split())
     details = {_camel(name): _text(value) for name, value in values if value is not None}
+    if isinstance(command, commands.Replay) and command.inputs is not None:
+        details["inputs"] = "changed"
     entry = AuditEntry(
         at=context.now,
         tenant=None if getattr(command, "everything", False) else getattr(command, "tenant", None),

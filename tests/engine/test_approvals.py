@@ -2,7 +2,7 @@
 
 import pytest
 
-from streams.engine.records.commands import ChangeTaskState, ForceRun, Restart, Resume
+from streams.engine.records.commands import ChangeTaskState, ForceRun, Replay, Restart, Resume
 from streams.engine.records.states import State
 
 
@@ -55,3 +55,17 @@ def test_an_approval_that_ran_out_cannot_be_passed_over_and_a_restart_asks_anew(
 )
 def test_a_pause_that_nobody_could_resume_fails(engine, words, error):
     assert error in engine.run(f"tasks: [{{id: ask, type: Pause, {words}}}]").run("ask")["error"]
+
+
+def test_a_replay_cannot_use_an_approval_again(engine):
+    engine.deploy("""
+        inputs: [{id: amount, type: INT, defaults: 10}]
+        tasks: [{id: ask, type: Pause, excludeStarter: true}, {id: pay, type: Fail}]
+    """)
+    engine.reach(started := engine.start(actor="starter"), "PAUSED")
+    engine.do(Resume, started, actor="ann")
+    ask, pay = (each["id"] for each in engine.end(started)["taskRunList"])
+    for more in ({"task_run_id": pay}, {"from_failures": True, "inputs": {"amount": 999}}):
+        assert engine.ask(Replay, started, new_id="again", actor="starter", **more).verdict == "forbidden"
+    engine.do(Replay, started, new_id="again", actor="starter", task_run_id=ask)
+    assert not engine.reach("again", "PAUSED").run("ask")["approval"].get("given")

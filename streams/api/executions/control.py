@@ -95,6 +95,8 @@ async def delete(
     command = Delete(
         execution_id=execution_id, if_attempt=if_attempt, keep_log=not log, keep_metrics=not metrics
     )
+    if call.may_add_guards:
+        command.namespace, command.flow_id = execution.namespace, execution.flow_id
     call.accept(await call.ask(command))
     if files:
         await run_in_threadpool(storage.delete, ended, note)

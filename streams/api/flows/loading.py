@@ -7,6 +7,9 @@ from starlette.concurrency import run_in_threadpool
 
 from streams.api.flows.positions import unmoved
 from streams.api.http.route_call import Call, names_of
+from streams.engine.records.base import flow_key
+from streams.flow.fence import Fenced
+from streams.flow.loading.fence_checks import check_flow
 from streams.flow.loading.loader import FlowError, Loaded, load, load_flow
 from streams.flow.model import Flow
 from streams.flow.triggers.rings import Name, Rings
@@ -24,6 +27,16 @@ async def load_one(call: Call, source: str) -> Flow:
     return await run_in_threadpool(
         load_flow, source, specs=specs(), defaults=settings.plugin_defaults, dialect=settings.dialects
     )
+
+
+def fence_fault(call: Call, flow: Flow) -> str | None:
+    """Why the flow's fence would refuse it, if this caller deployed it."""
+    key = flow_key(call.tenant, flow.namespace, flow.id)
+    try:
+        check_flow(call.installation.catalog.fence_for(key, call.reach), flow)
+    except Fenced as error:
+        return f"{flow.namespace}.{flow.id}: {error}"
+    return None
 
 
 async def deploy_warnings(

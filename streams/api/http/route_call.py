@@ -13,6 +13,7 @@ from starlette.requests import Request
 
 from streams import exact_json
 from streams.api.auth import visibility
+from streams.api.auth.auditing import SHOWN_PARAMETERS, Auditor
 from streams.api.auth.callers import Callers
 from streams.api.auth.needs import Need
 from streams.api.auth.roles import NOWHERE, WHOLE, Caller, Scope
@@ -21,8 +22,10 @@ from streams.api.backend.history_client import HistoryClient
 from streams.api.backend.log_poller import LogPoller
 from streams.api.backend.subscriptions import SharedReader
 from streams.api.errors import VERDICT_STATUSES, ApiError
+from streams.engine.audit import DETAIL_CHARACTERS_MAX
 from streams.engine.ids import owner_of_task_run
 from streams.engine.levels import LEVEL
+from streams.engine.records.audit import AuditEntry, Outcome
 from streams.engine.records.base import flow_key
 from streams.engine.records.commands import TRACE_PATTERN, Action, Describe, Replay, Resume, Start
 from streams.engine.records.events import Reply
@@ -53,6 +56,7 @@ class Backend:
     logs: LogPoller
     stop: Event
     callers: Callers
+    auditor: Auditor
 
 
 @dataclass
@@ -64,7 +68,11 @@ class Call:
     tenant: str
     caller: Caller | None  # None for a webhook's caller, who shows no credentials
     need: Need | None
+    route: str = ""  # its method and path, as the manual has them
     namespace: str | None = None  # the one that the path is about, if that has been looked at
+    denied: set[str | None] = field(
+        default_factory=set
+    )  # the namespaces that it was refused, in whole or in part
     _checked: dict[str, str] = field(default_factory=dict)  # executions' namespaces, by their ids
 
     @cached_property
@@ -121,12 +129,16 @@ class Call:
         role, on = self.need
         if on == "installation" and not self.caller.may(role, None):
             raise ApiError(403, f"This needs the role {role} on every tenant")
-        if on == "tenant" or self.scope == NOWHERE:
+        if on == "tenant":
             self.check(None)
         if namespace := self.request.path_params.get("namespace"):
             self.namespace = namespace
             self.check(namespace)
         execution_id = self.request.path_params.get("execution_id")
+        if self.scope == NOWHERE:
+            if execution_id and self.caller.scope("viewer", self.tenant) != NOWHERE:
+                self.denied.add(await self._namespace_of(execution_id))
+            raise ApiError(403, f"This needs the role {role} on its namespace, in the tenant {self.tenant}")
         if execution_id and not self.scope.is_whole:
             self.namespace = await self._allowed_namespace_of(execution_id)
 
@@ -136,6 +148,7 @@ class Call:
 
     def check(self, namespace: str | None) -> None:
         if self.need and not self.allows(namespace):
+            self.denied.add(namespace)
             place = f"the tenant {self.tenant}" if namespace is None else f"the namespace {namespace}"
             raise ApiError(403, f"This needs the role {self.need.role} on {place}")
 
@@ -146,9 +159,32 @@ class Call:
             and self.caller
             and not self.caller.may("viewer", self.tenant, namespace)
         ):
+            self.denied.add(namespace)
             raise ApiError(404, f"There is no execution {execution_id}")
         self.check(namespace)
         self._checked[execution_id] = namespace
+
+    async def record(self, namespace: str | None, **details: object) -> None:
+        """Writes the audit entry of a route that must first read its body, or look something up."""
+        await self.backend.auditor.accepted(self.audit_entry("ACCEPTED", namespace, details))
+
+    def audit_entry(
+        self, outcome: Outcome, namespace: str | None, details: Mapping[str, object]
+    ) -> AuditEntry:
+        named = self.request.path_params
+        given = {**self.request.query_params, **named}
+        shown = {name: given[name] for name in SHOWN_PARAMETERS if name in given} | dict(details)
+        return AuditEntry(
+            at=self.installation.log.now(),
+            tenant=self.tenant,
+            actor=self.actor,
+            action=self.route,
+            outcome=outcome,
+            namespace=namespace or named.get("namespace") or self.namespace,
+            flow_id=named.get("flow_id"),
+            execution_id=named.get("execution_id"),
+            details={name: str(each)[:DETAIL_CHARACTERS_MAX] for name, each in shown.items() if each},
+        )
 
     def unbounded(self) -> "Call":
         """The same call, for what follows from an allowed action in any namespace, as for its subflows."""

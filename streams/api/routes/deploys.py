@@ -9,15 +9,12 @@ from typing import Literal
 from starlette.concurrency import run_in_threadpool
 
 from streams.api.errors import ApiError, Violation
-from streams.api.flows.loading import deploy_warnings, load_one, load_source
+from streams.api.flows.loading import deploy_warnings, fence_fault, load_one, load_source
 from streams.api.flows.sources import FlowFile, flow_files, with_value
 from streams.api.http.route_call import Call, names_of
 from streams.api.http.routing import MULTIPART, YAML, Routes, header, unsupported
 from streams.api.routes.flows import FlowJson, flow_json
-from streams.engine.records.base import flow_key
 from streams.engine.records.flows import DeleteFlow, Deploy, Revision
-from streams.flow.fence import Fenced
-from streams.flow.loading.fence_checks import check_flow
 from streams.flow.loading.loader import FlowError
 from streams.flow.model import Flow
 from streams.flow.triggers.rings import Name
@@ -137,11 +134,8 @@ async def _deploy_all(
     _refuse(Violation(f"{name} is in another namespace", "flow.namespace") for name in strays)
     for flow in flows:
         call.check(flow.namespace)
-        key = flow_key(call.tenant, flow.namespace, flow.id)
-        try:
-            check_flow(call.installation.catalog.fence_for(key, call.reach), flow)
-        except Fenced as error:
-            _refuse([Violation(f"{flow.namespace}.{flow.id}: {error}", "flow")])
+        if fault := fence_fault(call, flow):
+            _refuse([Violation(fault, "flow")])
     # Without its `---`, a flow has the same source wherever it stands in the body.
     commands = [
         Deploy(namespace=each.namespace, flow_id=each.id, source=_DOCUMENT_MARKER.sub("", each.source))

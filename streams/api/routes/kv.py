@@ -144,7 +144,9 @@ async def list_inherited_keys(call: Call, namespace: str) -> list[Key]:
 async def delete_values(call: Call, namespace: str, body: Keys) -> Keys:
     """Delete keys, and say which of them existed."""
     stored = {each.key for each in await run_in_threadpool(_listed, call, namespace)}
-    return Keys(keys=[key for key in body.keys if key in stored and await delete_value(call, namespace, key)])
+    found = [key for key in body.keys if key in stored]
+    await call.record(namespace, keys=" ".join(found), count=len(found))
+    return Keys(keys=[key for key in found if await delete_value(call, namespace, key)])
 
 
 @routes.on("GET /namespaces/{namespace}/kv/{key}")

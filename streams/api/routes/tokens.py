@@ -70,6 +70,7 @@ async def create_token(call: Call, body: NewToken) -> MadeToken:
             raise ApiError(409, f"A tenant has at most {TOKENS_MAX:,} tokens. Revoke some")
         return tokens | {digest(secret): token}
 
+    await call.record(body.namespace, name=body.name, role=body.role, expires=token.expires)
     await callers.issued.change_tokens(call.tenant, add)
     return MadeToken(**asdict(token), secret=secret)
 
@@ -83,6 +84,9 @@ async def revoke_token(call: Call, name: str) -> None:
             raise ApiError(404, f"There is no token {name}")
         return {key: each for key, each in tokens.items() if each.name != name}
 
+    for token in await list_tokens(call):
+        if token.name == name:
+            await call.record(token.grant.namespace, role=token.grant.role)
     await call.backend.callers.issued.change_tokens(call.tenant, remove)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 
-from streams.api.flows.loading import deploy_warnings, load_source
+from streams.api.flows.loading import deploy_warnings, fence_fault, load_source
 from streams.api.flows.sources import FlowFile, flow_files
 from streams.api.http.route_call import Call, names_of
 from streams.api.http.routing import YAML, Routes
@@ -56,7 +56,9 @@ async def validate_flows(call: Call) -> list[Validation]:
     )
 
     def validations() -> list[Validation]:
-        found = (_validations(*each, deployed, known, effects) for each in zip(files, loads, strict=True))
+        found = (
+            _validations(call, *each, deployed, known, effects) for each in zip(files, loads, strict=True)
+        )
         return [replace(each, index=index) for index, each in enumerate(chain.from_iterable(found))]
 
     return await run_in_threadpool(validations)
@@ -86,6 +88,7 @@ async def validate_task(
 
 
 def _validations(
+    call: Call,
     file: FlowFile,
     loaded: Loaded,
     deployed: dict[Name, int],
@@ -105,6 +108,8 @@ def _validations(
         errors, warnings = said.get((index, "error"), []), said.get((index, "warning"), [])
         if name in flows:
             warnings += [*_missing_subflows(flows[name], known), *effects.get(name, ())]
+            if call.caller and call.caller.may("author", call.tenant, name[0]):
+                errors += filter(None, [fence_fault(call, flows[name])])
         elif not errors:
             errors = ["It was not checked, since the flows before it have too many errors"]
         yield Validation(

@@ -81,7 +81,8 @@ def _pause_lines(execution: Json, pause: Json) -> Iterator[str]:
     if "description" in pause:
         yield one_line(pause["description"], 320)
     if (approval := pause.get("approval")) is not None:
-        named = [*approval.get("users", ()), *(f"the group {each}" for each in approval.get("groups", ()))]
+        users = (each for each in approval.get("users", ()) if each != approval.get("excluded"))
+        named = [*users, *(f"the group {each}" for each in approval.get("groups", ()))]
         but = f", but not {approval['excluded']}" if "excluded" in approval else ""
         yield f"may resume: {', '.join(named) or 'anybody with a name'}{but}"
         given = approval.get("given", [])

@@ -154,6 +154,9 @@ class Delete(Action, kw_only=True):
 
     keep_log: bool = False
     keep_metrics: bool = False
+    # These are for the audit trail, since the executor may have purged it.
+    namespace: str | None = None
+    flow_id: str | None = None
 
 
 class Revive(Action, kw_only=True):

@@ -1,5 +1,7 @@
 """The audit trail: what is in it, what is not, and who may read it."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from streams.api.auth import auditing
@@ -9,7 +11,8 @@ from streams.runtime.errors import Unavailable
 from tests.support.access import ADMIN, BASIC, bearing, make_token
 from tests.support.api import Caller
 from tests.support.command import called
-from tests.support.flows import named
+from tests.support.engine import source_of
+from tests.support.flows import HELLO, named
 
 FLOW = "inputs: [{id: pin, type: STRING}]\ntasks: [{id: ask, type: Pause}, {id: again, type: Pause}]"
 
@@ -83,7 +86,7 @@ def test_an_admin_sees_only_their_own_and_pages_miss_nothing(url, admin, monkeyp
         keys, page = [], {"next": 2**50}
         while page["next"] is not None:
             page = local.ok(f"GET /audit?size=2&before={page['next']}")
-            keys += [each["details"]["key"] for each in page["results"]]
+            keys += [each["details"]["key"] for each in page["results"] if "/kv/" in each["action"]]
     assert keys == [f"k{number}" for number in range(19, 0, -2)]
 
 
@@ -94,3 +97,39 @@ def test_a_change_that_cannot_be_recorded_is_not_made(admin, monkeypatch):
     monkeypatch.setattr(auditing.Auditor, "_write", refuse)
     admin.refused("PUT /namespaces/team/kv/key", 503, content="1")
     admin.refused("GET /namespaces/team/kv/key", 404)
+
+
+def test_a_teams_admin_sees_tokens_deletions_and_what_outsiders_were_refused(url, admin):
+    admin.deploy(named("flow", HELLO, "pay"))
+    ended = admin.reach(admin.start(namespace="pay")["id"], "SUCCESS")["id"]
+    secrets = [
+        make_token(admin, *each) for each in (("admin", "pay"), ("operator", "ads"), ("viewer", "pay"))
+    ]
+    with ExitStack() as stack:
+        local, outsider, viewer = (stack.enter_context(bearing(url, admin.tenant, each)) for each in secrets)
+        outsider.refused(f"DELETE /executions/{ended}/kill", 404)
+        outsider.refused("DELETE /executions/kill/by-ids", 400, json=[ended])
+        viewer.refused(f"DELETE /executions/{ended}/kill", 403)
+        assert "operator on the namespace pay" in viewer.refused("POST /executions/pay/flow", 403)
+        local.ok("PUT /namespaces/pay/kv/pin", content="1")
+        local.ok("DELETE /namespaces/pay/kv", json={"keys": ["pin"]})
+        local.ok(f"DELETE /executions/{ended}", 204)
+        local.ok("POST /tokens", json={"name": "ci", "role": "author", "namespace": "pay", "expiresIn": None})
+        local.ok("DELETE /tokens/ci", 204)
+        found = local.ok("GET /audit?size=9")["results"][::-1]
+    assert [each["details"].get("status") for each in found[:4]] == ["404", "400", "403", "403"]
+    assert [(each["action"].split()[0], each["details"]) for each in found[5:]] == [
+        ("DELETE", {"keys": "pin", "count": "1"}),
+        ("Delete", {}),
+        ("POST", {"name": "ci", "role": "author"}),
+        ("DELETE", {"name": "ci", "role": "author"}),
+    ]
+
+
+def test_validation_shows_what_a_fence_would_refuse(url, admin):
+    calls = source_of(
+        named("flow", "tasks: [{id: call, type: Subflow, namespace: pay, flowId: flow}]", "ads")
+    )
+    with bearing(url, admin.tenant, make_token(admin, "author", "ads")) as author:
+        assert "ads.flow" in author.ok("POST /flows/validate", content=calls)[0]["constraints"]
+    assert not admin.ok("POST /flows/validate", content=calls)[0].get("constraints")

@@ -85,6 +85,8 @@ def replay(step: Step, command: Replay, target: TaskRun | None) -> None:
             raise Refused("conflict", f"An execution that is {head.state} {fault}")
         if not target:
             check_restartable(head)
+        if target or command.inputs is not None:
+            _check_no_approval_is_kept(step, target)
         if not target and not step.is_first_level:
             head.restarted_as, start.caller = command.new_id, head.caller
         path = target.path if target else None
@@ -92,6 +94,16 @@ def replay(step: Step, command: Replay, target: TaskRun | None) -> None:
         step.later(CopyRuns(command.new_id, start.revision, path))
     head.labels["system.replayed"] = "true"
     step.effects.append(start)
+
+
+def _check_no_approval_is_kept(step: Step, target: TaskRun | None) -> None:
+    """An approval is for one execution, with its inputs."""
+    path = target.path if target else None
+    for run in step.runs.under(""):
+        if run.approval and run.approval.given and run.path != path and not _comes_after(step, run, path):
+            raise Refused(
+                "forbidden", f"That would use the approval `{run.task_id}` again. Replay from there"
+            )
 
 
 class CopyRuns(Work, tag="copy_runs"):
