@@ -42,6 +42,10 @@ def is_hidden(value: object) -> bool:
     return type(value) is dict and value.get("type") == ENCRYPTED
 
 
+def masked_if_sealed(text: str | None) -> str | None:
+    return MASK if text and text.startswith(SEALED) else text
+
+
 def quoted(value: Any) -> Any:
     """A plain value, packed so that no part of it is taken for a sealed or a stored one."""
     if isinstance(value, str):

@@ -82,8 +82,8 @@ class Secrets:
         otherwise = f"set {variable} to its base64, or " if is_unscoped else ""
         raise StorageError(
             f"cannot find the secret {key!r}: {otherwise}put its text in "
-            f"{self._directory or 'SECRETS_DIR'}/{tenant}/{key}"
-            + (", or in the secret store" if self._store else "")
+            f"{self._directory or 'SECRETS_DIR'}/{tenant}/{key}, or for this namespace alone in "
+            f"{tenant}/{namespace}/{key} there" + (", or in the secret store" if self._store else "")
         )
 
     def _find(self, tenant: str, scope: str | None, key: str) -> str | None:

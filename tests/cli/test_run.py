@@ -53,6 +53,13 @@ def test_a_mistake_is_named(folder, flow, words, cause):
     assert cause in headrace("run", save(folder / "f.yaml", flow), *words).refusal()
 
 
+def test_a_loops_secret_value_is_not_printed(folder):
+    flow = """tasks: [{id: each, type: ForEach, values: ["{{ secret('word') }}"], tasks: [{id: a, type: Fail}]}]"""
+    ended = headrace("run", save(folder / "f.yaml", flow), env={"SECRET_WORD": "aHVudGVyMg=="})
+    assert "cause: a [******]" in ended.out
+    assert not [each for each in ("hunter2", "sealed") if each in ended.out]
+
+
 def test_a_value_made_from_a_secret_is_sealed_in_kv_and_opens_in_the_next_run(folder):
     env = {"SECRET_WORD": base64.b64encode(b"hunter2").decode()}
     keep = """tasks: [{id: a, type: Set, key: kept, value: "{{ secret('word') }}!"}]"""

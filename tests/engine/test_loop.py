@@ -132,6 +132,12 @@ def test_the_flow_may_read_what_a_pass_has_stored(engine):
     ]
 
 
+def test_stored_outputs_do_not_pass_for_nulls(engine):
+    show = "{id: show, type: Return, format: \"{{ loopOutputs(outputs.loop.outputs, 'v') }}\"}"
+    ended = engine.run(loop("[a, b]", ECHO, more=f"{GIVES}, fetchType: STORE", after=show))
+    assert "fetchType: FETCH" in ended.run("show")["error"]
+
+
 def test_a_loop_obeys_run_if_and_runs_under_a_limit_of_one(engine):
     assert engine.run(loop("[a]", ECHO, more="runIf: 'false'")).runs == [("loop", "SKIPPED")]
     pause = "{id: pause, type: Pause, pauseDuration: PT1M}"

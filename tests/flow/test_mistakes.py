@@ -34,6 +34,7 @@ def warnings(text):
         ("{{ outputs.fetch[inputs.nosuch] }}", "no input `nosuch`"),
         ("{{ vars.regoin }}", "did you mean `region`?"),
         ("{{ input.customer }}", "did you mean `inputs`?"),
+        ("{{ exection.id }}", "did you mean `execution`?"),
         ("{{ item.value }}", "only inside a Loop"),
         ("{{ secrets('A') }}", "did you mean `secret`?"),
         ("{{ 1 | uper }}", "did you mean `upper`?"),
@@ -90,3 +91,8 @@ def test_an_output_that_cannot_be_there_yet(flow, said):
 
 def test_the_executor_does_not_look_for_them():
     assert load(source_of(f"tasks: [{R}]")).doubts == ()
+
+
+def test_a_slip_that_would_keep_a_schedule_from_ever_firing():
+    trigger = "{id: c, type: Schedule, cron: '* * * * *', when: '{{ isWeekend(triger.date) }}'}"
+    assert "did you mean `trigger`?" in warnings(f"tasks: [{T}]\ntriggers: [{trigger}]")

@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from streams.cli.errors import BadUse
-from streams.cli.remote.server import NotFound, Server
+from streams.cli.remote.server import NotFound, Refusal, Server
 from streams.flow.limits import MAX_SOURCE_SIZE, Budget
 from streams.flow.loading.document import read_documents
 from streams.flow.triggers.rings import RING
@@ -77,7 +77,11 @@ def _valid_sources(server: Server, paths: Iterable[Path]) -> tuple[_ByName, _ByN
         raise BadUse(f"there is no .yaml or .yml file in {', '.join(map(str, paths))}")
     for file in files:
         content = read_source(file)
-        verdicts = server.send_yaml("POST", "/flows/validate", content)
+        try:
+            verdicts = server.send_yaml("POST", "/flows/validate", content)
+        except Refusal as error:
+            errors.append(f"{file}:1:1: error: {error.message}")
+            continue
         for warning in (warning for each in verdicts for warning in each.get("warnings") or ()):
             # One file alone cannot tell: a subflow is most likely in the next, which may also undo a ring.
             if not warning.endswith("which is not deployed") and RING not in warning:

@@ -35,6 +35,7 @@ from streams.cli.run.session import MemorySession, Session
 from streams.engine.records.base import MAIN_TENANT
 from streams.engine.records.states import State
 from streams.flow.model import Flow
+from streams.flow.vault import masked_if_sealed
 from streams.pebble import to_text
 from streams.server.lifetime import Signals, settle_memory
 from streams.server.settings.engine import EngineSettings
@@ -153,7 +154,12 @@ def _causes(session: Session, execution_id: str) -> list[Any]:
         lambda each: watcher.view(each) if each in watcher.heads else None,
         partial(first_batch_among, by_end),
     )
-    return list(session.installation.vault(MAIN_TENANT).reveal(msgspec.to_builtins(causes)))
+    reveal = session.installation.vault(MAIN_TENANT).reveal
+    # A loop's value that was made from a secret is masked, since this may go to a CI's log.
+    return [
+        reveal(msgspec.to_builtins(each)) | {"values": reveal([*map(masked_if_sealed, each.values)])}
+        for each in causes
+    ]
 
 
 def _results(execution: dict[str, Any], files: Files) -> Iterator[str]:

@@ -14,6 +14,7 @@ from streams.cli.run.tree import Line, Tree
 from streams.engine.records.events import LogLine
 from streams.engine.records.rows import Execution
 from streams.engine.records.states import FINAL
+from streams.flow.vault import masked_if_sealed
 from streams.terminal import harmless
 
 FRAME_SECONDS = 0.1
@@ -88,7 +89,7 @@ def _row_text(line: Line, now: float) -> Text:
     if isinstance(row, Execution):
         name, note = (f"{row.namespace}.{row.flow_id}", "bold"), note_on(row)
     else:
-        name, note = (task_name(row.task_id, row.value), ""), row.error
+        name, note = (task_name(row.task_id, masked_if_sealed(row.value)), ""), row.error
         if row.attempt_count > 1:
             name = f"{name[0]} (attempt {row.attempt_count})", ""
     end = row.history[-1].at if row.state in FINAL else now

@@ -12,6 +12,7 @@ from streams.engine.records.events import LogLine
 from streams.engine.records.rows import Execution, Stage, TaskRun
 from streams.engine.records.states import FINAL, State
 from streams.engine.times import iso_date
+from streams.flow.vault import masked_if_sealed
 from streams.terminal import harmless
 
 Rows = Sequence[tuple[str, Execution | TaskRun]]  # each with its execution's id
@@ -72,7 +73,9 @@ class PlainLines(Progress):
     def _task_run(self, owner: str, run: TaskRun) -> Iterator[str]:
         is_new = self._is_new_state((owner, run.number), run.state, run.is_final)
         if is_new and run.state not in (State.CREATED, State.SUBMITTED):
-            subject = self._subject(self._flows.get(owner), task_name(run.task_id, run.value))
+            subject = self._subject(
+                self._flows.get(owner), task_name(run.task_id, masked_if_sealed(run.value))
+            )
             yield event_line(run.history[-1].at, run.state, subject, run.error if run.is_final else None)
 
     def _head(self, head: Execution) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Warns of templates that name what the flow does not have, or not yet. Kestra finds these only in a run."""
 
 from collections.abc import Collection, Iterator, Sequence
+from difflib import get_close_matches
 from itertools import islice
 
 from streams import pebble
@@ -17,6 +18,7 @@ from streams.pebble.mentions import BadCall, Read, mentions
 
 _NOT_RENDERED = ("description", "displayName", "extend")
 _SINGULARS = {"input": "inputs", "output": "outputs", "var": "vars", "variables": "vars"}
+_ROOTS = ("trigger", "execution", "taskrun", "inputs", "outputs")  # A slip in a shorter name may be a word.
 _ITEM_PARTS = ("value", "index", "key", "parent", "parents")
 _COMPARISONS_MAX = 50_000  # It bounds the search for the nearest names in a huge flow.
 
@@ -71,10 +73,14 @@ class _Names:
         root, *keys = steps
         task = next(self._order.around(path), None)
         is_a_childs = task and kind_of(task[1]) is Kind.SUBFLOW and path[len(task[0])] == "outputs"
+        if (
+            keys
+            and root not in _ROOTS
+            and (meant := _SINGULARS.get(root) or "".join(get_close_matches(root, _ROOTS, 1, 0.85)))
+        ):
+            return f"there is no variable `{root}`", f"did you mean `{meant}`?"
         if not keys or path[0] == "triggers" or is_a_childs:  # These may see another flow's execution.
             return None
-        if root in _SINGULARS:
-            return f"there is no variable `{root}`", f"did you mean `{_SINGULARS[root]}`?"
         if (
             root == "item"
             and keys[0] in _ITEM_PARTS

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from streams.pebble.errors import TemplateError
 from streams.pebble.filters.dates import DATE_STEPS, FORMAT_PARAMETERS, formatted
 from streams.pebble.formats.ion import parse_ion
 from streams.pebble.java.numbers import is_number, is_whole, truncate
@@ -124,7 +125,15 @@ def _current_each_output(renderer: Renderer, outputs: Any) -> Any:
 @FUNCTIONS.add("loopOutputs", outputs=items, name=text)
 def _loop_outputs(renderer: Renderer, passes: Any, name: str) -> list[Any]:
     renderer.spend_on_items(len(passes))
-    outputs = (each.get("outputs") if isinstance(each, Mapping) else None for each in passes)
+    outputs = [each.get("outputs") if isinstance(each, Mapping) else None for each in passes]
+    if (
+        name != "uri"
+        and outputs
+        and all(isinstance(each, Mapping) and list(each) == ["uri"] for each in outputs)
+    ):
+        raise TemplateError(
+            "These passes have stored their outputs in files. Give the Loop `fetchType: FETCH`"
+        )
     return [each.get(name) if isinstance(each, Mapping) else None for each in outputs]
 
 
