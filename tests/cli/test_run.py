@@ -54,8 +54,8 @@ def test_a_mistake_is_named(folder, flow, words, cause):
 
 
 def test_a_loops_secret_value_is_not_printed(folder):
-    flow = """tasks: [{id: each, type: ForEach, values: ["{{ secret('word') }}"], tasks: [{id: a, type: Fail}]}]"""
-    ended = headrace("run", save(folder / "f.yaml", flow), env={"SECRET_WORD": "aHVudGVyMg=="})
+    flow = """tasks: [{id: e, type: ForEach, values: ["{{ secret('w') }}"], tasks: [{id: a, type: Fail}]}]"""
+    ended = headrace("run", save(folder / "f.yaml", flow), env={"SECRET_W": "aHVudGVyMg=="})
     assert "cause: a [******]" in ended.out
     assert not [each for each in ("hunter2", "sealed") if each in ended.out]
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import unified_diff
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -67,6 +68,14 @@ def carry_out(server: Server, changes: Sequence[Change]) -> Iterator[Change]:
         yield change
 
 
+def _print_warnings(file: Path, verdicts: list[Any]) -> None:
+    for warning in (warning for each in verdicts for warning in each.get("warnings") or ()):
+        # One file alone cannot tell: a subflow is most likely in the next, which may also undo a ring.
+        if not warning.endswith("which is not deployed") and RING not in warning:
+            place = "" if warning[:1].isdecimal() else "1:1: warning: "
+            click.echo(harmless(f"{file}:{place}{warning}"), err=True)
+
+
 def _valid_sources(server: Server, paths: Iterable[Path]) -> tuple[_ByName, _ByName]:
     """Returns the source and the dialect of each flow."""
     sources: _ByName = {}
@@ -82,11 +91,7 @@ def _valid_sources(server: Server, paths: Iterable[Path]) -> tuple[_ByName, _ByN
         except Refusal as error:
             errors.append(f"{file}:1:1: error: {error.message}")
             continue
-        for warning in (warning for each in verdicts for warning in each.get("warnings") or ()):
-            # One file alone cannot tell: a subflow is most likely in the next, which may also undo a ring.
-            if not warning.endswith("which is not deployed") and RING not in warning:
-                place = "" if warning[:1].isdecimal() else "1:1: warning: "
-                click.echo(harmless(f"{file}:{place}{warning}"), err=True)
+        _print_warnings(file, verdicts)
         if faults := [line for each in verdicts for line in each.get("constraints", "").splitlines()]:
             errors += (f"{file}:{fault}" for fault in faults)
             continue
