@@ -236,6 +236,7 @@ def test_the_manual_has_every_alert_and_names_only_real_metrics(samples):
     )
     assert set(re.findall(r"`(Headrace\w+)`", operations)) == {rule["alert"] for rule in ALERTS}
     exported = {each.name.removesuffix("_count") for each in samples}
+    exported.add("headrace_trigger_lag_records")  # It needs a Kafka trigger, which test_positions.py has.
     assert set(re.findall(r"`(headrace_\w+)", operations + monitoring)) <= exported
 
 
