@@ -260,13 +260,16 @@ def record(
     for command, time, as_of in _relevant(own):
         if isinstance(command, commands.SkipApplied):
             raise Unknown("the skip list ended it")
-        if isinstance(command, commands.Migrate) and not command.dry_run:
-            raise Unknown("it has been migrated, so no one revision has run it")
         if isinstance(command, Start) and (recording is None or _is_gone(recording)):
             recording = Recording(installation, command, time)
         if recording:
+            revision = recording.head and recording.head.revision
             recording.apply(command, time, as_of)
-            if (head := recording.head) and stops(head):
+            if (head := recording.head) and revision and head.revision != revision:
+                raise Unknown("it has been migrated, so no one revision has run it")
+            if head and head.held_at is not None and head.stage is Stage.ACTIVE:
+                raise Unknown("a hold has stopped it on its way")
+            if head and stops(head):
                 break
     return recording
 

@@ -1,6 +1,7 @@
 """Whatever the simulator makes happen can be verified, exported and compared."""
 
 import json
+import re
 from contextlib import closing
 
 import pytest
@@ -19,6 +20,8 @@ from streams.testing.runner import run_tests
 from streams.user_files.config import Config
 from tests.system.simulation.world import World
 
+BEYOND_A_TEST = "the skip list ended it|has been migrated|a hold has stopped it"
+
 
 @pytest.mark.parametrize("seed", range(200))
 def test_a_world_can_be_replayed(seed, tmp_path):
@@ -33,7 +36,7 @@ def test_a_world_can_be_replayed(seed, tmp_path):
             assert (verified.mismatch, verified.partial, verified.changes) == (None, 0, len(changes))
             skipped = {each.key for each in world.engine.messages("execution-command", SkipApplied)}
             for name in skipped:
-                with pytest.raises(Unexportable, match="the skip list ended it"):
+                with pytest.raises(Unexportable, match=BEYOND_A_TEST):
                     export(past, name)
             for name in endings.keys() - skipped:
                 check_export(past, endings[name], tmp_path / name)
@@ -42,8 +45,12 @@ def test_a_world_can_be_replayed(seed, tmp_path):
 
 def check_export(past, execution, folder):
     folder.mkdir()
-    text = export(past, execution.id)
-    assert WARNING not in text
+    try:
+        text = export(past, execution.id)
+    except Unexportable as error:
+        assert "a hold has" in str(error) or ("migrated" in str(error) and execution.flow_revision > 1)
+        return
+    assert WARNING not in text, text
     [test] = yaml.safe_load(text)["tests"]
     assert test["expect"]["state"] == execution.state.current
     assert len(test["expect"]["tasks"]) == len(execution.task_run_list or ())
@@ -65,5 +72,5 @@ def check_comparison(past, executions):
         if len(catalog.revisions(latest.flow)) == 1
     ]
     compared = compare(past, flows, "main", StartPoint())
-    assert all("the skip list ended it" in str(kind) for kind in compared.groups)
+    assert all(re.search(BEYOND_A_TEST, str(kind)) for kind in compared.groups), compared.groups
     assert compared.compared == sum(each.flow_id in {flow.id for flow in flows} for each in executions)
