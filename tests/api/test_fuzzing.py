@@ -78,6 +78,8 @@ def test_no_request_gets_a_server_error(schema, api, route):
     def check(case, luck):
         if luck < 3 and not is_endless:
             aim(case, names)
+        if method == "PUT" and isinstance(case.query, dict):
+            case.query.pop("everything", None)  # It would hold the runs of the tests that follow.
         response = case.call(session=session)
         statuses.append(response.status_code)
         case.validate_response(response, checks=checks)

@@ -82,7 +82,8 @@ def test_with_the_broker_down_the_answer_is_503_until_it_is_back(tmp_path):
             # A caller with less patience than the wait for a reply still gets its answer.
             answers = pool.map(lambda route: api.request(*route.split(), timeout=REPLY_SECONDS - 1), routes)
             assert {(each.status_code, each.headers["retry-after"]) for each in answers} == {(503, "1")}
-        api.ok("PUT /namespaces/test/kv/key", content="needs no broker")
+        api.refused("PUT /namespaces/test/kv/key", 503, content="needs its audit entry")
+        api.refused("GET /namespaces/test/kv/key", 404)
         broker.start()
         until(lambda: is_back(api.get(f"/executions/{ended}")), lambda: time.sleep(0.5))
         assert api.start(wait=True).state == "SUCCESS"

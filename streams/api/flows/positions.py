@@ -1,7 +1,9 @@
 """What a seek or a reprocess of a Kafka trigger would do. The API asks the trigger's cluster itself."""
 
+import asyncio
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import product
 from typing import NamedTuple
 
@@ -18,6 +20,8 @@ from streams.tasks import Cancelled, TaskError
 from streams.tasks.triggers.kafka import KAFKA_TRIGGER
 from streams.triggers.kafka.call import KafkaCall
 from streams.triggers.kafka.context import Standing
+
+RETRY_SECONDS = 2.0
 
 EARLIEST, LATEST = "earliest", "latest"
 POINT = "earliest, latest, an offset, or a time such as 2030-01-31T09:00:00Z"
@@ -88,17 +92,20 @@ async def survey(call: Call, namespace: str, flow_id: str, trigger_id: str, *poi
     if not call.may_add_guards:
         raise ApiError(503, "Triggers have positions only once every replica has been upgraded")
     times = [each.time for each in points if each.time is not None]
-    return await run_in_threadpool(_look, call, revision, trigger, times)
+    deadline = time.monotonic() + RETRY_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(
+            Cancelled
+        ):  # Just after a deploy, the trigger's own replica may move its cursor meanwhile.
+            return await run_in_threadpool(_look, call, revision, trigger, times)
+        await asyncio.sleep(RETRY_SECONDS / 20)
+    raise ApiError(503, "The trigger has just changed, or no coordinator answers. Try again")
 
 
 def _look(call: Call, revision: Revision, trigger: Trigger, times: list[int]) -> Surveyed:
     with closing(KafkaCall(call.backend.agents.client, revision, trigger)) as context:
         try:
             found = context.look(times)
-        except Cancelled:
-            raise ApiError(
-                503, "The trigger has just changed, or no coordinator answers. Try again"
-            ) from None
         except TaskError as error:
             reason = call.shown(context.vault.seal_text(context.without_secrets(str(error))))
             raise ApiError(503, f"The trigger's partitions cannot be looked at: {reason}") from None

@@ -67,7 +67,7 @@ _REASONS: Mapping[str, str] = {
     f"{_ANY} /({_ENTERPRISE_FAMILIES}){_BELOW}": _OTHER_EDITION,
 }
 _ROUTES = re.compile("|".join(f"(?P<row{number}>{each})" for number, each in enumerate(_REASONS)))
-_SEEMS_TO_HAVE_A_TENANT = re.compile("/plugins/triggers|/instance/metrics/[A-Z_]+")
+_SEEMS_TO_HAVE_A_TENANT = re.compile("/plugins/(triggers|schemas/[^/]+)|/instance/metrics/[A-Z_]+")
 _SENTENCES = {f"row{number}": each for number, each in enumerate(_REASONS.values())}
 
 

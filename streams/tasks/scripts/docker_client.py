@@ -16,7 +16,7 @@ from streams.tasks import Context, TaskError
 from streams.tasks.confinement.process import run_tool
 from streams.tasks.scripts.runners import NoEngine
 
-ANSWER_SECONDS = 15
+ANSWER_SECONDS = 45  # A busy Podman has needed over 15 s.
 AWAIT_SECONDS = 600  # An engine that has the task's container gets this long to come back.
 TRUST_SECONDS = 60  # An engine that has answered is not probed again for this long.
 

@@ -76,6 +76,7 @@ def test_its_flows_and_settings(manual, shell):
     assert (run["outputs"]["vars"], [*run["outputs"]["outputFiles"]]) == ({"rows": 2}, ["sorted.txt"])
 
     query = head | {"tasks": yaml.safe_load(manual.block("families", "postgresql.Query"))}
+    query["inputs"] = [{"id": "country", "type": "STRING"}]
     shell.save(
         "query.yaml", yaml.safe_dump(query | yaml.safe_load(manual.block("triggers", "RealtimeTrigger")))
     )

@@ -121,7 +121,7 @@ def test_a_schedule_is_switched_off_and_on(engine):
     assert is_off()
     one(engine, "trigger.Toggle", namespace="test", flowId="hourly", trigger="t", enabled=True)
     assert not is_off()
-    assert "no schedule or outside trigger t" in one(engine, "trigger.Toggle", trigger="t")["error"]
+    assert "no trigger t" in one(engine, "trigger.Toggle", trigger="t")["error"]
 
 
 def counted(engine, expression="{{ count >= 0 }}", **properties):

@@ -28,6 +28,8 @@ from tests.support.task_pods import (
 from tests.support.waiting import until
 
 
+# A request that is let go while it connects leaves its socket to the garbage collector.
+@pytest.mark.filterwarnings("ignore:unclosed <ssl.SSLSocket:ResourceWarning")
 def test_deliveries_attach_at_each_phase_and_log_each_line_once(worker, pods, monkeypatch):
     monkeypatch.setattr(logs, "NOTE_SECONDS", 0)
     steps = [

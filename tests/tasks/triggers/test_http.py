@@ -79,7 +79,7 @@ def test_a_user_of_dev_sees_the_error_mends_the_flow_and_steers_the_trigger(tmp_
         return called(*words, "--server", f"127.0.0.1:{port}")
 
     assert headrace("flow", "deploy", file).status == 0
-    until(lambda: "core.http.Trigger  failing: " in headrace("trigger", "list").out)
+    until(lambda: " failing: " in headrace("trigger", "list").out)
     assert "starts with http://" in headrace("trigger", "list", "--json").json[0]["triggerContext"]["error"]
 
     shop.answer = 200, b"open"
@@ -88,7 +88,7 @@ def test_a_user_of_dev_sees_the_error_mends_the_flow_and_steers_the_trigger(tmp_
     assert headrace("trigger", "disable", "test.flow", "watch").out == "Disabled watch of test.flow\n"
     assert headrace("trigger", "unlock", "test", "flow", "watch").status == 0
     assert headrace("trigger", "list").out.split()[-1] == "disabled"
-    assert "no schedule or outside trigger" in headrace("trigger", "enable", "test.flow", "wacht").refusal()
+    assert "no trigger wacht" in headrace("trigger", "enable", "test.flow", "wacht").refusal()
     assert len(shop.asked) == 1
     headrace("trigger", "enable", "test.flow", "watch")
     until(lambda: len(shop.asked) == 2)

@@ -7,7 +7,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -196,8 +196,13 @@ class Connection:
         self._call("delete_object", Key=key)
 
     def create_bucket(self, locks_objects: bool) -> None:
-        with suppress(self._client.exceptions.BucketAlreadyOwnedByYou):
+        errors = self._client.exceptions
+        try:
             self._call("create_bucket", **{"ObjectLockEnabledForBucket": True} if locks_objects else {})
+        except (errors.BucketAlreadyOwnedByYou, errors.BucketAlreadyExists):
+            self._call(
+                "head_bucket"
+            )  # Some services say the latter of one's own, and this fails if it is not.
 
     def _version_of(self, answer: dict[str, Any]) -> dict[str, Any]:
         return {
