@@ -9,7 +9,8 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
@@ -28,9 +29,16 @@ _GET_JAVA = (
 )
 
 
+# The kernel hands out none of these, so one stays free while a JVM starts. Each process begins at its own.
+_PORTS, _TURNS = range(10_100, 30_000), count(os.getpid() * 1009)  # Browsers refuse 10080.
+
+
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    for _ in _PORTS:
+        port = _PORTS[next(_TURNS) % len(_PORTS)]
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("No port on 127.0.0.1 is free")
 
 
 class LocalBroker:

@@ -2,14 +2,12 @@
 
 import os
 import signal
-import socket
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
-from itertools import count, islice
+from contextlib import contextmanager
 from typing import NamedTuple
 from unittest.mock import patch
 
-from streams.runtime.kafka.broker import LocalBroker
+from streams.runtime.kafka.broker import LocalBroker, free_port
 from tests.support.waiting import until
 from tests.system.chaos.link import HOST
 
@@ -61,10 +59,8 @@ class Broker:
 @contextmanager
 def kafka_cluster(directory, size, link=None):
     """Clients reach the brokers by way of `link`, if there is one. The brokers reach each other directly."""
-    with ExitStack() as held:  # so that no two are the same, and the link takes none of them
-        ports = (held.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in count())
-        nodes = {number: _Ports(*islice(ports, 3)) for number in range(1, size + 1)}
-        fronts = {number: link.forward(it.client) if link else it.client for number, it in nodes.items()}
+    nodes = {number: _Ports(free_port(), free_port(), free_port()) for number in range(1, size + 1)}
+    fronts = {number: link.forward(it.client) if link else it.client for number, it in nodes.items()}
     with ThreadPoolExecutor(size) as threads, patch.dict(os.environ, JAVA_TOOL_OPTIONS=FRUGAL_JAVA):
         brokers = []
         for number, own in nodes.items():
