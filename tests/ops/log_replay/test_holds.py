@@ -25,6 +25,6 @@ def test_held_executions_replay_the_same(engine, past, exported, compared):
     engine.settle()
     result = verify(past, StartPoint())
     assert (result.mismatch, result.changes) == (None, len(engine.messages(CHANGES)))
-    assert compared(f"description: edited{FLOW}").groups == {}
-    for each in (running, waiting):
-        exported(each, FLOW)
+    [(kind, group)] = compared(f"description: edited{FLOW}").groups.items()
+    assert (group.example, group.count, "a hold has stopped it" in kind.what) == (running, 1, True)
+    exported(waiting, FLOW)
