@@ -19,7 +19,9 @@ BATCH_BYTES = 1_000_000  # the most that librdkafka sends to a partition at once
 
 _COMMON = {
     "client.id": "headrace",
-    "log_level": 2,  # What matters also reaches `error_cb`.
+    # librdkafka would print past the log's format, and what matters also reaches `error_cb`.
+    "log_level": 0,
+    "log.queue": True,  # It keeps back the fatal errors, which no level does.
     "socket.nagle.disable": True,
     "retry.backoff.ms": 1,  # The default adds 100 ms whenever a transaction follows another closely.
     "reconnect.backoff.max.ms": 1000,

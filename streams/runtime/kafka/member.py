@@ -99,6 +99,7 @@ class KafkaMember(KafkaReader):
             raise InDoubt(str(error)) if isinstance(error, SetupError) else Aborted(str(error)) from error
         except Unavailable:
             self._outside.suspect()
+            self._producer = None  # A refused record leaves a gap in its sequence numbers.
             raise
         self._outside.acquit()
         return ends

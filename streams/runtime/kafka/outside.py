@@ -17,6 +17,20 @@ TRIAL_SECONDS = 2.0  # This must end well before the transaction does.
 REMEMBERED_MAX = 10_000
 
 _OF_THE_RECORD = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.INVALID_RECORD, KafkaError.INVALID_MSG)
+# These tell of the transaction or of an earlier record, so they are held against no topic.
+_OF_THE_PRODUCER = (
+    KafkaError._STATE,
+    KafkaError._FATAL,
+    KafkaError._FENCED,
+    KafkaError._PURGE_QUEUE,
+    KafkaError._PURGE_INFLIGHT,
+    KafkaError.PRODUCER_FENCED,
+    KafkaError.INVALID_PRODUCER_EPOCH,
+    KafkaError.INVALID_PRODUCER_ID_MAPPING,
+    KafkaError.UNKNOWN_PRODUCER_ID,
+    KafkaError.INVALID_TXN_STATE,
+    KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER,
+)
 
 
 class OutsideTopics:
@@ -58,6 +72,8 @@ class OutsideTopics:
         error = next(filter(None, errors), None)
         if errors and error is None:
             return True
+        if error and error.code() in _OF_THE_PRODUCER:
+            return False
         if error and error.code() in _OF_THE_RECORD:
             self._records[_identity(record)] = f"The topic `{record.topic}` refuses the record: {error.str()}"
         elif error is None and record.topic not in self._late:

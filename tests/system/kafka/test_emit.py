@@ -3,11 +3,12 @@
 from uuid import uuid4
 
 import pytest
-from confluent_kafka import Producer, murmur2
+from confluent_kafka import KafkaException, Producer, murmur2
 from confluent_kafka.admin import NewTopic
 
 from streams.engine.records.jobs import Job
 from streams.runtime.kafka import outside
+from streams.runtime.log import OUTSIDE, Record
 from tests.support.emitting import EMIT, errors_of
 from tests.support.engine import KafkaEngine
 from tests.support.user_topics import committed
@@ -62,7 +63,7 @@ def test_what_a_topic_refuses_fails_that_task_and_no_other(engine):
     engine.deploy(EMIT)
     ids = [engine.start_many(1, inputs=inputs)[0] for inputs, _ in cases]
     for error, (_, expected) in zip(errors_of(engine, ids), cases, strict=True):
-        assert expected in error if expected else error is None
+        assert expected in (error or "") if expected else error is None, (expected, error)
     assert [len(committed(engine.log.cluster.address, each)) for each in (good, small, compacted)] == [
         2,
         1,
@@ -110,3 +111,27 @@ triggers:
     written = sorted((each.key(), each.value()) for each in committed(engine.log.cluster.address, outcomes))
     assert written == [(b"0", b"0"), (b"1", b"10"), (b"2", b"20")]
     assert len(engine.ids("flow")) == 4
+
+
+def test_a_producer_that_cannot_send_blames_no_topic(engine):
+    record, topics = Record(new_topic(engine), OUTSIDE, b"k", b"v", []), outside.OutsideTopics(())
+    not_begun = Producer(engine.log.cluster.producer_config(**{"transactional.id": uuid4().hex}))
+    not_begun.init_transactions(30)
+    assert not topics.passes_trial(not_begun, record)
+    topics.check(engine.log.admin, record)
+    not_begun.begin_transaction()
+    assert topics.passes_trial(not_begun, record)
+    not_begun.abort_transaction(30)
+
+
+def test_a_fenced_producer_writes_nothing_past_the_log(engine, capfd):
+    topic, config = new_topic(engine), engine.log.cluster.producer_config(**{"transactional.id": uuid4().hex})
+    fenced = Producer(config)
+    fenced.init_transactions(30)
+    fenced.begin_transaction()
+    fenced.produce(topic, b"v")
+    fenced.flush()
+    Producer(config).init_transactions(30)
+    with pytest.raises(KafkaException, match="fenced"):
+        fenced.commit_transaction(30)
+    assert "headrace#producer" not in capfd.readouterr().err

@@ -105,7 +105,7 @@ def client_settings(properties: Mapping[str, str]) -> dict[str, Any]:
     if "reconnect.backoff.ms" in settings:
         longest = settings.get("reconnect.backoff.max.ms", 0)
         settings["reconnect.backoff.max.ms"] = max(longest, settings["reconnect.backoff.ms"])
-    return settings | {"log_level": 0}
+    return settings | {"log_level": 0, "log.queue": True}  # Nothing is printed past the log.
 
 
 def consumer_settings(properties: Mapping[str, str], group: str) -> dict[str, Any]:
