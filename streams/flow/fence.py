@@ -81,6 +81,15 @@ class Fence:
         elif self.rules and not (what in self.rules.inherits or self.may_use(namespace)):
             raise self._refusal(f"the {what} of {namespace}", "inherits")
 
+    def check_file_author(self, namespace: str, reach: Sequence[str]) -> None:
+        """Files are code, so a flow lends its fence to their author. Others' were opened by an admin."""
+        if self.owns(namespace) and not (self.own and all(_is_within(each, reach) for each in self.own)):
+            raise Fenced(
+                f"the files of {namespace} have been changed by an author of only {', '.join(reach)}, and "
+                "this flow reaches further; an admin can give its namespace an entry under `fences` in the "
+                "configuration"
+            )
+
     def check_secret(self, scope: str | None) -> None:
         """None is the tenant. `namespaces` opens no secrets."""
         if self.rules and not (self.owns(scope or "") or "secrets" in self.rules.inherits):
@@ -122,10 +131,8 @@ def fence_of(fences: Fences, tenant: str, namespace: str, reach: Sequence[str] |
     if entry is None and reach is None:
         return NO_FENCE
     own = None if reach is None else tuple(reach)
-    if own is not None and not _is_within(
-        namespace, own
-    ):  # So `own` is never empty, which no filter can say.
-        own = (namespace,)
+    if own is not None and not _is_within(namespace, own):
+        own = (namespace,)  # So it is never empty, which no filter can say.
     if scope:
         is_inside = own is None or _is_within(scope, own)
         own = (scope,) if is_inside else tuple(each for each in own or () if _is_within(each, [scope]))

@@ -22,6 +22,8 @@ T = TypeVar("T")
 Location = Path | str  # a folder, or s3://bucket/prefix
 Use = Literal["read", "write", "list", "miss"]  # A miss is a read that has found nothing.
 
+ACCESS_FOLDER = "headrace.access"  # It stands in a tenant's place, and no flow's tenant has a dot.
+
 # No tenant starts with `.` or `_`, which keeps the root's own files out of every URI's reach.
 _TENANT = re.compile(r"[a-zA-Z0-9][\w.-]{0,99}", re.ASCII)
 _IDENTITY = ["_identity"]

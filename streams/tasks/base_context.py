@@ -6,7 +6,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
@@ -18,7 +18,7 @@ from streams.pebble import Dialect
 from streams.storage import Files, Keyring, KeyValues, Secrets, task_run_uri
 from streams.storage.uris import open_to_flows
 from streams.tasks.errors import Cancelled, TaskError
-from streams.tasks.fenced_files import check_file
+from streams.tasks.fenced_files import check_authors, check_file
 from streams.tasks.files.folders import remove_tree
 from streams.tasks.pace import Pace
 from streams.tasks.pod_template import WorkerPods
@@ -85,7 +85,7 @@ class BaseContext:
         if fence == self.fence:
             return
         self.fence, shared = fence, self._unfenced
-        files = shared.files.guarded(partial(check_file, fence))
+        files = shared.files.guarded(partial(check_file, shared.files, self.identity.tenant, fence))
         borrowers = shared.identity_borrowers if fence.allows("identity") else ()
         self.services = self.services._replace(
             files=files, key_values=KeyValues(files), identity_borrowers=borrowers
@@ -136,6 +136,14 @@ class BaseContext:
 
     def open(self, uri: str) -> BinaryIO:
         """Reads a stored file of the task's tenant."""
+        with ExitStack() as if_refused:
+            file = if_refused.enter_context(self.open_untrusted(uri))
+            check_authors(self._unfenced.files, self.identity.tenant, self.fence, uri)
+            if_refused.pop_all()
+        return file
+
+    def open_untrusted(self, uri: str) -> BinaryIO:
+        """Reads a file only to copy or compare it, so its author does not matter."""
         return self.services.files.open(self.identity.tenant, open_to_flows(uri))
 
     def create(self, uri: str) -> AbstractContextManager[BinaryIO]:

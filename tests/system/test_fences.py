@@ -130,6 +130,33 @@ def test_a_way_out_is_open_only_without_a_fence_or_with_an_admins_leave(make_wor
     assert state == ("SUCCESS" if opening else "FAILED"), log
 
 
+UPLOAD = (
+    f"type: {CORE}.namespace.UploadFiles, namespace: {OWN}, filesMap: {{file: '{{{{ outputs.b.uri }}}}'}}"
+)
+USES_OF_A_FILE = {
+    "read()": returns("read('file')"),
+    "a URI": returns("read('kestra:///firm/team/_files/file')"),
+    "a script's files": "type: Shell, commands: [sh file], namespaceFiles: {enabled: true}",
+    "an input file": "type: Shell, commands: [sh x], inputFiles: {x: 'nsfile:///file'}",
+    "a download": f"type: {CORE}.namespace.DownloadFiles, namespace: {OWN}, files: [file]",
+}
+
+
+@pytest.mark.parametrize("use", USES_OF_A_FILE.values(), ids=USES_OF_A_FILE)
+def test_files_that_a_team_has_changed_do_not_run_beyond_its_reach(make_world, use):
+    engine = make_world()
+    deploy(
+        engine, f"{{id: plant, tasks: [{{id: b, type: Write, content: pwd}}, {{id: a, {UPLOAD}}}]}}", [OWN]
+    )
+    assert outcome(engine, "plant")[0] == "SUCCESS"
+    state, log = tries(engine, use)
+    assert (state, f"changed by an author of only {OWN}" in log) == ("FAILED", True), log
+    engine.installation.catalog.own_fences = {"main/firm": {"runners": ["Process"]}}
+    assert outcome(engine)[0] == "FAILED"
+    engine.installation.catalog.own_fences = {f"main/{OWN}": {"runners": ["Process"]}}
+    assert outcome(engine)[0] == "SUCCESS"
+
+
 def test_a_fenced_flow_has_all_of_its_own(make_world):
     engine = make_world()
     deploy(engine, "{id: child, tasks: [{id: a, type: Write, content: x}]}", [OWN], namespace=f"{OWN}.sub")

@@ -20,6 +20,7 @@ from streams.api.auth.access import digest
 from streams.api.auth.roles import TENANT, Grant
 from streams.engine.records.base import Part
 from streams.storage import Files
+from streams.storage.files import ACCESS_FOLDER
 from streams.storage.uris import ROOT
 
 SESSION_LENGTH = timedelta(hours=12)
@@ -29,7 +30,6 @@ SWEEP_SECONDS = 3600
 SESSION_SECRET = re.compile(r"hrs_[\w-]{43}", re.ASCII)
 TOKEN_SECRET = re.compile(rf"hrt_({TENANT})_[\w-]{{43}}", re.ASCII)
 
-_FOLDER = "headrace.access"
 _SESSIONS = f"{ROOT}sessions"
 
 
@@ -78,7 +78,7 @@ class Issued:
 
     async def add_session(self, secret: str, session: Session) -> None:
         def write() -> None:
-            with self._files.create(_FOLDER, _session_uri(secret)) as file:
+            with self._files.create(ACCESS_FOLDER, _session_uri(secret)) as file:
                 file.write(msgspec.json.encode(session))
 
         await self._change(write)
@@ -87,15 +87,17 @@ class Issued:
             await self.end_sessions(lambda each: each.expires < datetime.now(UTC))
 
     async def end_session(self, secret: str) -> None:
-        await self._change(partial(self._files.delete, _FOLDER, _session_uri(secret)))
+        await self._change(partial(self._files.delete, ACCESS_FOLDER, _session_uri(secret)))
 
     async def end_sessions(self, is_meant: Callable[[Session], bool]) -> int:
         def delete() -> int:
             stored = {
-                each.uri: self._read(each.uri, Session) for each in self._files.walk(_FOLDER, _SESSIONS)
+                each.uri: self._read(each.uri, Session) for each in self._files.walk(ACCESS_FOLDER, _SESSIONS)
             }
             return sum(
-                self._files.delete(_FOLDER, uri) for uri, each in stored.items() if each and is_meant(each)
+                self._files.delete(ACCESS_FOLDER, uri)
+                for uri, each in stored.items()
+                if each and is_meant(each)
             )
 
         count: int = await self._change(delete)
@@ -116,7 +118,7 @@ class Issued:
         def rewritten(stored: bytes | None) -> bytes:
             return msgspec.json.encode(changed(msgspec.json.decode(stored or b"{}", type=Tokens)))
 
-        await self._change(partial(self._files.rewrite, _FOLDER, _tokens_uri(tenant), rewritten))
+        await self._change(partial(self._files.rewrite, ACCESS_FOLDER, _tokens_uri(tenant), rewritten))
 
     async def _recent(self, uri: str, kind: Any) -> Any:
         if (now := time.monotonic()) > self._stale_at:
@@ -126,7 +128,7 @@ class Issued:
         return await asyncio.shield(self._readings[uri])  # Other requests may be waiting for it too.
 
     def _read(self, uri: str, kind: Any) -> Any:
-        stored = self._files.read(_FOLDER, uri)
+        stored = self._files.read(ACCESS_FOLDER, uri)
         return None if stored is None else msgspec.json.decode(stored, type=kind)
 
     async def _change(self, change: Callable[[], Any]) -> Any:

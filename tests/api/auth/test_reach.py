@@ -1,5 +1,7 @@
 """A flow reaches as far as whoever deployed it."""
 
+import pytest
+
 from streams.api.auth.access import Access
 from tests.support.access import ADMIN, BASIC, bearing, make_token
 from tests.support.api import YAML, Caller
@@ -38,3 +40,29 @@ def test_a_flow_keeps_its_deployers_reach_until_another_deploys_it(server):
         assert (refused.status_code, "Process runner" in refused.text) == (422, True)
         for uri in ("kestra:///other/_files/a", "nsfile://other/a"):
             assert author.post("/executions/team/flow", files={"file": (None, uri)}).status_code == 403
+
+
+@pytest.mark.parametrize("change", ["upload", "move"])
+def test_a_teams_author_cannot_put_a_file_in_a_flow_that_reaches_further(server, change):
+    url = server.add_api(Access(basic=BASIC))
+    flow = source_of(named("flow", """tasks: [{id: a, type: Return, format: "{{ read('a') }}"}]""", change))
+    files = f"/namespaces/{change}/files"
+    with (
+        Caller(url, "reach", auth=ADMIN) as admin,
+        bearing(url, "reach", make_token(admin, "author", change)) as author,
+    ):
+
+        def ends(state):
+            admin.reach(author.start("flow", namespace=change)["id"], state)
+
+        admin.ok("POST /flows/bulk", content=flow, headers=YAML)
+        admin.ok(f"POST {files}?path=a", files={"fileContent": ("a", "the admin's")})
+        ends("SUCCESS")
+        if change == "upload":
+            author.ok(f"POST {files}?path=a", files={"fileContent": ("a", "the author's")})
+        else:
+            for source, target in ("ab", "ba"):
+                author.ok(f"PUT {files}?from={source}&to={target}")
+        ends("FAILED")
+        author.ok("POST /flows/bulk", content=flow, headers=YAML)
+        ends("SUCCESS")

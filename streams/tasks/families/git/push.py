@@ -246,4 +246,4 @@ def _openers(
 ) -> dict[str, Callable[[], IO[bytes]]]:
     if required and not uris:
         raise TaskError("there is no file to push, and `errorOnMissing` is set")
-    return {name: partial(context.open, uri) for name, uri in uris.items()}
+    return {name: partial(context.open_untrusted, uri) for name, uri in uris.items()}

@@ -170,7 +170,7 @@ def _git_path(directory: str, name: str) -> str:
 
 
 def _is_same(context: Context, path: Path, uri: str) -> bool:
-    with path.open("rb") as local, context.open(uri) as stored:
+    with path.open("rb") as local, context.open_untrusted(uri) as stored:
         while (chunk := local.read(_COMPARED_BYTES)) == stored.read(_COMPARED_BYTES):
             if not chunk:
                 return True
