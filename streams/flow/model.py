@@ -297,5 +297,8 @@ class Flow:
             visit(task, ())
         return found
 
+    def trigger(self, trigger_id: str | None) -> Trigger | None:
+        return next((each for each in self.triggers if each.id == trigger_id), None)
+
     def task(self, task_id: str) -> Task:
         return self.lineages[task_id][-1] if task_id else self.root

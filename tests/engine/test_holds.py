@@ -164,10 +164,10 @@ def test_a_flow_trigger_is_switched_off_by_itself_until_it_is_removed(engine):
 
 def test_one_that_was_failed_while_it_waited_waits_again_after_a_restart(engine):
     started = engine.start(
-        engine.deploy(f"{TWO_NAPS}\nsla: [{{id: s, type: MAX_DURATION, duration: PT1H, behavior: FAIL}}]")
+        engine.deploy(f"tasks: [{{id: both, type: Sequential, timeout: PT1H, {TWO_NAPS}}}]")
     )
     hold(engine)
-    assert engine.end(started).runs == [("a", "SUCCESS"), ("b", "FAILED")]
+    assert engine.end(started).state == "FAILED"
     engine.do(Restart, started)
     assert state(engine, started) == "QUEUED"
     engine.do(RemoveHold)
@@ -188,3 +188,19 @@ def test_one_that_is_killed_while_it_waits_runs_no_task_until_every_hold_is_rele
         assert engine.get(killed).runs[-1] == ("after", "CREATED")
         engine.do(RemoveHold, **scope)
     assert engine.end(killed).runs[-1] == ("after", "SUCCESS")
+
+
+@pytest.mark.parametrize("has_begun", [False, True])
+@pytest.mark.parametrize(("allowed", "ending"), [("PT121S", "SUCCESS"), ("PT119S", "FAILED")])
+def test_an_sla_does_not_count_the_wait_at_a_hold(engine, has_begun, allowed, ending):
+    engine.deploy(f"{TWO_NAPS}\nsla: [{{id: late, type: MAX_DURATION, duration: {allowed}, behavior: FAIL}}]")
+    if has_begun:
+        started = engine.start()
+        engine.settle()
+    hold(engine)
+    if not has_begun:
+        started = engine.start()
+    engine.pass_time(HOUR)
+    assert state(engine, started) == ("RUNNING" if has_begun else "QUEUED")
+    engine.do(RemoveHold)
+    assert engine.end(started).state == ending

@@ -84,7 +84,7 @@ class Surveyed(NamedTuple):
 
 async def survey(call: Call, namespace: str, flow_id: str, trigger_id: str, *points: Point) -> Surveyed:
     revision = await call.revision(namespace, flow_id)
-    trigger = next((each for each in call.flow(revision).triggers if each.id == trigger_id), None)
+    trigger = call.flow(revision).trigger(trigger_id)
     if trigger is None:
         raise ApiError(404, f"The flow has no trigger {trigger_id}")
     if trigger.type != KAFKA_TRIGGER:

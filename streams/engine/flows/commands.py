@@ -57,9 +57,8 @@ def refuse(command: Message, refusal: Refused) -> list[Effect]:
 
 
 def _request_slot(context: RuleContext, command: gates.RequestSlot) -> list[Effect]:
-    return {Gate.RING: rings.request, Gate.HOLD: holds.request}.get(command.gate, slots.request)(
-        context, command
-    )
+    request = {Gate.RING: rings.request, Gate.HOLD: holds.request}.get(command.gate, slots.request)
+    return request(context, command)
 
 
 def _describe_gate(context: RuleContext, command: gates.DescribeGate) -> list[Effect]:
@@ -232,10 +231,7 @@ def _meet_requirements(context: RuleContext, match: flows.RequirementsMet) -> li
     )
     if latest is None or matched is None or not latest.interests:
         return []
-    now, then = (
-        next((each for each in context.compile(revision).triggers if each.id == match.trigger_id), None)
-        for revision in (latest, matched)
-    )
+    now, then = (context.compile(each).trigger(match.trigger_id) for each in (latest, matched))
     if now is None or then is None or now.disabled or now.preconditions != then.preconditions:
         return []
     return windows.meet(context.rows, now, match)
@@ -244,11 +240,9 @@ def _meet_requirements(context: RuleContext, match: flows.RequirementsMet) -> li
 def _keeper(context: RuleContext, key: str, trigger_id: str) -> Scheduler | CursorKeeper | None:
     if latest := _latest(context, key):
         flow = context.compile(latest)
-        for trigger in flow.triggers:
-            if trigger.id == trigger_id and trigger.kind == "schedule":
-                return Scheduler(context, latest, flow, trigger)
-            if trigger.id == trigger_id:
-                return CursorKeeper(context, latest, flow, trigger)
+        if trigger := flow.trigger(trigger_id):
+            keeper = Scheduler if trigger.kind == "schedule" else CursorKeeper
+            return keeper(context, latest, flow, trigger)
     return None
 
 

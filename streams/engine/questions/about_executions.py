@@ -99,9 +99,8 @@ def _admitted(asked: Asked) -> Answer | None:
         if not all(holds(condition, facts) for condition in conditions):
             return None
     answer: Answer = {}
-    for trigger in (each for each in flow.triggers if each.id == start.get("purposeOf")):
-        if "event" in (answer := purpose_of(asked, trigger)):
-            return answer
+    if (sender := flow.trigger(start.get("purposeOf"))) and "event" in (answer := purpose_of(asked, sender)):
+        return answer
     inputs = _inputs(asked)
     answer |= {"inputs": inputs, "labels": asked.labels(start["labels"]) if start["labels"] else {}}
     if start["checks"]:

@@ -55,13 +55,13 @@ def call(asked: Asked) -> dict[str, Any]:
         if name.startswith("system.") or (inherits and name not in child.labels)
     } | asked.labels(asked.task.properties.get("labels"))
     given = asked.with_nulls().kept_map(asked.task.properties.get("inputs"))
-    in_child = asked.in_dialect(child.dialect).seeing(
-        flow=describe_flow(asked.tenant, child, revision.revision),
-        execution={"id": asked.argument["child"]},
-        vars=child.variables,
-        labels=quoted(nest({**child.labels, **labels})),
-    )
-    with asked.inside(fence):
+    with asked.for_another(child, fence) as for_child:
+        in_child = for_child.seeing(
+            flow=describe_flow(asked.tenant, child, revision.revision),
+            execution={"id": asked.argument["child"]},
+            vars=child.variables,
+            labels=quoted(nest({**child.labels, **labels})),
+        )
         inputs = checked_inputs(in_child, child.inputs, given)
     date = asked.get("scheduleDate", datetime)
     return {

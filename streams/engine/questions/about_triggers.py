@@ -50,12 +50,12 @@ def _listener(asked: Asked) -> tuple[Flow, Trigger]:
     if revision is None:
         raise LookupError(f"the catalog has no {audience['flowKey']} at revision {audience['revision']}")
     flow = asked.catalog.compile(revision, asked.as_of)
-    asked.host.dialect = flow.dialect  # The templates are the listener's, not the execution's.
     return flow, next(each for each in flow.triggers if each.id == audience["triggerId"])
 
 
 def _templates(asked: Asked) -> list[Any]:
-    _, trigger = _listener(asked)
+    flow, trigger = _listener(asked)
+    asked.host.dialect = flow.dialect  # The caller parses these templates, which are the listener's.
     requirements = [
         requirement for each in trigger.preconditions for requirement in each.requirements.values()
     ]
@@ -66,18 +66,18 @@ def _templates(asked: Asked) -> list[Any]:
 @question(_templates)
 def match(asked: Asked) -> dict[str, Any] | None:
     """Returns None if this state change does not fire the trigger."""
-    audience = asked.argument["audience"]
-    with asked.inside(asked.catalog.fence(audience["flowKey"], audience["revision"], asked.as_of)):
-        return _match(asked)
+    audience, (flow, trigger) = asked.argument["audience"], _listener(asked)
+    fence = asked.catalog.fence(audience["flowKey"], audience["revision"], asked.as_of)
+    with asked.for_another(flow, fence) as for_listener:
+        return _match(for_listener, flow, trigger)
 
 
-def _match(asked: Asked) -> dict[str, Any] | None:
+def _match(asked: Asked, flow: Flow, trigger: Trigger) -> dict[str, Any] | None:
     upstream = asked.argument["upstream"]
-    flow, trigger = _listener(asked)
     told = upstream["trigger"]
     ended = {"endDate": told["endDate"]} if "endDate" in told else {}
     # A 2.0 trigger's `when` sees the upstream execution as that sees itself.
-    as_upstream = asked.in_dialect(flow.dialect).seeing(
+    as_upstream = asked.seeing(
         flow={
             "id": told["flowId"],
             "namespace": told["namespace"],

@@ -49,7 +49,6 @@ class Asked:
         self.host.dialect = self.flow.dialect
 
     def render(self, template: Any) -> Any:
-        self.host.dialect = self.flow.dialect  # A copy from `in_dialect` shares the host.
         how = pebble.render if type(template) is str else pebble.render_value
         return how(template, Opened(self.variables, self.vault), self.host, self.printer)
 
@@ -67,19 +66,15 @@ class Asked:
         """Renders a value that is handed on as data, where a map must keep its null values."""
         return replace(self, printer=pebble.printed_with_nulls)
 
-    def in_dialect(self, dialect: pebble.Dialect) -> "Asked":
-        """Renders the templates of another flow, such as a listener or a child."""
-        return (
-            self if dialect == self.flow.dialect else replace(self, flow=replace(self.flow, dialect=dialect))
-        )
-
     @contextmanager
-    def inside(self, fence: Fence) -> Iterator[None]:
-        """Another flow's templates are rendered inside its own fence, so that none borrows a wider one."""
+    def for_another(self, flow: Flow, fence: Fence) -> Iterator["Asked"]:
+        """Renders a listener's or a child's templates in its dialect, and lends them no wider fence."""
         self.fence_host(fence)
         try:
-            yield
+            is_alike = flow.dialect == self.flow.dialect
+            yield self if is_alike else replace(self, flow=replace(self.flow, dialect=flow.dialect))
         finally:
+            self.host.dialect = self.flow.dialect
             self.fence_host(self.fence)
 
     def seeing(self, **variables: Any) -> "Asked":

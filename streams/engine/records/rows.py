@@ -303,7 +303,7 @@ class Execution(Row, kw_only=True):
     gates: list[Gate] = []  # The other gates at which it has asked.
     place: PlaceState | None = None
     noted_wait: str | None = None  # The gate at which it is known to wait while it holds others.
-    deadlines: list[int] = []  # When its SLA timers are due.
+    deadlines: list[int] = []  # When its SLA timers are due or, under a hold, minus the time that is left.
     cascaded: int | None = None  # How many state changes had been announced when a kill spread from it.
 
     # Summaries of its other rows, so that no step has to read them all.

@@ -11,7 +11,7 @@ from streams.engine.executions.actions.replays import passed_on
 from streams.engine.executions.actions.restarts import ReopenFailed
 from streams.engine.executions.cleanup.purge import PurgeJobs
 from streams.engine.executions.jobs import ask
-from streams.engine.executions.lifecycle import endings, gates, purposes, slas
+from streams.engine.executions.lifecycle import deadlines, endings, gates, purposes
 from streams.engine.executions.stages import enter
 from streams.engine.executions.step import Step
 from streams.engine.executions.work import Work
@@ -191,7 +191,7 @@ def _accept(step: Step, request: str | None, answer: dict[str, Any], *, reopens:
     enter(head, Stage.SCHEDULED)
     step.announce(None)
     step.reply(request)
-    slas.set_deadlines(step)
+    deadlines.start(step)
     if "isHandled" in answer:
         gates.fail_event(step, answer["error"])
     elif "error" in answer:

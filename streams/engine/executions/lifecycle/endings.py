@@ -11,7 +11,7 @@ from streams.engine.executions import claims
 from streams.engine.executions.actions.replays import replay_start
 from streams.engine.executions.cleanup import purge
 from streams.engine.executions.jobs import ask, cancel_last_of_flow
-from streams.engine.executions.lifecycle import holding
+from streams.engine.executions.lifecycle import deadlines, holding
 from streams.engine.executions.stages import enter
 from streams.engine.executions.step import Step
 from streams.engine.executions.tasks import blocks, task_runs
@@ -149,7 +149,7 @@ def give_up(step: Step, state: State, reason: str) -> None:
     if head.stage in (Stage.COPYING, Stage.ADMITTING):
         step.announce(None)
     _interrupt(step)
-    _cancel_deadlines(step)
+    deadlines.cancel(step)
     explain(step, reason)
     if head.state not in FINAL:
         step.change(state)
@@ -162,7 +162,7 @@ def finish(step: Step, view: ExecutionView | None = None) -> None:
     """Announces that the execution is over. A `view` that is still current saves making another."""
     head = step.head
     enter(head, Stage.OVER)
-    holding.stop_waiting(head)
+    holding.stop_waiting(step)
     while head.lingering and step.trusts_flow:
         if (run := step.runs.find(head.lingering.pop())) and run.due and run.is_final:
             step.cancel_timer(run)
@@ -209,7 +209,7 @@ def _results(step: Step, root: TaskRun, state: State) -> Handover | None:
 
 
 def _become_final(step: Step, state: State) -> None:
-    _cancel_deadlines(step)
+    deadlines.cancel(step)
     enter(step.head, Stage.AFTER)
     step.head.paused_by_hand = False
     view = step.change(state)
@@ -225,13 +225,5 @@ def _interrupt(step: Step) -> None:
         step.effects.append(CancelTimer(head.schedule_date, head.id))
     enter(head, Stage.STOPPING)
     head.era += 1
-    holding.stop_waiting(head)
+    holding.stop_waiting(step)
     head.paused_by_hand = False
-
-
-def _cancel_deadlines(step: Step) -> None:
-    head = step.head
-    step.effects += (
-        CancelTimer(due, f"{head.id}/sla/{place}") for place, due in enumerate(head.deadlines) if due
-    )
-    head.deadlines = []

@@ -31,6 +31,7 @@ from streams.engine.records.rows import Execution, Gate, PlaceState, Stage, Task
 from streams.engine.records.states import State
 from streams.engine.triggers import DEPTH_MAX
 from streams.engine.views import log_line_of
+from streams.flow.model import Trigger
 
 BOOT_UP = "started during boot-up"
 _RING_REASONS = {
@@ -44,11 +45,9 @@ def seek_slot(step: Step, *, force: bool = False, recovered: bool = False) -> No
     head = step.head
     if (force or recovered) and head.stage is Stage.SCHEDULED and head.schedule_date is not None:
         step.effects.append(CancelTimer(head.schedule_date, head.id))
-    if head.trigger and any(each.event for each in step.flow.triggers if each.id == head.trigger.id):
+    if (trigger := _trigger(step)) and trigger.event:
         # It exists only to report an event that did not fit, whoever has restarted, retried or replayed it.
-        fail_event(
-            step, f"The trigger `{head.trigger.id}` sends events, so the tasks do not run. Send it again"
-        )
+        fail_event(step, f"The trigger `{trigger.id}` sends events, so the tasks do not run. Send it again")
         return
     if force:
         holding.pass_every_hold(step)
@@ -106,11 +105,12 @@ class RenderKeys(Work, tag="render_keys"):
 
 def outside_trigger(step: Step) -> str | None:
     """The id of the outside trigger whose event the execution runs for."""
-    if not (origin := step.head.trigger) or step.is_first_level:
-        return None
-    return next(
-        (each.id for each in step.flow.triggers if (each.id, each.kind) == (origin.id, "outside")), None
-    )
+    trigger = _trigger(step)
+    return trigger.id if trigger and trigger.kind == "outside" and not step.is_first_level else None
+
+
+def _trigger(step: Step) -> Trigger | None:
+    return step.flow.trigger(step.head.trigger.id) if step.head.trigger else None
 
 
 def fail_event(step: Step, reason: str) -> None:
@@ -166,7 +166,7 @@ def _go_on_after_hold(step: Step, verdict: SlotVerdict) -> None:
     head = step.head
     if (verdict.epoch, verdict.task) != (head.epoch, head.held_at):
         raise Refused("conflict", "It does not wait for the hold any more")
-    holding.stop_waiting(head, has_passed=True)
+    holding.stop_waiting(step, has_passed=True)
     if head.stage in (Stage.SCHEDULED, Stage.REOPENING):
         seek_slot(step)
     else:

@@ -4,6 +4,7 @@ The catalog says where there are holds, as of the step's stamp. The hold's gate 
 """
 
 from streams.engine.executions import claims
+from streams.engine.executions.lifecycle import deadlines
 from streams.engine.executions.step import Step
 from streams.engine.records.base import flow_key
 from streams.engine.records.gates import RequestSlot, TakePlace
@@ -43,16 +44,18 @@ def holds_task(step: Step, *, is_first: bool = False) -> bool:
 
 
 def pass_every_hold(step: Step) -> None:
-    stop_waiting(step.head, has_passed=True)
+    stop_waiting(step, has_passed=True)
     step.head.passed_holds += (hold.id for hold in _unpassed(step))
 
 
-def stop_waiting(head: Execution, *, has_passed: bool = False) -> None:
+def stop_waiting(step: Step, *, has_passed: bool = False) -> None:
     """One that was stopped while it waited must wait again if it is restarted."""
+    head = step.head
     if head.held_at is not None and not has_passed:
         head.passed_holds = head.passed_holds[:-1]
     head.held_at = None
     head.labels.pop(HELD_BY, None)
+    deadlines.resume(step)
 
 
 def _unpassed(step: Step) -> list[Hold]:
@@ -66,6 +69,7 @@ def _wait(step: Step, hold: Hold) -> None:
     head = step.head
     head.held_at, head.labels[HELD_BY] = hold.scope, hold.scope or "*"
     head.passed_holds = [*head.passed_holds[-PASSED_MAX:], hold.id]
+    deadlines.pause(step)
     step.log("INFO", f"It waits for the release of a hold: {hold.reason}")
     request = RequestSlot(flow=gate_of(hold.scope), gate=Gate.HOLD, execution_id=head.id, epoch=head.epoch)
     request.since, request.task = head.history[0].at, hold.scope

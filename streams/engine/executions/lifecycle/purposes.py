@@ -8,9 +8,7 @@ from streams.engine.questions.asking import KEY_CHARACTERS_SHOWN
 from streams.engine.records.base import flow_key
 from streams.engine.records.commands import Start
 from streams.engine.records.mailboxes import ClaimKey, claim_of
-from streams.engine.records.rows import (
-    Origin,
-)
+from streams.engine.records.rows import Origin
 
 
 def early_claim(start: Start) -> ClaimKey | None:
@@ -24,12 +22,10 @@ def early_claim(start: Start) -> ClaimKey | None:
 
 def has_purpose(step: Step, origin: Origin, is_gated: bool) -> bool:
     """The `trigger` role has seen to an outside trigger's, unless it could not render them."""
-    return any(
-        (each.id, each.type) == (origin.id, origin.type)
-        and (each.event or each.deduplication_key is not None)
-        and (is_gated or each.kind != "outside")
-        for each in step.flow.triggers
-    )
+    if (trigger := step.flow.trigger(origin.id)) is None or trigger.type != origin.type:
+        return False
+    has_one = bool(trigger.event) or trigger.deduplication_key is not None
+    return has_one and (is_gated or trigger.kind != "outside")
 
 
 def given_key(start: Start) -> dict[str, Any]:

@@ -1,27 +1,14 @@
 """The SLAs that watch an execution: its deadlines, and the assertions that are tested after each task."""
 
-from streams.engine.effects import Refused, SetTimer
+from streams.engine.effects import Refused
 from streams.engine.executions.jobs import ask
 from streams.engine.executions.lifecycle import endings
 from streams.engine.executions.step import Step
 from streams.engine.questions import about_executions
 from streams.engine.questions.asking import Failure
 from streams.engine.records.commands import Overdue
-from streams.engine.records.rows import (
-    Stage,
-    TaskRun,
-)
+from streams.engine.records.rows import Stage, TaskRun
 from streams.engine.records.states import State
-from streams.engine.times import to_millis
-
-
-def set_deadlines(step: Step) -> None:
-    head = step.head
-    for place, sla in enumerate(step.flow.sla):
-        head.deadlines.append(step.now + to_millis(sla.max_duration) if sla.max_duration is not None else 0)
-        if due := head.deadlines[-1]:
-            overdue = Overdue(execution_id=head.id, epoch=head.epoch, sla=place)
-            step.effects.append(SetTimer(due, f"{head.id}/sla/{place}", overdue))
 
 
 def on_overdue(step: Step, overdue: Overdue) -> None:
