@@ -5,10 +5,7 @@ memory. `topics` compares a flow that reads one topic and writes another with th
 A missed target is only reported.
 """
 
-import argparse
 import json
-import signal
-import sys
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -19,10 +16,9 @@ from tempfile import TemporaryDirectory
 from confluent_kafka import Producer
 
 from streams.engine.records.mailboxes import DescribeMailbox, SendEvent
-from streams.runtime.kafka.admin import PARTITIONS_DEFAULT
 from tests.benchmarks.flow_control import CHUNK, Queues
-from tests.benchmarks.measuring import machine, verdict
-from tests.benchmarks.speed.brokers import one_broker
+from tests.benchmarks.measuring import verdict
+from tests.benchmarks.parts import run_part
 from tests.benchmarks.speed.deployment import INTAKE_SECONDS, ROLES, Deployment
 from tests.benchmarks.speed.endings import Endings
 from tests.benchmarks.speed.load import IN_FLIGHT, offer
@@ -189,25 +185,11 @@ def topics(broker, options):
 PARTS = {"wake": wake, "waits": many_waits, "topics": topics}
 
 
-def main():
-    parser = argparse.ArgumentParser("python -m tests.benchmarks.events", description=__doc__)
-    add = parser.add_argument
-    add("part", choices=PARTS)
-    add("--probes", type=int, default=200, help="the events and starts that are timed (%(default)s)")
-    add("--size", type=int, default=1_000_000, help="the runs that `waits` has wait (%(default)s)")
-    add("--rounds", type=int, default=3, help="of each flow in `topics` (%(default)s)")
-    add("--seconds", type=float, default=6, help="of a round (%(default)s)")
-    add("--partitions", type=int, default=PARTITIONS_DEFAULT, help="of each topic (%(default)s)")
-    add("--kafka", metavar="ADDRESS", help="use a broker that is running, and perhaps warm")
-    options = parser.parse_args()
-    if min(options.probes, options.size, options.rounds, options.seconds, options.partitions) <= 0:
-        parser.error("every number must be above 0")
-    sys.stdout.reconfigure(line_buffering=True)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
-    print(machine())
-    with one_broker(options.kafka) as broker:
-        PARTS[options.part](broker, options)
-
-
 if __name__ == "__main__":
-    main()
+    run_part(
+        "events",
+        __doc__,
+        PARTS,
+        probes=(200, "the events and starts that are timed"),
+        size=(1_000_000, "the runs that `waits` has wait"),
+    )

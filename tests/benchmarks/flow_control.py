@@ -5,10 +5,7 @@ keys, and then looks at the memory, and at how soon another key's run starts.
 A missed target is only reported.
 """
 
-import argparse
 import shutil
-import signal
-import sys
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -19,9 +16,8 @@ import httpx
 from streams.engine.ids import digest_of_key
 from streams.engine.records.base import MAIN_TENANT, flow_key
 from streams.engine.records.gates import DescribeGate, gate_name
-from streams.runtime.kafka.admin import PARTITIONS_DEFAULT
-from tests.benchmarks.measuring import machine, verdict
-from tests.benchmarks.speed.brokers import one_broker
+from tests.benchmarks.measuring import verdict
+from tests.benchmarks.parts import run_part
 from tests.benchmarks.speed.deployment import INTAKE_SECONDS, Deployment, is_ready
 from tests.benchmarks.speed.endings import Endings
 from tests.benchmarks.speed.load import IN_FLIGHT, offer
@@ -170,25 +166,11 @@ def queue(broker, options):
 PARTS = {"keys": keys, "queue": queue}
 
 
-def main():
-    parser = argparse.ArgumentParser("python -m tests.benchmarks.flow_control", description=__doc__)
-    add = parser.add_argument
-    add("part", choices=PARTS)
-    add("--keys", type=int, default=100_000, help="that the starts of `keys` go round (%(default)s)")
-    add("--rounds", type=int, default=3, help="of each flow (%(default)s)")
-    add("--seconds", type=float, default=6, help="of a round (%(default)s)")
-    add("--size", type=int, default=1_000_000, help="the runs that `queue` queues (%(default)s)")
-    add("--partitions", type=int, default=PARTITIONS_DEFAULT, help="of each topic (%(default)s)")
-    add("--kafka", metavar="ADDRESS", help="use a broker that is running, and perhaps warm")
-    options = parser.parse_args()
-    if min(options.keys, options.rounds, options.seconds, options.size, options.partitions) <= 0:
-        parser.error("every number must be above 0")
-    sys.stdout.reconfigure(line_buffering=True)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
-    print(machine())
-    with one_broker(options.kafka) as broker:
-        PARTS[options.part](broker, options)
-
-
 if __name__ == "__main__":
-    main()
+    run_part(
+        "flow_control",
+        __doc__,
+        PARTS,
+        keys=(100_000, "that the starts of `keys` go round"),
+        size=(1_000_000, "the runs that `queue` queues"),
+    )
