@@ -69,3 +69,17 @@ def test_a_replay_cannot_use_an_approval_again(engine):
         assert engine.ask(Replay, started, new_id="again", actor="starter", **more).verdict == "forbidden"
     engine.do(Replay, started, new_id="again", actor="starter", task_run_id=ask)
     assert not engine.reach("again", "PAUSED").run("ask")["approval"].get("given")
+
+
+def test_approvers_must_agree_on_the_inputs(engine):
+    started = paused(engine, "approvals: 2, onResume: [{id: amount, type: FLOAT}, {id: pin, type: SECRET}]")
+    for actor, amount, pin in (("ann", "1.10", "a"), ("bob", "999", "a"), ("ann", "999", "b")):
+        engine.do(Resume, started, actor=actor, inputs={"amount": amount, "pin": pin})
+        run = engine.get(started).run("ask")
+        assert (run["approval"]["given"], float(run["outputs"]["onResume"]["amount"])) == (
+            [actor],
+            float(amount),
+        )
+    for actor in ("bob", "cy"):
+        engine.do(Resume, started, actor=actor, inputs={"amount": "1.10", "pin": "c"})
+    assert engine.end(started).run("ask")["outputs"]["resumed"]["approvers"] == ["bob", "cy"]

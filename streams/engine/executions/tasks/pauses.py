@@ -74,17 +74,20 @@ def _check_approver(approval: Approval, resume: Resume) -> None:
         raise Refused("forbidden", f"Only these may resume this pause: {named}")
     if resume.actor == approval.excluded:
         raise Refused("forbidden", "Whoever started the execution may not resume this pause")
-    if resume.actor in approval.given:
-        raise Refused("conflict", f"{resume.actor} has approved already, and somebody else must too")
 
 
-def _approve(step: Step, run: TaskRun, actor: str | None) -> bool:
-    """Returns whether enough people have."""
-    if (approval := run.approval) and actor and actor not in approval.given:
-        approval.given = [*approval.given, actor]
-        step.log("INFO", f"Approved by {actor}: {len(approval.given)} of {approval.needed}", run)
-        step.save(run)
-    return approval is None or len(approval.given) >= approval.needed
+def _approve(step: Step, run: TaskRun, approval: Approval, actor: str, inputs: Any) -> bool:
+    """Returns whether enough people have agreed on the same inputs."""
+    if approval.given and (inputs or None) != (run.outputs or {}).get("onResume"):
+        others, approval.given = ", ".join(approval.given), []
+        step.log("WARN", f"{actor} has given other inputs than {others}, so the count begins again", run)
+    if actor in approval.given:
+        raise Refused("conflict", f"{actor} has approved already, and somebody else must too")
+    approval.given = [*approval.given, actor]
+    step.log("INFO", f"Approved by {actor}: {len(approval.given)} of {approval.needed}", run)
+    step.set_outputs(run, {"onResume": inputs} if inputs else {})
+    step.save(run)
+    return len(approval.given) >= approval.needed
 
 
 def _named_pause(step: Step, run_id: str) -> TaskRun | None:
@@ -129,10 +132,14 @@ class ResumePause(Work, tag="resume"):
             inputs = ask(
                 step, root, about_executions.resume_inputs, {"task": self.task, "inputs": self.inputs}
             )
+            is_agreed = not run.approval or _approve(step, run, run.approval, str(self.actor), inputs)
         except Failure as failure:
             step.reply(self.request, Refused("invalid", str(failure)))
             return
-        if _approve(step, run, self.actor):
+        except Refused as refusal:
+            step.reply(self.request, refusal)
+            return
+        if is_agreed:
             step.cancel_timer(run)
             if step.task(run).kind is not Kind.PAUSE or step.is_first_level:
                 step.head.paused_by_hand = False
