@@ -21,7 +21,7 @@ class Need(NamedTuple):
 TABLE: Mapping[Need | None, str] = {
     # A webhook's key is its credential.
     None: """
-        (GET|POST|PUT) /executions/webhook/{}/{}/{}
+        (GET|POST|PUT) /executions/webhook/{}/{}/{}(/{})?
     """,
     Need("viewer"): """
         GET /cluster(/dead-letters)?

@@ -51,6 +51,7 @@ PATH_PARTS = {
     "name": "[^/]+",
     "business_key": "(?s:.+)",  # It may hold a slash or a line break.
     "user": ".+",
+    "subpath": ".+",
     "letter": "[0-9]{1,18}",
 }
 for _part, _pattern in PATH_PARTS.items():

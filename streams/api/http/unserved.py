@@ -18,9 +18,6 @@ _EDITOR = "This route serves Kestra's own editor, which Headrace does not have"
 
 # Each pattern is a method and a path, without the tenant.
 _REASONS: Mapping[str, str] = {
-    f"{_ANY} /executions/webhook/{_PART}/{_PART}/{_PART}/.+": (
-        "A Webhook trigger takes no path after its key, as in Kestra. Send a query parameter instead"
-    ),
     f"GET /executions/{_PART}/follow-dependencies": (
         "Follow each execution by itself. A search by `triggerExecutionId` finds those that one has started"
     ),

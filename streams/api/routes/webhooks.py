@@ -95,6 +95,14 @@ async def fire_webhook(call: Call, namespace: str, flow_id: str, key: str) -> Re
         return Response(status_code=204)
 
 
+@routes.on(f"PUT {_PATH}/{{subpath}}", takes=BYTES, extras=_EXTRAS)
+@routes.on(f"GET {_PATH}/{{subpath}}", extras=_EXTRAS)
+@routes.on(f"POST {_PATH}/{{subpath}}", takes=BYTES, extras=_EXTRAS)
+async def refuse_webhook_path(call: Call, namespace: str, flow_id: str, key: str, subpath: str) -> Response:
+    """Answer 404, as Kestra's Webhook trigger does. Only the triggers of its plugins take a path."""
+    raise ApiError(404, "Webhook not found: it takes no path after its key. Send a query parameter instead")
+
+
 class _NotWanted(Exception):
     """A 2.0 trigger's `when` does not hold, which is no error to the caller."""
 

@@ -446,6 +446,20 @@ def test_a_webhook_is_called(client, api):
     assert api.end(client.executions.trigger_execution_by_get_webhook(key="k", **FLOW).id).state == "SUCCESS"
 
 
+def test_a_webhook_with_a_path_is_not_found_as_in_kestra(sdk, client, api):
+    api.deploy(f"triggers: [{{id: hook, type: Webhook, key: k}}]\n{HELLO}")
+    for call in (
+        client.executions.trigger_execution_by_get_webhook_with_path,
+        client.executions.trigger_execution_by_post_webhook_with_path,
+        client.executions.trigger_execution_by_put_webhook_with_path,
+    ):
+        for key, path in (("k", "orders"), ("k", "orders/7"), ("wrong", "orders")):
+            with pytest.raises(sdk.errors.NotFoundException, match="no path after its key"):
+                call(key=key, webhook_path=path, **FLOW)
+    only = api.ok("POST /executions/webhook/test/flow/k")["id"]
+    assert [each["id"] for each in api.search(total=1)] == [only]
+
+
 def test_logs_are_read_and_deleted(client, api):
     logs = client.logs
     api.deploy(named("other"), "tasks: [{id: a, type: Log, message: one}, {id: b, type: Log, message: two}]")
