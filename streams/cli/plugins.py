@@ -13,6 +13,7 @@ from streams.cli.errors import BadUse
 from streams.cli.java_plugins import install, prefer, uninstall
 from streams.cli.options.common import option, plugins_option
 from streams.cli.printing import print_json
+from streams.flow.grammar.meanings import meaning_of
 from streams.flow.properties import struct_fields
 from streams.flow.spec import Property, Refused, TaskSpec
 from streams.tasks import specs
@@ -87,18 +88,20 @@ def _described(spec: TaskSpec) -> dict[str, Any]:
         "language": "Java" if spec.is_java else "Python",
         "aliases": list(spec.aliases),
         "description": spec.description,
-        "properties": {name: _property(each) for name, each in spec.properties.items()},
+        "properties": {
+            name: _property(each, meaning_of(spec.type, name)) for name, each in spec.properties.items()
+        },
         "ignored": {name: str(reason) for name, reason in spec.ignored.items()},
         "refused": [name for name, reason in spec.ignored.items() if isinstance(reason, Refused)],
     }
 
 
-def _property(declared: Property) -> dict[str, Any]:
+def _property(declared: Property, meaning: str) -> dict[str, Any]:
     return {
         "type": _type_name(declared.annotation),
         "required": declared.required,
         "default": msgspec.to_builtins(declared.default, enc_hook=str),
-        "description": declared.description,
+        "description": declared.description or meaning,
     }
 
 

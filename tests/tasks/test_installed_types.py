@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from streams.flow.grammar.json_schema import flow_schema
-from streams.flow.grammar.meanings import MEANINGS
+from streams.flow.grammar.meanings import meaning_of, meanings
 from streams.flow.loading.loader import load, load_flow
 from streams.tasks import specs
 from tests.support.command import called, headrace
@@ -98,9 +98,34 @@ def test_what_a_template_decides_is_left_for_the_run():
     assert not load(source_with(REQUEST + properties), specs=specs()).problems
 
 
-def test_each_shared_description_is_of_a_property_that_the_editor_offers():
-    schema = str(flow_schema(specs()))
-    assert [name for name, meaning in MEANINGS.items() if repr(meaning) not in schema] == []
+def offered(schema, place):
+    """Yields each type and each property of a schema, as its place and its description."""
+    if "if" in schema:
+        place, schema = (schema["if"]["properties"]["type"]["enum"][0],), schema["then"]
+        yield place, schema.get("description")
+    for name, each in schema.get("properties", {}).items():
+        yield (*place, name), each.get("description")
+        yield from offered(each, (*place, name))
+    for name, each in schema.get("definitions", {}).items():
+        yield from offered(each, (name,))
+    for each in (*schema.get("allOf", ()), schema.get("items"), schema.get("additionalProperties")):
+        yield from offered(each, place) if isinstance(each, dict) else ()
+
+
+def test_the_editor_describes_every_type_and_property_and_no_description_is_spare():
+    built_in = {name: spec for name, spec in specs().items() if name.startswith(("io.kestra.", "headrace."))}
+    described = dict(offered(flow_schema(built_in), ("flow",)))
+    assert len(described) > 5000 and [place for place, text in described.items() if not text] == []
+    used = {(place[-1], text) for place, text in described.items()}
+    assert [key for key, text in meanings().items() if (key[1], text) not in used] == []
+
+
+def test_the_nearest_place_says_what_a_name_means():
+    assert meaning_of("io.kestra.plugin.email.MailSend", "from") == "The sender's address."
+    assert meaning_of("io.kestra.plugin.fs.sftp.List", "from") == "The path on the server."
+    assert meaning_of("io.kestra.plugin.fs.sftp.Upload", "from") == "The stored file or files to send."
+    assert meaning_of("com.example.email.Send", "from") == ""
+    assert "The sender's address." in called("plugins", "show", "email.MailSend").out
 
 
 def test_every_type_is_listed_shown_and_in_the_schema():
@@ -112,7 +137,7 @@ def test_every_type_is_listed_shown_and_in_the_schema():
 
 
 def test_show_takes_the_end_of_a_name_and_says_what_is_wrong_with_one():
-    assert re.search(r"\n  uri +text, required\n", called("plugins", "show", "http.request").out)
+    assert re.search(r"\n  uri +text, required\. The", called("plugins", "show", "http.request").out)
     assert "could be any of" in called("plugins", "show", "Script").refusal()
     assert (
         "Did you mean io.kestra.plugin.core.http.Request?"

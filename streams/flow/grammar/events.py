@@ -18,7 +18,7 @@ ADDRESS = {
 }
 EVENT = ADDRESS | {
     "namespace": Field(TEMPLATE, "By default the flow's own."),
-    "body": Field(Template()),
+    "body": Field(Template(), "What the event carries."),
     "eventId": Field(TEMPLATE, "A second event with this name, key and id is dropped."),
     "keepDays": Field(Template(int), "How long the event waits, and its id is known.", default=EVENT_DAYS),
 }

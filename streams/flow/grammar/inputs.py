@@ -139,6 +139,29 @@ _SHARED = {
         "The inputs to resolve first, and the condition under which this one exists.",
     ),
 }
+_TAKES = {
+    "STRING": "Text.",
+    "SECRET": "Text that is encrypted and never shown.",
+    "BOOL": "True or false.",
+    "BOOLEAN": "The old name of BOOL.",
+    "ION": "A value written in Ion.",
+    "YAML": "A value written in YAML.",
+    "JSON": "A value written in JSON.",
+    "URI": "An address.",
+    "EMAIL": "A mail address.",
+    "FORM": "A group of inputs.",
+    "INT": "A whole number.",
+    "FLOAT": "A number that may have a fraction.",
+    "DURATION": "A length of time, such as PT1H.",
+    "DATETIME": "A date with a time.",
+    "DATE": "A date.",
+    "TIME": "A time of day.",
+    "ENUM": "The old form of SELECT.",
+    "SELECT": "One of some values.",
+    "MULTISELECT": "Any of some values.",
+    "ARRAY": "A list of one type.",
+    "FILE": "An uploaded file.",
+}
 _VALIDATOR = Field(Value(str, parse=check_pattern), "A regular expression for the whole value.")
 _CHOICES = {
     "values": Field(ListOf(Value(str | dict[str, str], parse=_check_option))),
@@ -152,6 +175,7 @@ def _input(name: str, fields: dict[str, Field], *rules: Rule, ignored: dict[str,
     return Shape(
         name,
         _SHARED | fields,
+        _TAKES[name],
         old_spellings={"name": "id"} | ({"options": "values"} if name == "MULTISELECT" else {}),
         ignored=ignored or {},
         rules=(_default_is_alone, *rules),

@@ -13,10 +13,12 @@ from typing import Any, Literal, Union, get_args, get_origin
 import msgspec
 
 from streams.flow.grammar.flow import FLOW, Grammar
+from streams.flow.grammar.meanings import meaning_of
 from streams.flow.grammar.shapes import Family, Field, Labels, ListOf, MapOf, Shape, Template, Type, Value
 from streams.flow.spec import Refused, TaskSpec
 
 Schema = dict[str, Any]
+Place = tuple[str, ...]  # a type or a part of a flow, and the keys below it
 
 _SCALAR = ["string", "number", "boolean"]  # YAML's `5` and `true` are accepted as text.
 _JSON_TYPES: Mapping[Any, list[str]] = {
@@ -33,7 +35,7 @@ _JSON_TYPES: Mapping[Any, list[str]] = {
 def flow_schema(specs: Mapping[str, TaskSpec]) -> Schema:
     writer = _Writer(Grammar(specs))
     header = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Flow"}
-    return {**header, **writer.shape(FLOW), "definitions": writer.definitions}
+    return {**header, **writer.shape(FLOW, ("flow",)), "definitions": writer.definitions}
 
 
 class _Writer:
@@ -41,8 +43,8 @@ class _Writer:
         self.definitions: dict[str, Schema] = {}
         self._grammar = grammar
 
-    def shape(self, shape: Shape, *, may_have_defaults: bool = False) -> Schema:
-        properties = {name: self._field(field) for name, field in shape.fields.items()}
+    def shape(self, shape: Shape, place: Place, *, may_have_defaults: bool = False) -> Schema:
+        properties = {name: self._field(field, (*place, name)) for name, field in shape.fields.items()}
         for old, current in shape.old_spellings.items():
             properties[old] = properties[current] | {"description": f"Deprecated: use `{current}`."}
         for name, reason in shape.ignored.items():
@@ -63,17 +65,17 @@ class _Writer:
         }
         return schema | ({"description": shape.description} if shape.description else {})
 
-    def _field(self, field: Field) -> Schema:
-        schema = self._type(field.type)
+    def _field(self, field: Field, place: Place) -> Schema:
+        schema = self._type(field.type, place)
         if field.filled and isinstance(field.type, ListOf):
             schema["minItems"] = 1
-        if field.description:
-            schema["description"] = field.description
+        if description := field.description or meaning_of(*place):
+            schema["description"] = description
         if field.default is not None:
             schema["default"] = msgspec.to_builtins(field.default, enc_hook=str)
         return schema
 
-    def _type(self, type_: Type) -> Schema:
+    def _type(self, type_: Type, place: Place) -> Schema:
         match type_:
             case Value():
                 limits = {
@@ -89,14 +91,14 @@ class _Writer:
                 text = {"type": "string", "pattern": r"\{[{%]"} if "enum" in plain else {"type": "string"}
                 return {"anyOf": [plain, text]} if plain else {}
             case ListOf():
-                return {"type": "array", "items": self._type(type_.item)}
+                return {"type": "array", "items": self._type(type_.item, place)}
             case MapOf():
-                return {"type": "object", "additionalProperties": self._type(type_.item)}
+                return {"type": "object", "additionalProperties": self._type(type_.item, place)}
             case Labels():
                 pair = {"type": "object", "required": ["key", "value"]}
                 return {"type": ["object", "array"], "additionalProperties": {"type": _SCALAR}, "items": pair}
             case Shape():
-                return self.shape(type_)
+                return self.shape(type_, place)
             case Family():
                 if type_.noun not in self.definitions:
                     self.definitions[type_.noun] = {}  # Members refer back to their family.
@@ -107,20 +109,23 @@ class _Writer:
         """`if` and `then` let an editor report the faults of the one type that is meant."""
         names = self._grammar.names(family)
         shapes = {shape.name: shape for name in names if (shape := self._grammar.member(family, name))}
+        is_plugin = family.noun in ("task", "trigger", "condition")
         cases = [
             {
                 "if": {
                     "properties": {"type": {"enum": [shape.name, *shape.old_names]}},
                     "required": ["type"],
                 },
-                "then": self.shape(shape, may_have_defaults=family.noun in ("task", "trigger", "condition")),
+                "then": self.shape(
+                    shape, (shape.name if is_plugin else family.noun,), may_have_defaults=is_plugin
+                ),
             }
             for shape in shapes.values()
         ]
         return {
             "type": "object",
             "required": ["type"],
-            "properties": {"type": {"enum": names}},
+            "properties": {"type": {"enum": names, "description": meaning_of(family.noun, "type")}},
             "allOf": cases,
         }
 

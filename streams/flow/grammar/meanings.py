@@ -1,72 +1,30 @@
-"""Descriptions of the properties that mean the same in each of Kestra's types that has them."""
+"""The descriptions of built-in properties. `meanings.yaml` has each once, for all the types that share it."""
 
-MEANINGS = {
-    # Scripts and commands
-    "script": "The program's source.",
-    "commands": "The commands to run, in order.",
-    "beforeCommands": "Commands that run first, in the same shell.",
-    "interpreter": "The shell that is given the commands, with its arguments.",
-    "failFast": "Whether the first command that fails ends the task.",
-    "env": "More environment variables.",
-    "inputFiles": "Files to put in the working directory: each name with its text or a stored file's URI.",
-    "outputFiles": "The files to store when the task ends.",
-    "outputDirectory": "Whether to store all that is written to `{{ outputDir }}`.",
-    "namespaceFiles": "Which namespace files to put in the working directory.",
-    "containerImage": "The image, if the runner uses containers.",
-    "taskRunner": "Where it runs: as a process, in a container or in a pod.",
-    "runner": "The old way to choose a runner. Use `taskRunner`.",
-    "docker": "The old way to set up a container. Use `taskRunner`.",
-    # Connections
-    "url": "The address of the service.",
-    "host": "The server's name or address.",
-    "port": "The server's port.",
-    "password": "The user's password. Take it from `secret()`.",
-    "apiKey": "The service's API key. Take it from `secret()`.",
-    "baseUrl": "The address of the service's API.",
-    "endpointOverride": "An address to use in place of the service's own.",
-    "privateKey": "The SSH private key, as text.",
-    "passphrase": "The passphrase of the private key.",
-    "knownHosts": "The SSH host keys to trust.",
-    # HTTP
-    "method": "The HTTP method.",
-    "headers": "The request's headers.",
-    "params": "Parameters to add to the URI's query.",
-    "formData": "The fields of a form to send as the body.",
-    "contentType": "The media type of what is sent.",
-    "allowFailed": "Whether the task succeeds when the status is 400 or more.",
-    "encryptBody": "Whether to encrypt the answer's body in the outputs.",
-    # Alerts
-    "payload": "The JSON that is sent to the service.",
-    "customMessage": "Text to add to the report of the execution.",
-    "customFields": "Names and values to add to the report of the execution.",
-    # SQL
-    "sql": "The SQL to run.",
-    "afterSQL": "SQL to run after `sql`, in the same transaction.",
-    "parameters": "The values of the named parameters in `sql`.",
-    "fetchType": "Whether to give the first result, all of them, a stored file of them, or none.",
-    "fetch": "The old way to write `fetchType: FETCH`.",
-    "fetchOne": "The old way to write `fetchType: FETCH_ONE`.",
-    "table": "The table to insert into, if there is no `sql`.",
-    "columns": "The columns to insert, in order.",
-    "chunk": "How many rows are sent at a time.",
-    "timeZoneId": "The time zone in which dates are read and written.",
-    # Buckets
-    "bucket": "The bucket's name.",
-    "region": "The cloud region.",
-    "accessKeyId": "The id of the access key.",
-    "secretKeyId": "The secret of the access key. Take it from `secret()`.",
-    "sessionToken": "The token that goes with a temporary access key.",
-    "prefix": "Only keys that begin with this count.",
-    "regexp": "Only keys that match this regular expression count.",
-    # Others
-    "flowId": "The flow's id.",
-    "executionId": "The execution's id.",
-    "errorOnMissing": "Whether the task fails if there is no such thing.",
-    "includeChildNamespaces": "Whether the namespace's children count too.",
-    "overwrite": "Whether to replace what is there.",
-    "dryRun": "Whether only to say what would change.",
-    "charset": "The text's encoding.",
-    "branch": "The git branch.",
-    "kvType": "The type to store the value as.",
-    "ttl": "How long the value is kept.",
-}
+from functools import cache
+from importlib.resources import files
+
+import yaml
+
+_BUILT_IN = ("io.kestra.", "headrace.")
+_PARTS_OF_A_FLOW = ("flow", "input", "retry", "sla", "task", "trigger", "condition")
+
+
+@cache
+def meanings() -> dict[tuple[str, str], str]:
+    """Returns each description by its place and its property."""
+    sections = yaml.load(files(__package__).joinpath("meanings.yaml").read_bytes(), yaml.CBaseLoader)
+    return {
+        (place, name): meaning
+        for heading, section in sections.items()
+        for place in heading.split()
+        for name, meaning in section.items()
+    }
+
+
+def meaning_of(owner: str, *keys: str) -> str:
+    """Describes the property at `keys` in a type or a part of a flow. A user's plugin gets none."""
+    if not owner.startswith(_BUILT_IN) and owner not in _PARTS_OF_A_FLOW:
+        return ""
+    *words, name = *owner.split("."), *keys
+    places = [".".join(words[start:end]) for end in range(len(words), 0, -1) for start in range(end)]
+    return next(filter(None, (meanings().get((place, name)) for place in [*places, "any"])), "")

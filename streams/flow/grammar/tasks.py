@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from streams.flow.grammar import events
 from streams.flow.grammar.inputs import INPUT_LIST, OUTPUT_LIST, dependencies_are_sound
-from streams.flow.grammar.meanings import MEANINGS
 from streams.flow.grammar.shapes import (
     CONDITION,
     FLAG,
@@ -97,14 +96,8 @@ def kind_of(task: Node) -> Kind:
 
 
 def plugin_fields(spec: TaskSpec) -> dict[str, Field]:
-    meanings = MEANINGS if spec.type.startswith("io.kestra.") else {}
     return {
-        name: Field(
-            Template(each.annotation),
-            each.description or meanings.get(name, ""),
-            each.required,
-            default=each.default,
-        )
+        name: Field(Template(each.annotation), each.description, each.required, default=each.default)
         for name, each in spec.properties.items()
     }
 

@@ -35,17 +35,19 @@ PLACEMENT = {
             "workerGroup",
             {"key": Field(TEMPLATE, "Only workers of this group take the work.")},
             ignored=_ALWAYS_WAITS,
-        )
+        ),
+        "The group of workers that takes the work.",
     ),
     "workerSelector": Field(
         Shape(
             "workerSelector",
             {
                 "tags": Field(ListOf(_TAG), "A tag names a group of workers."),
-                "match": Field(choice("ALL", "ANY"), default="ALL"),
+                "match": Field(choice("ALL", "ANY"), "ANY takes the first tag alone.", default="ALL"),
             },
             ignored=_ALWAYS_WAITS,
             rules=(_names_its_group,),
-        )
+        ),
+        "The tags of the workers that take the work.",
     ),
 }
