@@ -11,12 +11,12 @@ from streams.engine.journal import decode_row
 from streams.engine.records.events import LogLine, Measure
 from streams.engine.records.rows import Execution, TaskRun
 from streams.history.batch import Partition
-from streams.history.database import Database, among
+from streams.history.database import Database, among, rows_by_key
 from streams.history.errors import BadQuery
 from streams.history.filters import FEW, Filter, Search
 from streams.history.positions import read_positions
 from streams.history.sorts import EXECUTION_SORTS, LOG_SORTS, Part, Sort
-from streams.history.tables import execution_rows, executions, logs
+from streams.history.tables import deletions, execution_rows, executions, logs
 from streams.history.text import escape, unescape
 from streams.history.totals import total_of
 
@@ -76,6 +76,10 @@ class History:
         """Takes the ids that `ids` has given for a tenant."""
         with self.database.reading() as connection:
             return [each.head for each in _load(connection, execution_ids, _IS_HEAD)]
+
+    def deleted(self, execution_ids: Sequence[str]) -> list[str]:
+        with self.database.reading() as connection:
+            return [row.execution_id for row in rows_by_key(connection, deletions, execution_ids)]
 
     def rows(self, tenant: str, execution_id: str) -> dict[str, bytes]:
         """Returns the execution's rows as the journal had them, or none if it is unknown."""

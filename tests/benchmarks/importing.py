@@ -53,7 +53,7 @@ def main(share=1.0):
             HEADRACE, "dev", "--kafka", broker.address, "--port", port, "--data-dir", home
         )
         await_ready(processes, server, port)
-        began, cpu = time.monotonic(), -sum(os.times()[2:4])
+        began, cpu, own_cpu = time.monotonic(), -sum(os.times()[2:4]), -time.process_time()
         _, megabytes, _ = measured(
             [HEADRACE, "import", "--from", kestra.url, "--server", url, "--with-history"]
         )
@@ -62,11 +62,14 @@ def main(share=1.0):
             api.search(total=total)
         seconds = time.monotonic() - began
         server.terminate()
-        server.wait()
+        *_, usage = os.wait4(server.pid, 0)
+        own_cpu += time.process_time()
     print(machine())
     print(f"{namespaces * FLOWS_IN_NAMESPACE:,} flows, {total:,} keys and {total:,} executions")
     print(f"Until history has them: {seconds:.0f} s; {verdict(seconds < 300 * share)}")
     print(f"The command: {cpu:.0f} s of CPU, and {megabytes:.0f} MB; {verdict(megabytes < 500)}")
+    print(f"The server: {usage.ru_utime + usage.ru_stime:.0f} s of CPU, and {usage.ru_maxrss / 1e3:.0f} MB")
+    print(f"The stand-in for Kestra: {own_cpu:.0f} s of CPU")
 
 
 if __name__ == "__main__":

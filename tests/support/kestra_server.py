@@ -22,6 +22,7 @@ class FakeKestra:
             defaultdict(dict) for _ in range(5)
         )
         self.logs, self.by_id, self.passes = {}, {}, {}  # These are by id alone.
+        self.stored = {}  # the files of executions, by URI
 
     def deploy(self, source):
         namespace, name = (re.search(rf"\b{key}: ([\w.]+)", source)[1] for key in ("namespace", "id"))
@@ -34,8 +35,9 @@ class FakeKestra:
         entry = {"namespace": namespace, "key": key, "version": version, "updateDate": "2026-01-01T00:00:00Z"}
         self.keys[namespace][key] = entry | more, {"type": kind, "value": value}
 
-    def trigger(self, namespace, flow_id, trigger_id, next_date, disabled=False):
+    def trigger(self, namespace, flow_id, trigger_id, next_date, disabled=False, **more):
         state = {"namespace": namespace, "flowId": flow_id, "triggerId": trigger_id, "disabled": disabled}
+        state |= more
         state["nextEvaluationDate" if self.is_2 else "nextExecutionDate"] = next_date
         names = ("trigger", "state") if self.is_2 else ("abstractTrigger", "triggerContext")
         self.triggers[namespace][flow_id, trigger_id] = dict(
@@ -44,7 +46,7 @@ class FakeKestra:
 
     def record(self, execution, logs=()):
         self.executions[execution["namespace"]][execution["id"]] = self.by_id[execution["id"]] = execution
-        self.logs[execution["id"]] = list(logs)
+        self.logs[execution["id"]] = [{"executionId": execution["id"]} | each for each in logs]
 
     def answer(self, path, query):
         namespace = query.get(NAMESPACE)
@@ -68,9 +70,16 @@ class FakeKestra:
                 return self._folder(namespace, query["path"])
             case ["main", "triggers", "search"]:
                 return paged(list(self.triggers[namespace].values()), query)
+            case ["main", "logs", "search"]:
+                lines = self._lines(query["filters[executionId][IN]"].split(","), query)
+                return paged(sorted(lines, key=lambda each: each["timestamp"]), query)
             case ["main", "logs", name]:
-                return self.logs[name]
+                return self._lines([name], query)
         return self._about_executions(path.split("/")[4:], query)
+
+    def _lines(self, ids, query):
+        of_passes = query.get("filters[kind][EQUALS]") == "LOOP"
+        return [it for name in ids if (name in self.passes) == of_passes for it in self.logs.get(name, ())]
 
     def _about_executions(self, path, query):
         known = ChainMap(self.by_id, self.passes)
@@ -92,6 +101,8 @@ class FakeKestra:
             case ["executions", name]:
                 runs = [without(each, "outputs") for each in known[name]["taskRunList"]]
                 return without(known[name], "outputs") | {"taskRunList": runs}
+            case ["executions", name, "file"] if f"/executions/{name}/" in query["path"]:
+                return self.stored[query["path"]]
             case ["outputs", "executions", name]:
                 return known[name].get("outputs", {})
             case ["outputs", "tasks", name]:

@@ -90,7 +90,7 @@ TABLE: Mapping[Need | None, str] = {
         GET /audit
         (GET|POST|DELETE) /tokens(/{})?
         (GET|PUT) /imports/{}
-        POST /imports/{}/(check|flows|keys|triggers|executions(/missing)?)
+        POST /imports/{}/(check|flows|keys|triggers|executions(/missing|/files)?)
     """,
     Need("admin", "installation"): """
         POST /cluster/dead-letters/{}/retry

@@ -71,6 +71,14 @@ async def form(request: Request) -> AsyncIterator[FormData]:
         await parts.close()
 
 
+@asynccontextmanager
+async def uploaded_file(request: Request) -> AsyncIterator[UploadFile]:
+    async with form(request) as parts:
+        if not isinstance(upload := parts.get("fileContent"), UploadFile):
+            raise ApiError(400, "Send the file as a part named `fileContent`")
+        yield upload
+
+
 def from_json(body: str, kind: Any = Any) -> Any:
     try:
         value = exact_json.decode(body)

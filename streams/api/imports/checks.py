@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from streams.api.http.route_call import Call
+from streams.api.imports.positions import LostPosition, lost_positions
 from streams.engine.records.base import Part
 from streams.flow.artifacts import artifact_of
 from streams.flow.loading.loader import Loaded, load
@@ -27,6 +28,7 @@ class Checked(Part, kw_only=True):
     secrets: list[str]
     missing_secrets: list[str]
     differences: list[str]
+    positions: list[LostPosition]
     calls: list[str]  # the other namespaces in which it has subflows
 
 
@@ -101,6 +103,7 @@ def check(call: Call, namespace: str, source: str, dialect: Dialect | None) -> C
         secrets=secrets,
         missing_secrets=[each for each in secrets if not _has_secret(call, namespace, each)],
         differences=[name for name, touches in DIFFERENCES.items() if any(map(touches, flows))],
+        positions=[each for flow in flows for each in lost_positions(flow, is_exported=dialect is None)],
         calls=sorted({name[0] for flow in flows for _, name in calls(flow)} - {namespace}),
     )
 

@@ -7,9 +7,11 @@ from typing import Annotated, Any
 from msgspec import Meta
 from starlette.concurrency import run_in_threadpool
 
+from streams import exact_json
 from streams.api.errors import ApiError
+from streams.api.http import bodies
 from streams.api.http.route_call import Call
-from streams.api.http.routing import Number, Routes
+from streams.api.http.routing import MULTIPART, Number, Routes
 from streams.api.imports.checks import Checked, check, load_imported
 from streams.api.imports.executions import KestraExecution, Moment, records_of
 from streams.api.limits import PAGE_SIZE_MAX
@@ -19,11 +21,12 @@ from streams.engine.records.commands import ExecutionId
 from streams.engine.records.flows import Deploy, SteerTrigger
 from streams.engine.records.jobs import Name
 from streams.engine.times import to_millis
+from streams.history import History
 from streams.indexer.writer import JOURNAL, LINES
 from streams.pebble import Dialect
 from streams.runtime.errors import TooLarge
-from streams.storage import StorageError, ValueType
-from streams.storage.uris import namespace_uri
+from streams.storage import KvEntry, StorageError, ValueType
+from streams.storage.uris import is_execution_file, namespace_uri, owner_of
 
 routes = Routes()
 
@@ -52,6 +55,15 @@ class ImportedKey(Part, kw_only=True, forbid_unknown_fields=True):
     type: ValueType | None = None
     description: str | None = None
     expires: Moment | None = None
+
+    def equals(self, entry: KvEntry | None) -> bool:
+        """Values are compared as JSON, since to Python `1`, `1.0` and `true` are equal."""
+        return (
+            entry is not None
+            and self.type in (None, entry.type)
+            and (self.description, self.expires) == (entry.description, entry.expires)
+            and exact_json.encode(self.value) == exact_json.encode(entry.value)
+        )
 
 
 class ImportedTrigger(Part, kw_only=True, forbid_unknown_fields=True):
@@ -101,8 +113,9 @@ async def import_keys(call: Call, namespace: str, body: Annotated[list[ImportedK
     def write() -> None:
         for each in body:
             try:
-                details: dict[str, Any] = {"type": each.type, "description": each.description}
-                store.set(call.tenant, namespace, each.name, each.value, expires=each.expires, **details)
+                if not each.equals(store.get(call.tenant, namespace, each.name)):
+                    details: dict[str, Any] = {"type": each.type, "description": each.description}
+                    store.set(call.tenant, namespace, each.name, each.value, expires=each.expires, **details)
             except StorageError as error:
                 refusals[each.name] = str(error)
 
@@ -133,28 +146,46 @@ async def import_triggers(
 
 @routes.on("POST /imports/{namespace}/executions/missing")
 async def list_missing(call: Call, namespace: str, body: Annotated[list[ExecutionId], BATCH]) -> list[str]:
-    """Say which of these ids history lacks."""
-    return await _missing(call, body)
+    """Say which of these ids the tenant's history lacks, and has not deleted."""
+    tenants = await _tenants(call, body)
+    return [each for each in body if tenants.get(each) != call.tenant]
+
+
+@routes.on("POST /imports/{namespace}/executions/files", takes=MULTIPART)
+async def import_execution_file(call: Call, namespace: str, path: str) -> None:
+    """Store the part `fileContent` as a file of an execution, unless that file exists."""
+    if not is_execution_file(path) or owner_of(path)[0] != namespace:
+        raise ApiError(422, f"{path} is not the file of an execution in {namespace}")
+    async with bodies.uploaded_file(call.request) as upload:
+        if not await run_in_threadpool(call.files.stat, call.tenant, path):
+            await run_in_threadpool(bodies.store, call.files, call.tenant, path, upload.file)
 
 
 @routes.on("POST /imports/{namespace}/executions")
 async def import_executions(
     call: Call, namespace: str, body: Annotated[list[KestraExecution], BATCH]
-) -> None:
+) -> Refusals:
     """Add executions that have ended, with their logs, to history. An id that it has is passed over."""
     if not call.may_add_guards:
         raise ApiError(503, "A replica of an older release could restart these; upgrade every replica first")
-    missing = set(await _missing(call, [each.id for each in body]))
-    records = records_of(call.installation, call.tenant, namespace, [it for it in body if it.id in missing])
+    tenants = await _tenants(call, [each.id for each in body])
+    records = records_of(
+        call.installation, call.tenant, namespace, [it for it in body if it.id not in tenants]
+    )
     made = await run_in_threadpool(list, records)
     for topic in (LINES, JOURNAL):  # In this order, an execution that history has does not lack its log.
         await run_in_threadpool(call.installation.log.write, [each for each in made if each.topic == topic])
+    return {name: "Its id is in use in another tenant" for name, it in tenants.items() if it != call.tenant}
 
 
-async def _missing(call: Call, ids: Sequence[str]) -> list[str]:
-    """Tenants share the ids of executions, so another tenant's count too."""
-    known = {head.id for head in await call.history.query(lambda history: history.heads(ids))}
-    return [each for each in ids if each not in known]
+async def _tenants(call: Call, ids: Sequence[str]) -> dict[str, str]:
+    """Returns the tenant of each id that is in use. One that was deleted counts as the caller's own."""
+
+    def look(history: History) -> dict[str, str]:
+        deleted = dict.fromkeys(history.deleted(ids), call.tenant)
+        return deleted | {head.id: head.tenant for head in history.heads(ids)}
+
+    return await call.history.query(look)
 
 
 async def _deploy(call: Call, namespace: str, flow: ImportedFlow) -> str | None:

@@ -3,7 +3,6 @@
 from typing import IO, Any, Literal
 
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
 from streams.api.errors import ApiError
@@ -41,10 +40,7 @@ async def get_file(call: Call, namespace: str, path: str) -> Response:
 @routes.on("POST /namespaces/{namespace}/files", takes=MULTIPART)
 async def put_file(call: Call, namespace: str, path: str) -> None:
     """Store the part `fileContent`. If its file name ends in `.zip`, it is unpacked into the namespace."""
-    async with bodies.form(call.request) as form:
-        upload = form.get("fileContent")
-        if not isinstance(upload, UploadFile):
-            raise ApiError(400, "Send the file as a part named `fileContent`")
+    async with bodies.uploaded_file(call.request) as upload:
         if bodies.is_zip(upload):
             await run_in_threadpool(_unpack, call, namespace, upload.file)
         else:

@@ -4,6 +4,7 @@ The server keeps a ledger of the versions that it has been given. So another run
 in Kestra, deletes only what an import brought, and leaves alone what was changed here.
 """
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -11,14 +12,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from tempfile import TemporaryFile
 from threading import Lock
-from typing import Any
+from typing import Any, BinaryIO
 
 from streams import exact_json
-from streams.cli.importing.sources import Json, Kestra, Source, Versions, side_by_side
+from streams.cli.importing.sources import Json, Kestra, Source, Versions, files_of
+from streams.cli.importing.threads import one_ahead, side_by_side
 from streams.cli.remote.server import NotFound, Refusal, Server
 
 BATCH = 250
 BATCH_BYTES = 4 * 2**20
+SAVE_SECONDS = 10  # A run that is killed loses this much of its work.
+
+CAUGHT_UP = "caughtUp"  # This is in the ledger once a cut-over has only the holds left to release.
 
 Refusals = dict[str, str]
 
@@ -34,37 +39,51 @@ class Copy:
     problems: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._uploading = Lock()  # Threads must not use one client at the same time.
+        self._calling = Lock()  # Threads must not use one client at the same time.
+        self._route = f"/imports/{self.namespace}"
         self.ledger: defaultdict[str, Versions] = defaultdict(dict, self.server.get(self._route))
+        self.ledger.pop(CAUGHT_UP, None)
 
     def flows(self, versions: Versions) -> None:
         for name in filter(self._is_left_out, list(self.ledger["flow"])):
             del self.ledger["flow"][name]
-        versions = {name: version for name, version in versions.items() if not self._is_left_out(name)}
-        self._mirror("flow", versions, self._fetch_flows, f"/flows/{self.namespace}/{{}}")
+        self._mirror(
+            "flow",
+            {name: version for name, version in versions.items() if not self._is_left_out(name)},
+            partial(flow_of, self.source, self.namespace),
+            lambda name: self._call("DELETE", f"/flows/{self.namespace}/{name}"),
+        )
 
     def keys(self) -> None:
         self._mirror(
-            "key", self.source.keys(self.namespace), self._fetch_keys, f"/namespaces/{self.namespace}/kv/{{}}"
+            "key",
+            self.source.keys(self.namespace),
+            lambda name: self.source.key(self.namespace, name) | {"name": name},
+            lambda name: self._call("DELETE", f"/namespaces/{self.namespace}/kv/{name}"),
         )
 
     def files(self) -> None:
-        def bring(paths: list[str]) -> Refusals:
-            return self._each(self._copy_file, paths)[1]
-
-        self._mirror("file", self.source.files(self.namespace), bring, f"/namespaces/{self.namespace}/files")
+        route = f"/namespaces/{self.namespace}/files"
+        self._mirror(
+            "file",
+            self.source.files(self.namespace),
+            partial(self._copy_file, partial(self.source.read_file, self.namespace), route),
+            lambda path: self._call("DELETE", route, params={"path": path}),
+        )
 
     def triggers(self, states: dict[str, Json], *, keeps_switches: bool) -> None:
         """A switch is brought if it has changed in Kestra or, with `keeps_switches`, only if it is new."""
         known, changes = self.ledger["trigger"], []
-        here = {each["id"] for each in self.server.get(f"/flows/{self.namespace}")}
+        here = {each["id"] for each in self._call("GET", f"/flows/{self.namespace}")}
         for name, state in states.items():
             flow_id, _, trigger_id = name.partition("/")
             is_news = name not in known if keeps_switches else known.get(name) != _switch(state)
             if flow_id in here:
                 change = {"flowId": flow_id, "triggerId": trigger_id, "nextDate": state["nextDate"]}
                 changes.append(change | {"disabled": state["disabled"] if is_news else None})
-        refusals = self._send("triggers", changes)
+        refusals = Refusals()
+        for batch in batches(changes):
+            refusals |= self._post("triggers", batch)
         # A flow that is deployed by hand may well lack a trigger that it has in Kestra.
         self._note("trigger", {name: why for name, why in refusals.items() if not self._is_left_out(name)})
         taken = {f"{each['flowId']}/{each['triggerId']}" for each in changes} - refusals.keys()
@@ -74,23 +93,36 @@ class Copy:
         self._save()
 
     def history(self, kestra: Kestra, since: int) -> None:
-        for page in kestra.ended(self.namespace, since):
-            by_id = {each["id"]: each for each in page}
-            missing = self.server.call("POST", f"{self._route}/executions/missing", json=list(by_id))
-            found, refusals = self._each(partial(_with_logs, kestra, by_id), missing)
-            refusals |= self._send("executions", found)
-            self._note("execution", refusals)
-            self.counts["execution"] += len(missing) - len(refusals)
+        def missing(page: list[Json]) -> dict[str, Json]:
             self.advance("executions", len(page))
+            by_id = {each["id"]: each for each in page}
+            return {name: by_id[name] for name in self._post("executions/missing", list(by_id))}
 
-    @property
-    def _route(self) -> str:
-        return f"/imports/{self.namespace}"
+        def copy_file(execution_id: str, uri: str) -> None:
+            with suppress(NotFound):  # Kestra has purged it.
+                read = partial(kestra.read_execution_file, execution_id)
+                self._copy_file(read, f"{self._route}/executions/files", uri)
+
+        def fetch(page: dict[str, Json]) -> tuple[list[Json], Refusals]:
+            """The files go first, so that an execution that history has does not lack them."""
+            found, refusals = _each(lambda name: kestra.whole(page[name]), page)
+            owners = {uri: owner for each in found for uri, owner in files_of(each).items()}
+            self._note("file", _each(lambda uri: copy_file(owners[uri], uri), owners)[1])
+            return kestra.with_logs(found), refusals
+
+        for found, unread in one_ahead(fetch, map(missing, kestra.ended(self.namespace, since))):
+            refusals = self._send("executions", found)
+            self._note("execution", unread | refusals)
+            self.counts["execution"] += len(found) - len(refusals)
 
     def _mirror(
-        self, kind: str, theirs: Versions | None, bring: Callable[[list[str]], Refusals], route: str
+        self,
+        kind: str,
+        theirs: Versions | None,
+        fetch: Callable[[str], Json | None],
+        delete: Callable[[str], None],
     ) -> None:
-        """`route` deletes one of this kind."""
+        """`fetch` returns what is to be sent in a batch, if anything is."""
         if theirs is None:
             return
         ours = self.ledger[kind]
@@ -98,83 +130,66 @@ class Copy:
         gone = [name for name in ours if name not in theirs]
         if not (changed or gone):
             return
-        ours |= dict.fromkeys(
-            changed, ""
-        )  # If this run is cut short, the next knows what it may have brought.
+        # If this run is cut short, the next knows what it may have brought.
+        ours |= dict.fromkeys(changed, "")
         self._save()
-        try:
-            for name in gone:
-                with suppress(NotFound):
-                    self.server.call(
-                        "DELETE", route.format(name), params={"path": name} if kind == "file" else {}
-                    )
-                del ours[name]
-                self.counts["deletion"] += 1
-            for start in range(0, len(changed), BATCH):
-                self._note(kind, refusals := bring(names := changed[start : start + BATCH]))
-                ours |= {name: theirs[name] for name in names if name not in refusals}
-                self.counts[kind] += len(names) - len(refusals)
-                self.advance(f"{kind}s", len(names))
-        finally:
-            self._save()
+        for name in gone:
+            with suppress(NotFound):
+                delete(name)
+            del ours[name]
+            self.counts["deletion"] += 1
+        groups = [changed[start : start + BATCH] for start in range(0, len(changed), BATCH)]
+        for names, (found, refusals) in zip(groups, one_ahead(partial(_each, fetch), groups), strict=True):
+            refusals.update(self._send(f"{kind}s", found))
+            self._note(kind, refusals)
+            ours |= {name: theirs[name] for name in names if name not in refusals}
+            self.counts[kind] += len(names) - len(refusals)
+            self.advance(f"{kind}s", len(names))
+            if time.monotonic() > self._saved_at + SAVE_SECONDS:
+                self._save()
+        self._save()
 
-    def _fetch_flows(self, names: list[str]) -> Refusals:
-        found, refusals = self._each(partial(flow_of, self.source, self.namespace), names)
-        return refusals | self._send("flows", [each for each in found if each["revisions"]])
-
-    def _fetch_keys(self, names: list[str]) -> Refusals:
-        found, refusals = self._each(
-            lambda name: self.source.key(self.namespace, name) | {"name": name}, names
-        )
-        return refusals | self._send("keys", found)
-
-    def _copy_file(self, path: str) -> None:
+    def _copy_file(self, read: Callable[[str, BinaryIO], None], route: str, path: str) -> None:
         with TemporaryFile() as content:
-            self.source.read_file(self.namespace, path, content)
+            read(path, content)
             content.seek(0)
             upload = {"fileContent": ("file", content)}  # Under its own name, a ZIP would be unpacked.
-            with self._uploading:
-                route = f"/namespaces/{self.namespace}/files"
-                self.server.call("POST", route, params={"path": path}, files=upload)
-
-    def _each(self, fetch: Callable[[str], Any], names: list[str]) -> tuple[list[Any], Refusals]:
-        """One that a server refuses does not stop the others."""
-        refusals = Refusals()
-
-        def tried(name: str) -> Any:
-            try:
-                return fetch(name)
-            except Refusal as error:
-                refusals[name] = error.message
-                return None
-
-        return list(filter(None, side_by_side(tried, names))), refusals
+            self._call("POST", route, params={"path": path}, files=upload)
 
     def _send(self, kind: str, items: list[Json]) -> Refusals:
         refusals = Refusals()
         for batch in batches(items):
             try:
-                refusals |= post(self.server, f"{self._route}/{kind}", batch) or {}
+                refusals |= self._post(kind, batch)
             except Refusal as error:
-                if kind == "triggers":
-                    raise
                 for each in batch:  # Sent one by one, only those at fault are refused.
                     name = each.get("name") or each["id"]
                     refusals |= self._send(kind, [each]) if len(batch) > 1 else {name: error.message}
         return refusals
 
+    def _post(self, kind: str, body: Any) -> Any:
+        with self._calling:
+            return post(self.server, f"{self._route}/{kind}", body)
+
+    def _call(self, method: str, route: str, **request: Any) -> Any:
+        with self._calling:
+            return self.server.call(method, route, **request)
+
     def _is_left_out(self, name: str) -> bool:
         return f"{self.namespace}.{name.partition('/')[0]}" in self.left_out
 
     def _note(self, kind: str, refusals: Refusals) -> None:
-        self.problems += (f"{self.namespace}: the {kind} {name}: {why}" for name, why in refusals.items())
+        self.problems += [f"{self.namespace}: the {kind} {name}: {why}" for name, why in refusals.items()]
 
     def _save(self) -> None:
-        self.server.call("PUT", self._route, json=self.ledger)
+        self._call("PUT", self._route, json=self.ledger)
+        self._saved_at = time.monotonic()
 
 
-def flow_of(source: Source, namespace: str, flow_id: str) -> Json:
-    return {"name": flow_id, "dialect": source.dialect, "revisions": source.revisions(namespace, flow_id)}
+def flow_of(source: Source, namespace: str, flow_id: str) -> Json | None:
+    """Returns None for a flow that is only a draft."""
+    revisions = source.revisions(namespace, flow_id)
+    return {"name": flow_id, "dialect": source.dialect, "revisions": revisions} if revisions else None
 
 
 def post(server: Server, route: str, body: Any) -> Any:
@@ -197,8 +212,18 @@ def batches(items: Iterable[Json]) -> Iterator[list[Json]]:
         yield batch
 
 
-def _with_logs(kestra: Kestra, executions: dict[str, Json], execution_id: str) -> Json:
-    return kestra.whole(executions[execution_id]) | {"logs": kestra.logs(execution_id)}
+def _each(fetch: Callable[[str], Json | None], names: Iterable[str]) -> tuple[list[Json], Refusals]:
+    """One that a server refuses does not stop the others."""
+    refusals = Refusals()
+
+    def tried(name: str) -> Json | None:
+        try:
+            return fetch(name)
+        except Refusal as error:
+            refusals[name] = error.message
+            return None
+
+    return list(filter(None, side_by_side(tried, names))), refusals
 
 
 def _switch(state: Json) -> str:

@@ -4,6 +4,7 @@ Only Kestra's database says that a file or a key has been deleted, so the storag
 """
 
 import re
+from base64 import b64decode
 from collections import defaultdict
 from functools import cached_property
 from os import walk
@@ -73,7 +74,9 @@ class Export:
         try:
             text = file.read_text("utf-8")
             value, details = from_ion(text), beside.exists() and from_ion(beside.read_text("utf-8"))
-        except (TemplateError, UnicodeError) as error:
+            if text.startswith("{{"):  # These are bytes, such as a trigger's state. Kestra's API gives text.
+                value = b64decode(value).decode()
+        except (TemplateError, ValueError) as error:
             raise Refusal(f"{file} cannot be read: {error}") from None
         return {
             "type": next((kind for kind, shape in _TIMES.items() if re.fullmatch(shape, text)), None),

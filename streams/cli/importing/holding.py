@@ -1,11 +1,15 @@
-"""The holds that keep imported flows from running until their cut-over."""
+"""The holds that keep imported flows from running until their cut-over.
+
+Only a hold with the import's reason says that Kestra is in charge. One for maintenance may cover flows that
+were cut over long ago, and Kestra's old positions must not replace theirs.
+"""
 
 from collections.abc import Collection, Iterable
 
 from streams.cli.importing.sources import Json
 from streams.cli.remote.server import Server
 
-REASON = "Imported from Kestra, and not yet cut over"
+REASON = "Runs in Kestra"
 
 
 def is_within(namespace: str, parent: str) -> bool:
@@ -18,21 +22,19 @@ class Holds:
         self._holds: list[Json] = [each for each in server.get("/holds") if not each.get("perSecond")]
         self._with_flows = {*in_kestra, *server.get("/flows/distinct-namespaces")}
 
-    def is_live(self, namespace: str, in_kestra: Collection[str]) -> bool:
-        """Whether its flows may run here. While an import holds it, only those of Kestra count."""
-        here = (each["id"] for each in self._server.get(f"/flows/{namespace}"))
-        free = {each for each in here if not self._covers(namespace, each)}
+    def is_live(self, namespace: str, in_kestra: Iterable[str]) -> bool:
+        """Whether it has flows that no import holds. While one holds some, only those of Kestra count."""
+        free = self._free(namespace, (each["id"] for each in self._server.get(f"/flows/{namespace}")))
         return bool(free.intersection(in_kestra) if self.of_import(namespace) else free)
 
     def of_import(self, namespace: str) -> list[Json]:
         return [it for it in self._holds if it.get("namespace") == namespace and it["reason"] == REASON]
 
     def add(self, namespace: str, flow_ids: Iterable[str]) -> None:
-        """A namespace's hold covers those below it. So if they have flows, its own are held one by one."""
+        """Holds them one by one if the namespace's hold would cover other flows, or it has another hold."""
         is_parent = any(each.startswith(f"{namespace}.") for each in self._with_flows)
-        own = {each.get("flowId") for each in self._holds if each.get("namespace") == namespace}
-        wanted = {flow_id if is_parent else None for flow_id in flow_ids}
-        for flow_id in () if None in own else wanted - own:
+        is_taken = any(it.get("namespace") == namespace and not it.get("flowId") for it in self._holds)
+        for flow_id in {each if is_parent or is_taken else None for each in self._free(namespace, flow_ids)}:
             self._holds.append(self._server.call("PUT", _route(namespace, flow_id), json={"reason": REASON}))
 
     def release(self, namespace: str) -> list[Json]:
@@ -42,8 +44,9 @@ class Holds:
             self._holds.remove(each)
         return [each for each in self._holds if _reaches(each, namespace)]
 
-    def _covers(self, namespace: str, flow_id: str) -> bool:
-        return any(_reaches(it, namespace) and it.get("flowId") in (None, flow_id) for it in self._holds)
+    def _free(self, namespace: str, flow_ids: Iterable[str]) -> set[str]:
+        held = {it.get("flowId") for it in self._holds if it["reason"] == REASON and _reaches(it, namespace)}
+        return set() if None in held else set(flow_ids) - held
 
 
 def _reaches(hold: Json, namespace: str) -> bool:

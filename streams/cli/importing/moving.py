@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import click
 
 from streams.cli.errors import BadUse
-from streams.cli.importing.copying import Copy
-from streams.cli.importing.holding import Holds
+from streams.cli.importing.copying import CAUGHT_UP, Copy
+from streams.cli.importing.holding import REASON, Holds
 from streams.cli.importing.sources import Json, Kestra, Source
 from streams.cli.remote.server import Server
 from streams.terminal import harmless
@@ -33,8 +33,9 @@ class Move:
 
     def cut_over(self, kestra: Kestra) -> list[str]:
         """Releases nothing unless Kestra has stopped, and all of it has been brought since."""
-        held = [each for each in self.namespaces if not self._holds.is_live(each, kestra.flows(each))]
-        if mixed := [each for each in self.namespaces if each not in held and self._holds.of_import(each)]:
+        live = {each for each in self.namespaces if self._holds.is_live(each, kestra.flows(each))}
+        held = [each for each in self.namespaces if each not in live or self._holds.of_import(each)]
+        if mixed := [each for each in held if each in live and CAUGHT_UP not in self._ledger(each)]:
             raise BadUse(
                 f"Some imported flows of {mixed[0]} run here already, so it cannot catch up. "
                 "Release its others with `headrace hold remove`."
@@ -45,7 +46,8 @@ class Move:
         # A trigger that somebody switched on meanwhile may have fired after its position was read.
         if problems := problems or [line for each in held for line in self._obstacles(kestra, each)]:
             return [*problems, "Nothing has been cut over."]
-        for namespace in filter(kestra.with_flows.__contains__, self.namespaces):
+        for namespace in filter(kestra.with_flows.__contains__, held):
+            self.server.call("PUT", f"/imports/{namespace}", json=self._ledger(namespace) | {CAUGHT_UP: {}})
             others = [each["reason"] for each in self._holds.release(namespace)]
             _say(f"{namespace}: cut over" + "".join(f", but still held: {each}" for each in others))
             for state in self._triggers_here(namespace):
@@ -56,8 +58,12 @@ class Move:
     def _bring(self, namespace: str, *, is_last: bool) -> list[str]:
         copy = Copy(self.source, self.server, namespace, self.left_out, self.advance)
         flows = self.source.flows(namespace)
-        if is_live := self._holds.is_live(namespace, flows):
-            _say(f"{namespace}: its flows run here, so its flows, files, keys and triggers are left alone")
+        is_live = self._holds.is_live(namespace, flows)
+        if is_live and not copy.ledger:
+            hold = f"headrace hold add namespace {namespace} --reason '{REASON}'"
+            return [f"{namespace}: it has flows here already. To import over them, first run `{hold}`"]
+        if is_live:
+            _say(f"{namespace}: it runs here, so its flows, files, keys and triggers are left alone")
         else:
             self._holds.add(namespace, flows)
             copy.files()
@@ -75,7 +81,7 @@ class Move:
     def _obstacles(self, kestra: Kestra, namespace: str) -> Iterator[str]:
         if namespace not in kestra.with_flows:
             return
-        if not self.server.get(f"/imports/{namespace}"):
+        if "trigger" not in self._ledger(namespace):
             yield f"{namespace}: it has not been imported. Do that while its triggers are still on in Kestra"
             return
         found = defaultdict[str, list[str]](list)
@@ -83,10 +89,15 @@ class Move:
         for name, state in kestra.triggers(namespace).items():
             if name.partition("/")[0] in enabled and not (state["disabled"] or state["offInSource"]):
                 found["switch these triggers off in Kestra"].append(name)
+            elif state["isAtWork"]:
+                found["let these triggers stop in Kestra, or press Restart on them"].append(name)
             if state["backfills"]:
                 found["let the backfills of these end in Kestra, or delete them"].append(name)
         found["let these executions end in Kestra, or kill them"] = kestra.unfinished(namespace)
         yield from (f"{namespace}: {what}: {', '.join(names)}" for what, names in found.items() if names)
+
+    def _ledger(self, namespace: str) -> Json:
+        return dict(self.server.get(f"/imports/{namespace}"))
 
     def _triggers_here(self, namespace: str) -> list[Json]:
         found = self.server.search("/triggers/search", None, **{"filters[namespace][EQUALS]": namespace})

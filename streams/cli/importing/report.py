@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from streams.cli.importing.copying import batches, flow_of, post
-from streams.cli.importing.sources import Json, Source, side_by_side
+from streams.cli.importing.sources import Json, Source
+from streams.cli.importing.threads import side_by_side
 from streams.cli.remote.server import Server
 from streams.user_files.flows import counted
 
@@ -15,6 +16,7 @@ _SECTIONS = {
     "missingSecrets": "Secrets that are named, and that the server's API lacks:",
     "secrets": "Secrets that are named, and there:",
     "differences": "Differences that may show, as Compatibility in the manual describes them:",
+    "positions": "Triggers whose positions do not come over:",
     "calls": "Namespaces that others call, and that must be cut over no later than those:",
 }
 
@@ -26,16 +28,17 @@ class Report:
         self.flows: dict[str, Json] = {}
         self._counts: Counter[str] = Counter()
         for namespace in namespaces:
-            found = side_by_side(partial(flow_of, source, namespace), source.flows(namespace))
-            latest = [each | {"revisions": each["revisions"][-1:]} for each in found if each["revisions"]]
-            for batch in batches(latest):
-                checked = post(server, f"/imports/{namespace}/check", batch)
-                self.flows |= {f"{namespace}.{name}": each for name, each in checked.items()}
+            fetched = side_by_side(partial(flow_of, source, namespace), source.flows(namespace))
+            found, keys = list(filter(None, fetched)), source.keys(namespace) or {}
+            for batch in batches(each | {"revisions": each["revisions"][-1:]} for each in found):
+                for name, checked in post(server, f"/imports/{namespace}/check", batch).items():
+                    checked["positions"] = [it for it in checked["positions"] if it.get("key") not in keys]
+                    self.flows[f"{namespace}.{name}"] = checked
             self._counts.update(
-                flow=len(latest),
+                flow=len(found),
                 revision=sum(len(each["revisions"]) for each in found),
                 file=len(source.files(namespace) or ()),
-                key=len(source.keys(namespace) or ()),
+                key=len(keys),
             )
 
     @property
@@ -47,7 +50,9 @@ class Report:
             flows = defaultdict[str, list[str]](list)
             for name, checked in sorted(self.flows.items()):
                 for each in checked[section]:
-                    if section != "secrets" or each not in checked["missingSecrets"]:
+                    if section == "positions":
+                        flows[each["reason"]].append(f"{name}/{each['triggerId']}")
+                    elif section != "secrets" or each not in checked["missingSecrets"]:
                         flows[each].append(name)
             if flows:
                 yield heading

@@ -14,7 +14,8 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from streams.cli.errors import BadUse
-from streams.cli.importing.sources import Json, Kestra, side_by_side
+from streams.cli.importing.sources import Json, Kestra
+from streams.cli.importing.threads import side_by_side
 from streams.cli.remote.server import NotFound
 from streams.engine.catalog import Catalog
 from streams.engine.effects import Settings

@@ -1,25 +1,28 @@
 """What an import reads from: Kestra's API here, and its export and storage in `export.py`."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from itertools import count
+from itertools import chain, count
 from queue import LifoQueue
-from typing import Any, BinaryIO, Protocol, TypeVar
+from typing import Any, BinaryIO, Protocol
 
+from streams import exact_json
 from streams.cli.errors import BadUse
+from streams.cli.importing.threads import REQUESTS_AT_ONCE, side_by_side
 from streams.cli.remote.server import NotFound, Server
 from streams.engine.records.states import FINAL, State
 from streams.engine.times import iso_date
 from streams.pebble import Dialect
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-REQUESTS_AT_ONCE = 8
 EXECUTIONS_AT_ONCE = 200
+LOGS_AT_ONCE = 100  # Their ids must fit in a URL of 4,096 bytes.
+LINES_AT_ONCE = 1000
 
 _OLDEST_FIRST = ["state.startDate:asc", "id:asc"]
+_OF_PASSES = {"filters[kind][EQUALS]": "LOOP"}
+_URI = re.compile(r'kestra:///[^"\\\s]+')
 
 Json = dict[str, Any]
 Versions = dict[str, str]  # by name, a text that changes whenever the thing does
@@ -39,11 +42,6 @@ class Source(Protocol):
     def key(self, namespace: str, name: str) -> Json: ...
     def files(self, namespace: str) -> Versions | None: ...
     def read_file(self, namespace: str, path: str, into: BinaryIO) -> None: ...
-
-
-def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
-        return list(threads.map(work, items))
 
 
 class _KestraServer(Server):
@@ -75,7 +73,8 @@ class Kestra:
 
     def namespaces(self) -> set[str]:
         """Parents count, since flows inherit from them."""
-        found = self.with_flows | {each["namespace"] for each in self._search("/kv", None, sort="key:asc")}
+        keys = self._search("/kv", None, sort=["namespace:asc", "key:asc"])
+        found = self.with_flows | {each["namespace"] for each in keys}
         return {each.rsplit(".", cut)[0] for each in found for cut in range(each.count(".") + 1)}
 
     def flows(self, namespace: str) -> Versions:
@@ -137,6 +136,7 @@ class Kestra:
                     "offInSource": bool(declared.get("disabled")),
                     "nextDate": next(filter(None, dates), state.get("nextEvaluationDate")),
                     "backfills": bool(backfill),
+                    "isAtWork": bool(state.get("evaluateRunningDate") or state.get("locked")),
                 }
         return states
 
@@ -145,12 +145,12 @@ class Kestra:
 
     def unfinished(self, namespace: str) -> list[str]:
         states = ",".join([*sorted(set(State) - FINAL), "BREAKPOINT"])
-        query = _executions(namespace, 0) | {"filters[state][IN]": states}
+        query = _within(namespace) | _since(0) | {"filters[state][IN]": states}
         return [each["id"] for each in self._search("/executions/search", 10, **query)]
 
     def ended(self, namespace: str, since: int) -> Iterator[list[Json]]:
         """Yields pages, oldest first, so that executions that start meanwhile move none to another page."""
-        query = _executions(namespace, since) | {"sort": _OLDEST_FIRST}
+        query = _within(namespace) | _since(since) | {"sort": _OLDEST_FIRST}
         for page in count(1):
             found = self._get("/executions/search", page=page, size=EXECUTIONS_AT_ONCE, **query)["results"]
             yield [each for each in found if each["state"]["current"] in FINAL]
@@ -173,18 +173,46 @@ class Kestra:
         return whole
 
     def _runs_of_passes(self, parent: Json) -> Iterator[Json]:
-        """Gives each the place and the value that it would have in a ForEach."""
-        query = _executions(parent["namespace"], 0)
-        query |= {"filters[kind][EQUALS]": "LOOP", "filters[parentId][EQUALS]": parent["id"]}
+        """Gives each the place and the value that it would have in a ForEach, and its pass's id."""
+        query = _within(parent["namespace"]) | _since(0) | _OF_PASSES
+        query["filters[parentId][EQUALS]"] = parent["id"]
         for each in map(self.whole, self._search("/executions/search", None, sort=_OLDEST_FIRST, **query)):
             loop = each["loopRun"]
             place = {"parentTaskRunId": loop["taskRunId"], "value": loop["value"], "iteration": loop["index"]}
             for run in each["taskRunList"]:
-                yield run | place if run.get("parentTaskRunId") in (None, loop["taskRunId"]) else run
+                is_top = run.get("parentTaskRunId") in (None, loop["taskRunId"])
+                yield {"passId": each["id"]} | run | (place if is_top else {})
 
-    def logs(self, execution_id: str) -> list[Json]:
-        lines: list[Json] = self._get(f"/logs/{execution_id}")
-        return lines
+    def read_execution_file(self, execution_id: str, uri: str, into: BinaryIO) -> None:
+        self._ask(Server.download, f"/executions/{execution_id}/file", into, path=uri)
+
+    def with_logs(self, executions: list[Json]) -> list[Json]:
+        own = {each["id"]: each["id"] for each in executions}
+        of_passes = {name: each["id"] for each in executions for name in _passes(each)}
+        logs = defaultdict[str, list[Json]](list)
+        for owners, kind in ((own, {}), (of_passes, _OF_PASSES)):
+            for line in self._lines(kind, list(owners), LOGS_AT_ONCE):
+                logs[owners[line["executionId"]]].append(line)
+        return [each | {"logs": logs[each["id"]]} for each in executions]
+
+    def _lines(self, kind: Json, ids: list[str], step: int) -> list[Json]:
+        """Asks for `step` logs at a time, and for fewer if those do not fit on one page.
+
+        It never turns a page: lines of one moment have no order, so the next might repeat or skip some.
+        """
+
+        def read(group: list[str]) -> list[Json]:
+            if len(group) == 1:
+                return list(self._get(f"/logs/{group[0]}", **kind))
+            query = kind | {"filters[executionId][IN]": ",".join(group), "sort": "timestamp:asc"}
+            found = self._get("/logs/search", page=1, size=LINES_AT_ONCE, **_since(0), **query)
+            lines, total = found["results"], found.get("total")
+            if total == len(lines) and not found.get("nextCursor"):
+                return list(lines)
+            fitting = len(group) * len(lines) // max(total, len(lines)) if total else 0
+            return self._lines(kind, group, max(1, fitting // 2))
+
+        return list(chain(*side_by_side(read, (ids[at : at + step] for at in range(0, len(ids), step)))))
 
     def _ask(self, method: Callable[..., Any], /, *arguments: Any, **query: Any) -> Any:
         """Threads do not share a client, since httpx may close a connection that another has just taken."""
@@ -195,10 +223,20 @@ class Kestra:
             self._idle.put(server)
 
 
+def files_of(execution: Json) -> dict[str, str]:
+    """Returns the URIs of its own files that it names, each with the id of the execution or the pass."""
+    ids, uris = {execution["id"], *_passes(execution)}, _URI.findall(exact_json.encode(execution).decode())
+    return {uri: owner for uri in uris for owner in ids.intersection(uri.split("/"))}
+
+
+def _passes(execution: Json) -> set[str]:
+    return {run["passId"] for run in execution.get("taskRunList") or () if "passId" in run}
+
+
 def _within(namespace: str) -> Json:
     return {"filters[namespace][EQUALS]": namespace}
 
 
-def _executions(namespace: str, since: int) -> Json:
+def _since(moment: int) -> Json:
     """Without a start date, Kestra searches only the last eight days."""
-    return _within(namespace) | {"filters[startDate][GREATER_THAN_OR_EQUAL_TO]": iso_date(since)}
+    return {"filters[startDate][GREATER_THAN_OR_EQUAL_TO]": iso_date(moment)}

@@ -53,7 +53,7 @@ class Server:
                 auth=(user, password) if basic_auth and not token else None,
                 headers=headers,
                 timeout=TIMEOUT,
-                transport=transport_to(address),
+                transport=transport_to(address, verify=address.scheme != "http"),  # CAs are slow to load.
             )
         except (httpx.InvalidURL, UnicodeError):
             raise BadUse(f"{self.url_option} must be a URL, and --token plain ASCII.") from None

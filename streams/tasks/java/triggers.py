@@ -9,12 +9,15 @@ import zlib
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from streams import exact_json
 from streams.flow.properties import parse_instant
 from streams.storage import KvEntry, ValueType
 from streams.tasks.context import Context
 from streams.tasks.errors import TaskError
 from streams.tasks.java.requests import Requests, request, without_encryption
+from streams.tasks.triggers.kestra_state import is_imported_state
 from streams.tasks.triggers.plugin import TriggerContext
 
 _Entries = dict[str, KvEntry | None]  # by NAMESPACE/KEY, with None for a key that was deleted
@@ -41,9 +44,11 @@ class TriggerRequests(Requests):
         return super().create(uri.replace(self._first_folder, self._trigger.uri(""), 1))
 
     def get_value(self, namespace: str, key: str) -> KvEntry | None:
-        if (name := f"{namespace}/{key}") not in self._entries:
-            return super().get_value(namespace, key)
-        entry = self._entries[name]
+        name, stored = f"{namespace}/{key}", super().get_value(namespace, key)
+        entry = self._entries.get(name, stored)
+        if stored and is_imported_state(stored) and entry and entry.updated <= stored.updated:
+            # This is how the bridge is given bytes.
+            return replace(stored, type="JSON", value={"$bytes": stored.value.encode().decode("latin-1")})
         return None if entry and entry.expires and entry.expires <= datetime.now(UTC) else entry
 
     def set_value(

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from streams.storage.key_values import MAX_KEY_LENGTH
 from streams.tasks import Inline, TaskError
 from streams.tasks.families.s3 import minio
 from streams.tasks.families.s3.connection import S3Bucket, S3Object
@@ -22,6 +23,7 @@ from streams.tasks.families.s3.removal import (
     download_version,
     removing,
 )
+from streams.tasks.triggers.kestra_state import default_state_key, is_imported_state
 from streams.tasks.triggers.plugin import TriggerContext, trigger
 
 REMEMBERED_MAX = 20_000
@@ -32,6 +34,7 @@ class Cursor(msgspec.Struct):
 
     seen: str = ""
     owed: str = ""
+    imported: str = ""  # the date of the last state of Kestra's that `seen` has taken in
 
 
 @dataclass(kw_only=True)
@@ -42,6 +45,12 @@ class Watch(Selection):
     on: Literal["CREATE", "UPDATE", "CREATE_OR_UPDATE"] = "CREATE_OR_UPDATE"
     max_files: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 25
     max_keys: Annotated[int, msgspec.Meta(ge=1)] = 1000
+    state_key: str | None = None
+
+
+class SeenByKestra(msgspec.Struct):
+    uri: str
+    version: str | None = None  # the ETag
 
 
 @trigger("io.kestra.plugin.aws.s3.Trigger", ignored={"encodingType": "keys are always decoded"})
@@ -51,11 +60,16 @@ def new_objects(
     """Starts an execution with the objects that are new in a bucket, and downloads them for it."""
     action, cursor = watch.action, msgspec.convert(context.cursor or {}, Cursor)
     seen, owed = _unpack(cursor.seen), _unpack(cursor.owed)
+    imported, etags = _imported_state(context, watch, cursor.imported)
     with removing(context, source, watch.prefix, action, watch.move_to) as after:
         kept: list[str] = []
         fired: list[tuple[S3Object, str]] = []
         for found in watch.matching(after.source, watch.filter_):
             name, version = digests(found)
+            if (etag := etags.get(f"s3://{source.bucket}/{found.key}")) == found.etag.strip('"'):
+                seen[name] = version
+            elif etag is not None:
+                seen.setdefault(name, "-" * VERSION_DIGITS)  # Kestra has seen an older version.
             change = "UPDATE" if name in seen else "CREATE"
             if after.has_moved(found.key):
                 continue
@@ -74,7 +88,7 @@ def new_objects(
                 )
         objects = [download_version(after.source, found) | {"changeType": change} for found, change in fired]
         new = "".join("".join(digests(found)) for found, _ in fired)
-        now = Cursor("".join(kept) + new) if action == "NONE" else Cursor("".join(kept), new)
+        now = Cursor("".join(kept) + new, "", imported) if action == "NONE" else Cursor("".join(kept), new)
         context.commit([{"objects": objects}] if objects else [], None if now == cursor else now)
         for found, _ in fired if action != "NONE" else ():
             after.take(found)
@@ -94,6 +108,22 @@ def new_minio_objects(
 ) -> None:
     """Starts an execution with the objects that are new in a bucket, and downloads them for it."""
     new_objects(context, source=source.as_s3(), watch=watch)
+
+
+def _imported_state(context: TriggerContext, watch: Watch, taken_in: str) -> tuple[str, dict[str, str]]:
+    """Returns the date of Kestra's state and, if the cursor has yet to take it in, its ETags by URI."""
+    if watch.action != "NONE":  # Kestra has removed the objects that it has fired for.
+        return taken_in, {}
+    who = context.identity
+    key = watch.state_key or default_state_key(who.namespace, who.flow_id, who.task_id)
+    entry = context.key_values.get(who.tenant, who.namespace, key) if len(key) <= MAX_KEY_LENGTH else None
+    if entry is None or not is_imported_state(entry) or entry.updated.isoformat() == taken_in:
+        return taken_in, {}
+    try:
+        listed = msgspec.json.decode(entry.value, type=list[SeenByKestra])
+    except msgspec.DecodeError as error:
+        raise TaskError(f"the key {key} does not list the objects that Kestra has seen: {error}") from None
+    return entry.updated.isoformat(), {each.uri: (each.version or "").strip('"') for each in listed}
 
 
 def _unpack(packed: str) -> dict[str, str]:

@@ -1,6 +1,8 @@
 """`headrace import`, from a stand-in for Kestra's web server that gives what the real engines recorded."""
 
 import json
+import re
+from base64 import b64encode
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -11,14 +13,15 @@ from zipfile import ZipFile
 import pytest
 
 from streams.api.imports.checks import DIFFERENCES
+from streams.cli.importing import sources
 from streams.flow.vault import ENCRYPTED
 from streams.history import History
 from streams.indexer.writer import rebuild
 from streams.user_files.config import read_config
-from tests.support.api import YAML, Caller, MemoryServer
+from tests.support.api import YAML, Caller
 from tests.support.command import called
 from tests.support.engine import source_of
-from tests.support.kestra_server import FakeKestra
+from tests.support.importing import ended, file, flow, holds, imported, lines, log_of, revisions, value
 from tests.support.shared import CHECKOUT
 from tests.support.waiting import until
 
@@ -29,57 +32,7 @@ HOURLY = (
 )
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with MemoryServer(tmp_path_factory.mktemp("server"), retain=True) as server:
-        yield server
-
-
-@pytest.fixture
-def api(server, monkeypatch):
-    with Caller(server.url) as api:
-        monkeypatch.setenv("HEADRACE_SERVER", server.url)
-        monkeypatch.setenv("HEADRACE_TENANT", api.tenant)
-        yield api
-
-
-@pytest.fixture
-def kestra(request, monkeypatch):
-    with FakeKestra(getattr(request, "param", "1.3.0")).serving() as kestra:
-        monkeypatch.setenv("HEADRACE_FROM", kestra.url)
-        yield kestra
-
-
 both_versions = pytest.mark.parametrize("kestra", ["1.3.0", "2.0.0"], indirect=True)
-
-
-def flow(name, namespace="shop", task="type: Log, message: x", more=""):
-    return source_of(f"id: {name}\nnamespace: {namespace}\ntasks: [{{id: a, {task}}}]\n{more}")
-
-
-def imported(*words, status=0):
-    ended = called("import", *words)
-    assert ended.status == status, ended
-    return ended.out + ended.err
-
-
-def revisions(api, name):
-    return [(each["revision"], each["dialect"]) for each in api.ok(f"GET /flows/shop/{name}/revisions")]
-
-
-def file(api, path, namespace="shop"):
-    return api.get(f"/namespaces/{namespace}/files", params={"path": path})
-
-
-def value(api, key, namespace="shop"):
-    found = json.loads(api.get(f"/namespaces/{namespace}/kv/{key}").text, parse_float=Decimal)
-    return found.get("type"), found.get("value")
-
-
-def holds(api):
-    return {
-        (each["namespace"], each.get("flowId")) for each in api.ok("GET /holds") if "perSecond" not in each
-    }
 
 
 def runs_of(execution):
@@ -95,6 +48,8 @@ def with_recording(kestra):
         # The engines' logs were recorded without their times.
         kestra.record(execution, [each | {"timestamp": execution["state"]["endDate"]} for each in logs])
     kestra.passes = {each["id"]: each for each in RECORDED[kestra.version]["passes"]}
+    uris = re.findall(r'kestra://[^"]+', json.dumps([kestra.by_id, kestra.passes], default=str))
+    kestra.stored = {uri: uri.encode() for uri in uris}
 
 
 @both_versions
@@ -174,6 +129,8 @@ def test_after_a_cut_over_each_tick_has_run_on_one_engine(api, kestra):
     assert api.search() == []
 
     running["state"]["current"] = "SUCCESS"
+    kestra.trigger("shop.eu", "report", "t", days[1], disabled=True, evaluateRunningDate=days[1])
+    assert "Restart on them: report/t" in imported(*cut_over, status=2)
     kestra.trigger("shop.eu", "report", "t", days[1], disabled=True)
     kestra.set("shop.eu", "last", "STRING", "caught up")
     assert "report/idle stays off" in imported(*cut_over)
@@ -182,8 +139,89 @@ def test_after_a_cut_over_each_tick_has_run_on_one_engine(api, kestra):
     assert holds(api) == {("shop", "parent")}
 
     kestra.set("shop.eu", "last", "STRING", "stale")
+    api.ok("PUT /holds/shop.eu", json={"reason": "Maintenance"})
     assert "left alone" in imported()
-    assert (value(api, "last", "shop.eu")[1], holds(api)) == ("caught up", {("shop", "parent")})
+    assert value(api, "last", "shop.eu")[1] == "caught up"
+
+    api.ok("DELETE /holds/shop.eu", 204)
+    api.ok("PUT /holds/shop.eu", json={"reason": "Runs in Kestra"})  # This is the way back.
+    assert "shop.eu: cut over" in imported(*cut_over)
+    assert (value(api, "last", "shop.eu")[1], holds(api)) == ("stale", {("shop", "parent")})
+
+
+def test_another_hold_does_not_stand_in_for_the_imports(api, kestra):
+    kestra.deploy(flow("report"))
+    kestra.deploy(flow("report", "tried"))
+    api.deploy(flow("ours", "tried"))
+    api.ok("PUT /holds/shop", json={"reason": "Maintenance"})
+    assert "hold add namespace tried --reason 'Runs in Kestra'" in imported(status=1)
+    assert holds(api) == {("shop", None), ("shop", "report")}
+    assert "tried: it has flows here already" in imported("--cut-over", "--namespace", "tried", status=1)
+
+
+def test_a_flow_that_kestra_deletes_and_deploys_again_comes_back(api, kestra):
+    kestra.deploy(flow("other"))
+    kestra.deploy(flow("report"))
+    imported()
+    [first] = kestra.flows["shop"].pop("report")
+    imported()
+    kestra.flows["shop"]["report"] = [first, first | {"revision": 3}]
+    imported()
+    assert api.ok("GET /flows/shop/report")["revision"] == 3
+
+
+def test_the_dry_run_names_each_trigger_whose_position_does_not_come(api, kestra, folder):
+    bucket = "type: io.kestra.plugin.aws.s3.Trigger, bucket: b, action"
+    topic = "type: io.kestra.plugin.kafka.RealtimeTrigger, topic: t, groupId: g, properties: {a: b}"
+    triggers = f"""
+    triggers:
+      - {{id: daily, type: Schedule, cron: "0 0 * * *"}}
+      - {{id: known, {bucket}: NONE}}
+      - {{id: named, {bucket}: NONE, stateKey: own}}
+      - {{id: unknown, {bucket}: NONE}}
+      - {{id: deletes, {bucket}: DELETE}}
+      - {{id: group, {topic}}}
+      - {{id: since, {topic}, since: "2026-01-01T00:00:00Z"}}
+      - {{id: any, type: Flow}}
+      - {{id: both, type: Flow, preconditions: {{id: p, flows: [{{namespace: shop, flowId: a}}]}}}}
+      - {{id: mail, type: io.kestra.plugin.email.MailReceivedTrigger}}
+    """
+    kestra.deploy(source := flow("f", more=dedent(triggers)))
+    for key in ("shop_f_known", "own"):
+        kestra.set("shop", key, "STRING", "[]", description="trigger state")
+    lost = {"unknown", "since", "both", "mail"}
+    assert set(re.findall(r"shop\.f/(\w+)", imported("--dry-run", status=1))) == lost
+    with ZipFile("flows.zip", "w") as archive:
+        archive.writestr("f.yml", source)
+    report = imported("--from", "flows.zip", "--dry-run", status=1)
+    assert set(re.findall(r"shop\.f/(\w+)", report)) == lost | {"daily", "known", "named"}
+
+
+@both_versions
+def test_logs_come_whole_however_they_fit_on_kestras_pages(api, kestra, monkeypatch):
+    monkeypatch.setattr(sources, "LINES_AT_ONCE", 10)
+    kestra.deploy(flow("report"))
+    sizes = {f"{api.tenant}x{number}": size for number, size in enumerate([0, 1, 2, 25, 10, 0, 1, 3, 1, 1])}
+    for name, size in sizes.items():
+        kestra.record(ended(name, taskRunList=[]), lines(size))
+    imported("--with-history")
+    api.search(total=len(sizes))
+    until(lambda: all(log_of(api, name) == list(map(str, range(size))) for name, size in sizes.items()))
+
+
+def test_history_keeps_to_its_tenant_and_namespace(server, api, kestra):
+    kestra.deploy(flow("report"))
+    kestra.record(ended(api.tenant, inputs={"purged": f"kestra:///shop/report/executions/{api.tenant}/a/b"}))
+    imported("--with-history")
+    api.search(total=1)
+    with Caller(server.url) as other:
+        assert "in use in another tenant" in imported("--with-history", "--tenant", other.tenant, status=1)
+    route, own = "POST /imports/shop/executions/files", "kestra:///shop/f/executions/e/inputs/a"
+    for path in ("shop/_files/f/executions/e/a", "shop/eu/f/executions/e/inputs/a", "shop/_kv/a.json"):
+        api.refused(route, 422, params={"path": f"kestra:///{path}"}, files={"fileContent": b""})
+    for content in (b"first", b"second"):
+        api.ok(route, params={"path": own}, files={"fileContent": content})
+    assert server.installation.services.files.read(api.tenant, own) == b"first"
 
 
 def test_a_namespace_that_is_partly_released_is_not_cut_over(api, kestra):
@@ -240,6 +278,8 @@ def test_shadow_takes_files_secrets_retries_and_resumes_as_recorded(kestra):
 def test_history_is_read_only_fires_nothing_and_survives_a_rebuild(server, api, kestra, folder):
     with_recording(kestra)
     api.deploy(flow("listener", "alerts", more="triggers: [{id: t, type: Flow}]"))
+    for name, each in kestra.passes.items():
+        kestra.logs[name] = [lines(1)[0] | {"executionId": name, "taskRunId": each["taskRunList"][0]["id"]}]
     imported("--with-history")
     api.search(total=len(kestra.by_id))
     assert "execution" not in imported("--with-history")
@@ -249,12 +289,18 @@ def test_history_is_read_only_fires_nothing_and_survives_a_rebuild(server, api, 
             assert ours.get(part) == theirs.get(part)
         passes = [each for each in kestra.passes.values() if each["parentId"] == name]
         assert runs_of(ours) == [run for each in (theirs, *passes) for run in runs_of(each)]
-        until(lambda name=name: len(api.ok(f"GET /logs/{name}")) == len(kestra.logs[name]))
+        count = len(kestra.logs[name]) + len(passes)
+        until(lambda name=name, count=count: len(log_of(api, name)) == count)
+        for uri in re.findall(r'kestra://[^"]+', json.dumps(ours, default=str)):
+            assert api.get(f"/executions/{name}/file", params={"path": uri}).text == uri
     failed = api.search("state=FAILED")[0]["id"]
     for action in ("restart", "replay"):
         assert "ran on Kestra" in api.refused(f"POST /executions/{failed}/{action}", 409)
     api.ok(f"DELETE /executions/{failed}", 204)
-    imported("--with-history")
+    api.search(total=len(kestra.by_id) - 1)
+    assert "execution" not in imported("--with-history")
+    left = set(server.installation.services.files.list(api.tenant, "kestra:///shop/order"))
+    assert left == {uri for uri in kestra.stored if failed not in uri} != kestra.stored.keys()
     with closing(History(f"sqlite:///{folder}/again.db")) as again:
         again.migrate()
         rebuild(server.installation.log, again)
@@ -282,6 +328,7 @@ def test_an_export_and_a_storage_give_the_newest_of_each(api, folder, version):
     for path, text in RECORDED[version]["storage"].items():
         (folder / "kestra" / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / "kestra" / path).write_text(text)
+    (folder / "kestra/main/shop/eu/_kv/state.ion").write_bytes(b"{{%s}}" % b64encode('["é"]'.encode()))
     with ZipFile("flows.zip", "w") as archive:
         archive.writestr("shop-report.yml", "\ufeff" + flow("report").replace("\n", "\r\n"))
     assert "--from flows.zip --from-storage" in called("eval", "x", "--storage", "kestra").refusal()
@@ -296,6 +343,7 @@ def test_an_export_and_a_storage_give_the_newest_of_each(api, folder, version):
         ("DURATION", "PT1H"),
         ("JSON", {"a": [1, Decimal("2.5"), "é"]}),
     ]
+    assert value(api, "state", "shop.eu") == ("STRING", '["é"]')
     assert value(api, "moment", "shop.eu")[0] == "DATETIME"
     keys = {each["key"]: each for each in api.ok("GET /namespaces/shop.eu/kv")}
     assert (keys["text"]["description"], keys["wait"]["expirationDate"][:3]) == ("Zwölf", "212")
@@ -308,13 +356,13 @@ def test_kestras_settings_become_a_config_file(folder):
         "  configurations: [{type: a.B}]\n"
         "---\nkestra: {variables: {globals: {myHost: db, A_B: 1}}}"
     )
-    ended = called("import", "--from", "application.yml")
-    (folder / "config.yaml").write_text(ended.out)
+    done = called("import", "--from", "application.yml")
+    (folder / "config.yaml").write_text(done.out)
     config = read_config(folder / "config.yaml")
     assert config.plugin_defaults == [{"type": "a.B", "values": {"apiKey": "${KEY}", "n": "007", "at": 1.5}}]
-    assert (config.globals, "hidden" in ended.out) == ({"my-host": "db", "a-b": 1}, False)
-    assert "${KEY}" in ended.err
-    assert "configurations is not carried" in ended.err
+    assert (config.globals, "hidden" in done.out) == ({"my-host": "db", "a-b": 1}, False)
+    assert "${KEY}" in done.err
+    assert "configurations is not carried" in done.err
 
 
 @pytest.mark.parametrize(

@@ -257,6 +257,22 @@ def test_a_poll_commits_its_state_with_its_event_or_not_at_all(engine, tmp_path)
     engine.do(DeleteFlow, namespace="test", flow_id="files")
 
 
+def test_a_trigger_goes_on_from_the_state_that_was_imported(engine, tmp_path):
+    for name in ("über", "new"):
+        (tmp_path / name).touch()
+    store = engine.installation.services.key_values
+    store.set("main", "test", "seen", '[{"uri": "über", "version": "1"}]', description="trigger state")
+    replica = engine.add_triggers()
+    trigger = {"type": "com.acme.NewFiles", "folder": str(tmp_path), "interval": "PT0.1S"}
+    engine.deploy(flow_with(trigger, "imported"))
+    engine.fired(1, "imported")
+    engine.let_poll("imported")
+    replica.stop()
+    assert [each["name"] for each in engine.fired(1, "imported")] == ["new"]
+    engine.do(DeleteFlow, namespace="test", flow_id="imported")
+    store.delete("main", "test", "seen")
+
+
 def test_a_realtime_trigger_gives_each_execution_its_own_files_and_stops(engine, worker):
     before, replica = pid_of(worker), engine.add_triggers()
     engine.deploy(flow_with({"type": "com.acme.Ticks"}, "ticks"))

@@ -1,5 +1,6 @@
 """The S3 trigger against SeaweedFS."""
 
+import json
 import re
 from base64 import b64encode
 from hashlib import blake2b
@@ -62,6 +63,20 @@ def test_objects_that_stay_fire_once_for_each_version_a_few_at_a_time(engine, bu
         ["in/c.csv;"],
         ["changed;"],
     ]
+
+
+@pytest.mark.parametrize("more", [{}, {"stateKey": "own"}])
+def test_objects_that_kestra_has_seen_do_not_fire_again(engine, bucket, more):
+    bucket.put("changed", "new", "same")
+    etags = {"same": bucket.store.head("same")["e_tag"], "changed": '"old"', "gone": '"old"'}
+    state = json.dumps([{"uri": f"s3://{bucket.name}/{key}", "version": etag} for key, etag in etags.items()])
+    store, key = engine.installation.services.key_values, more.get("stateKey", "test_flow_watch")
+    store.set("main", "test", key, state, description="trigger state")
+    engine.add_triggers()
+    engine.deploy(bucket.flow(action="NONE", **more))
+    assert changes(engine, 1) == [[("changed", "UPDATE"), ("new", "CREATE")]]
+    bucket.put("same", content="changed")
+    assert changes(engine, 2)[1:] == [[("same", "UPDATE")]]
 
 
 def test_on_update_passes_over_new_objects(engine, bucket):
@@ -142,7 +157,7 @@ def test_the_cursor_is_the_one_that_the_first_release_made_from_obstores_listing
     engine.deploy(bucket.flow(action="NONE"))
     engine.fired(1)
     version = f"{found['e_tag']} {found['last_modified']}"
-    assert engine.cursor().value == {"seen": digest(found["path"])[:10] + digest(version)[:6], "owed": ""}
+    assert engine.cursor().value["seen"] == digest(found["path"])[:10] + digest(version)[:6]
 
 
 def test_a_move_to_another_bucket(engine, bucket):
