@@ -333,3 +333,18 @@ def test_what_a_later_task_sees_is_what_it_would_in_kestra(engine, task, templat
         f"tasks: [{{id: a, {task}}}, {{id: look, type: Return, format: '{{{{ {template} }}}}'}}]",
     )
     assert done.values("look") == [seen]
+
+
+@pytest.mark.parametrize(
+    ("leniency", "state"),
+    [
+        ("", "FAILED"),
+        ("allowFailure: true", "WARNING"),
+        ("allowFailure: true, allowWarning: true", "SUCCESS"),
+    ],
+)
+def test_a_switch_with_no_case_for_its_value_may_be_allowed_to_fail(engine, leniency, state):
+    ended = engine.run(
+        f"tasks: [{{id: s, type: Switch, value: b, cases: {{a: [{{id: a, type: Return}}]}}, {leniency}}}]"
+    )
+    assert (ended.state, "No case matches `b`" in ended.run("s")["error"]) == (state, True)

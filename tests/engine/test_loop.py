@@ -101,6 +101,11 @@ def test_an_exit_ends_its_pass(engine, state, outcome, ran):
     assert not [run for run in ended.runs if run[1] == "RUNNING"]
 
 
+def test_a_pass_that_exits_hands_back_its_outputs(engine):
+    ended = engine.run(loop("[a]", ECHO, "{id: leave, type: Exit}", more=GIVES))
+    assert [each["outputs"] for each in ended.run("loop")["outputs"]["outputs"]] == [{"v": "a"}]
+
+
 def test_a_kill_and_a_timeout_end_every_pass(engine):
     timed = engine.run(loop("[a, b]", WAIT, more="concurrencyLimit: 0, timeout: PT1S"))
     assert {state for _, state in timed.runs} == {"FAILED"}

@@ -175,3 +175,17 @@ def test_parents_name_their_tasks_and_an_ended_execution_has_its_date(engine):
     """)
     assert execution.values("a") == ['[{"task":{"id":"outer"}}]']
     assert execution.values("b") == [execution["state"]["endDate"]]
+
+
+@pytest.mark.parametrize(("dialect", "shown"), [("1.3", "none none none"), ("2.0", "{} {} none")])
+def test_a_run_without_outputs_has_an_empty_map(engine, dialect, shown):
+    reads = " ".join(f"{{{{ outputs.{name} ?? 'none' }}}}" for name in ("skipped", "labels", "later"))
+    ended = engine.run(f"""
+        dialect: "{dialect}"
+        tasks:
+          - {{id: skipped, type: Return, runIf: "false"}}
+          - {{id: labels, type: Labels, labels: {{a: b}}}}
+          - {{id: read, type: Return, format: "{reads}"}}
+          - {{id: later, type: Return}}
+    """)
+    assert ended.values("read") == [shown]

@@ -4,19 +4,20 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from streams.engine.executions.places import Place, Places, digest_in, digest_of
+from streams.engine.executions.places import Place, digest_in, digest_of, places_of
 from streams.engine.executions.runs import Runs
 from streams.engine.records.rows import Execution, TaskRun
-from streams.flow.model import Kind
+from streams.flow.model import Flow, Kind
 from streams.flow.vault import Vault
 
 
 class Lookup:
     """Finds runs from the point of view of the one whose template is being rendered."""
 
-    def __init__(self, head: Execution, places: Places, runs: Runs, viewer: TaskRun, vault: Vault) -> None:
+    def __init__(self, head: Execution, flow: Flow, runs: Runs, viewer: TaskRun, vault: Vault) -> None:
         self.head = head
-        self.places = places
+        self.places = places_of(flow)
+        self.lists_every_run = flow.dialect == "2.0"  # There, a run without outputs has an empty map.
         self.runs = runs
         self.viewer = viewer
         self.vault = vault
@@ -55,9 +56,9 @@ class Lookup:
                 return _OutputsByValue(self, loop, lineage[depth:])
             path = self._own_pass(path, place) if place.task.kind is Kind.PASS else f"{path}/{place.task.id}"
         run = self.runs.find(path)
-        if run is None or run.outputs is None:
+        if run is None or (run.outputs is None and not self.lists_every_run):
             raise KeyError(path)
-        return run.outputs
+        return {} if run.outputs is None else run.outputs
 
     def nearest(self, lineage: Sequence[Place]) -> TaskRun:
         """Returns the lineage's run in the viewer's own iterations, or else in the last ones that began."""
@@ -120,10 +121,10 @@ class _ByTask(_Lazy):
 
 class Outputs(_ByTask):
     def __getitem__(self, task_id: str) -> Any:
-        lineage = self._lineage(task_id)
-        if lineage[-1].in_loop and task_id not in self._lookup.head.looped:
+        lineage, lookup = self._lineage(task_id), self._lookup
+        if lineage[-1].in_loop and not (lookup.lists_every_run or task_id in lookup.head.looped):
             raise KeyError(task_id)
-        return self._lookup.outputs("", lineage)
+        return lookup.outputs("", lineage)
 
 
 class _ByValue(_Lazy):

@@ -64,9 +64,7 @@ class Variables(Mapping[str, Any]):
     def _lookup(self) -> Lookup:
         if self._runs is None:
             raise NeedsWorker("task runs")
-        return Lookup(
-            self._head, places_of(self._flow), self._runs, self._run or self._runs.root, self._vault
-        )
+        return Lookup(self._head, self._flow, self._runs, self._run or self._runs.root, self._vault)
 
     def _task(self) -> dict[str, Any] | None:
         run = self._run

@@ -118,6 +118,18 @@ def _branch_changed(found):
     return found.ran("SetVariables") and {run.task for run in ours - theirs} & failed
 
 
+def _blames_outputs(found):
+    calls = {task["id"] for task in found.ran("Subflow")}
+    ours, theirs = _runs(found.ours, calls), _runs(found.theirs, calls)
+    bare = {run.task for run in theirs - ours if run.state in ("FAILED", "WARNING") and not run.outputs}
+    return any('"state": "FAILED"' in run.outputs for run in ours if run.task in bare)
+
+
+def _starts_a_subflow_twice(found):
+    has_only_more = not only_in(found.ours, found.theirs)
+    return has_only_more and found.ran("Subflow", among=found.ran("LoopUntil"))
+
+
 def _ends_empty_before_finally(found):
     for task in found.ran("If|ForEach|EachSequential|EachParallel", _STARTED):
         main = [task.get(key, []) for key in ("tasks", "then", "else")]
@@ -185,12 +197,6 @@ _NEW_KINDS = {
             any("retry" in task and not _is_leaf(task) for task in found.ran(state="FAILED"))
             and not _has_more_runs(found)
             and found.parts(*_HANDLERS)
-        ),
-    ),
-    "Labels and SetVariables have no outputs": Kind(
-        "In Kestra they have an empty map, so `is defined` holds.",
-        lambda found: any(
-            f"outputs.{task['id']} is" in str(found.flows) for task in found.ran("Labels|SetVariables")
         ),
     ),
     "a Labels task in a pass labels the execution": Kind(
@@ -266,6 +272,13 @@ KINDS = {
     "`allowFailure` and `allowWarning` hold for every task": Kind(
         "Kestra ignores them on SetVariables, Labels, a bare Pause, AllowFailure and a LoopUntil's limit.",
         _ignores_leniency,
+    ),
+    "a failed subflow's outputs hide nothing": Kind(
+        "If they cannot be made, Kestra fails the Subflow for that, whatever `transmitFailed` says.",
+        _blames_outputs,
+    ),
+    "a subflow starts once": Kind(
+        "In a LoopUntil, Kestra can start one more than its task runs show.", _starts_a_subflow_twice
     ),
     "a branch is chosen once": Kind(
         "When an If or Switch fails, Kestra renders its outputs again, from the variables of that moment.",

@@ -54,6 +54,9 @@ class Kestra(ExitStack):
         """Each set gets a namespace of its own, and one launcher starts them all."""
         sources = [_source(flow, _key(flows)) for flows in batch for flow in flows]
         answer = self._run([*sources, _launcher(batch)], patience)
+        if "No bean of type" in answer.get("error", ""):  # An earlier flow has made the engine shut down.
+            self.hangs = HANGS_MAX
+            answer = self._run([*sources, _launcher(batch)], patience)
         self.hangs += answer.get("timedOut", False) + HANGS_MAX * ("shut down" in answer.get("error", ""))
         if "error" not in answer:
             everything = answer["others"] + answer.get("loops", [])

@@ -54,9 +54,12 @@ class OpenFlowable(Work, tag="open"):
 def _open_branch(step: Step, run: TaskRun) -> None:
     task, chosen = step.task(run), ask(step, run, about_tasks.branch)
     step.set_outputs(run, chosen["outputs"])
-    if "error" in chosen:
+    if "error" in chosen and not step.is_first_level:  # As in Kestra, `allowFailure` applies here.
+        task_runs.set_error(step, run, chosen["error"])
+        task_runs.end(step, run, task_runs.allowed(task, State.FAILED))
+    elif "error" in chosen:
         raise Failure(chosen["error"])
-    if chosen["case"] is not None and chosen["case"] not in task.cases:
+    elif chosen["case"] is not None and chosen["case"] not in task.cases:
         task_runs.end(step, run, State.SUCCESS)  # With no branch to take, not even `finally` runs.
     else:
         run.block = Block(case=chosen["case"])

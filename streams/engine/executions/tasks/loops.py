@@ -9,6 +9,7 @@ from streams.engine.executions.jobs import ask
 from streams.engine.executions.places import pass_path
 from streams.engine.executions.step import Step
 from streams.engine.executions.tasks import blocks, task_runs
+from streams.engine.executions.upcalls import JudgePass
 from streams.engine.executions.work import Work
 from streams.engine.questions import about_loops
 from streams.engine.questions.asking import Failure
@@ -45,7 +46,7 @@ def close_loop(step: Step, run: TaskRun) -> None:
 
 
 class LeavePass(Work, tag="leave_pass"):
-    """An Exit inside a pass ends only that."""
+    """An Exit inside a pass ends only that, and it still hands back its outputs."""
 
     state: State
 
@@ -55,7 +56,10 @@ class LeavePass(Work, tag="leave_pass"):
             task_runs.close(step, each, State.CANCELLED, stop_job=False)
         if is_last:
             task_runs.settle_state(step)
-            task_runs.end(step, run, self.state)
+            block = blocks.block_of(run)
+            block.worst, block.open = self.state, 0
+            step.save(run)
+            step.next(JudgePass(), run)
 
 
 def _results(step: Step, loop: TaskRun) -> list[dict[str, Any]]:
