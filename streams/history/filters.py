@@ -2,11 +2,10 @@
 
 import operator
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import msgspec
@@ -179,10 +178,11 @@ class Search:
         """Matches any of these names, and those under them. Many ranges would be slower than a list."""
         if len(parents) <= RANGES_MAX:
             return _ranges(self._c[name], parents)
-        found = [each for each in self._names(name) if not parents.isdisjoint(_lineage(each))]
-        return (
-            self._c[name].in_(found) if len(found) <= FEW else among(self._connection, self._c[name], found)
-        )
+        return self.listed(name, names_within(parents, self._names(name)))
+
+    def listed(self, name: str, values: tuple[str, ...]) -> Condition:
+        column = self._c[name]
+        return _in(column, values) if len(values) <= FEW else among(self._connection, column, values)
 
     def _any_label(self, labels: list[str]) -> Condition:
         index = tables.labels.c
@@ -254,8 +254,16 @@ def _ranges(column: ColumnElement[str], parents: frozenset[str]) -> Condition:
     return or_(false(), *(_TEXT_CONDITIONS["PREFIX"](column, escape(each)) for each in parents))
 
 
-def _lineage(name: str) -> Iterator[str]:
-    return accumulate(name.split("."), "{}.{}".format)
+@lru_cache(maxsize=64)
+def _in(column: ColumnElement[str], values: tuple[str, ...]) -> Condition:
+    return column.in_(values)
+
+
+def names_within(parents: frozenset[str], names: Iterable[str]) -> tuple[str, ...]:
+    def is_within(name: str) -> bool:
+        return name in parents or ("." in name and is_within(name.rpartition(".")[0]))
+
+    return tuple(filter(is_within, names))
 
 
 def _starts_with(column: ColumnElement[str], start: str) -> Condition:

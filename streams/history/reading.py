@@ -18,7 +18,7 @@ from streams.history.positions import read_positions
 from streams.history.sorts import EXECUTION_SORTS, LOG_SORTS, Part, Sort
 from streams.history.tables import deletions, execution_rows, executions, logs
 from streams.history.text import escape, unescape
-from streams.history.totals import total_of
+from streams.history.totals import matches_of
 
 T = TypeVar("T")
 
@@ -98,9 +98,7 @@ class History:
         """Returns a page of executions, newest first unless sorted. Pages count from 1."""
         parts, skipped = EXECUTION_SORTS.parts(sort), _skipped(page, size)
         with self.database.reading() as connection:
-            search = Search(connection, executions, tenant)
-            where = search.where(filters)
-            total = total_of(connection, filters, search, where)
+            where, total = matches_of(connection, tenant, filters)
             if total.number <= skipped and not total.is_estimate:
                 return Page([], total.number)
             if total.number <= FEW:

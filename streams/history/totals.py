@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from streams.history.filters import FEW, Condition, Filter, Search
+from streams.history.filters import FEW, RANGES_MAX, Condition, Filter, Search, names_within
 from streams.history.tables import executions, tallies
 
 SAMPLE = 5000
 HITS_MIN = 50  # With this many, an estimate is seldom wrong by more than a quarter.
+
+_BY_NAMESPACE = select(tallies.c.namespace, func.sum(tallies.c.total)).group_by(tallies.c.namespace)
 
 
 class Total(NamedTuple):
@@ -27,13 +29,27 @@ class Total(NamedTuple):
         )
 
 
-def total_of(connection: Connection, filters: Sequence[Filter], search: Search, where: Condition) -> Total:
-    """`search` has made `where` from the filters. It estimates only a large number that needs a scan."""
+def matches_of(connection: Connection, tenant: str, filters: Sequence[Filter]) -> tuple[Condition, Total]:
+    """Returns the filters' condition, and the total. It estimates only a large one that needs a scan."""
+    search, wide = Search(connection, executions, tenant), next(filter(_is_wide, filters), None)
+    others = [each for each in filters if each is not wide]
+    where = search.where(others)
     if search.is_tallied:
-        return Total(_tallied(connection, search.over_tallies().where(filters)))
+        tallied = search.over_tallies().where(others)
+        if wide is None:
+            return where, Total(_tallied(connection, tallied))
+        # The one query gives both the total and the names that the condition must list.
+        totals = dict(connection.execute(_BY_NAMESPACE.where(tallied)).all())
+        found = names_within(frozenset(wide.value), totals)
+        return where & search.listed("namespace", found), Total(int(sum(totals[each] for each in found)))
+    where = where & search.where([wide]) if wide else where
     if search.scans_labels and (estimate := _estimate(connection, where)) > FEW:
-        return Total(estimate, is_estimate=True)
-    return Total(connection.scalar(select(func.count()).where(where)) or 0)
+        return where, Total(estimate, is_estimate=True)
+    return where, Total(connection.scalar(select(func.count()).where(where)) or 0)
+
+
+def _is_wide(given: Filter) -> bool:
+    return (given.field, given.operation) == ("namespace", "WITHIN") and len(given.value) > RANGES_MAX
 
 
 def _tallied(connection: Connection, *conditions: Condition) -> int:

@@ -7,6 +7,7 @@ import pytest
 
 from streams.engine.records.rows import Origin
 from streams.history import BadQuery, Filter, History
+from streams.history.filters import RANGES_MAX
 from tests.support.journal import START, head, line, run, write
 
 HOSTILE = "a\0b \ufdd0\ufdd2 %_\\'; DROP TABLE logs; -- \U0001f30a"
@@ -271,3 +272,14 @@ def test_a_filter_finds_and_counts_log_lines(history, field, operation, value, e
 
 def test_log_lines_are_sorted_and_paged(history):
     assert [each.line for each in history.search_logs("main", [], "timestamp:asc", 2, 3).results] == [4]
+
+
+@pytest.mark.parametrize("more", [0, RANGES_MAX])
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [([], "ba"), ([Filter("state", "EQUALS", "SUCCESS")], "a"), ([Filter("id", "IN", "b,c")], "b")],
+)
+def test_a_search_keeps_within_few_namespaces_or_many(history, more, others, expected):
+    within = Filter("namespace", "WITHIN", frozenset(["shop", *(f"sys{n}" for n in range(more))]))
+    found = history.search("main", [within, *others])
+    assert (ids(found), found.total, type(found.total)) == (expected, len(expected), int)
