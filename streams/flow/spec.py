@@ -46,3 +46,9 @@ class TaskSpec:
     ignored: Mapping[str, str] = field(default_factory=dict)
     rules: tuple[Rule, ...] = ()
     is_java: bool = False
+
+
+def camel_case(name: str) -> str:
+    """Spells a Python name as Kestra would. A last underscore, as in `from_`, is dropped."""
+    first, *others = name.split("_")
+    return first + "".join(each[:1].upper() + each[1:] for each in others)

@@ -1,7 +1,6 @@
 """A task type: a function, or a class with a `run` method, whose signature declares its properties."""
 
 import inspect
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import is_dataclass
 from functools import cache
@@ -9,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hi
 
 import msgspec
 
-from streams.flow.spec import Property, TaskSpec
+from streams.flow.spec import Property, TaskSpec, camel_case
 from streams.tasks.context import Context
 
 
@@ -94,11 +93,5 @@ def _describe(owner: Callable[..., Any], signature: list[inspect.Parameter]) -> 
         default = None if required or repr(parameter.default) == "<factory>" else parameter.default
         declared = Property(annotation, required, default, description)
         name, rendered = parameter.name, Unrendered not in markers
-        described.append(
-            Parameter(name, _camel_case(name), declared, rendered, members, Narrowing in markers)
-        )
+        described.append(Parameter(name, camel_case(name), declared, rendered, members, Narrowing in markers))
     return tuple(described)
-
-
-def _camel_case(name: str) -> str:
-    return re.sub(r"_(.)", lambda match: match[1].upper(), name.removesuffix("_"))

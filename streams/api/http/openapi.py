@@ -12,6 +12,7 @@ from starlette.responses import Response
 
 from streams.api.errors import Error
 from streams.api.http.routing import JSON, MULTIPART, PATH_PARTS, Operation
+from streams.flow.spec import camel_case
 
 Json = dict[str, Any]
 
@@ -30,7 +31,7 @@ def document(operations: Sequence[Operation]) -> Json:
 
     paths: Json = {}
     for each in operations:
-        path = _PART.sub(lambda part: f"{{{_camel(part[1])}}}", "/api/v1/{tenant}" + each.path)
+        path = _PART.sub(lambda part: f"{{{camel_case(part[1])}}}", "/api/v1/{tenant}" + each.path)
         paths.setdefault(path, {})[each.method.lower()] = _describe(each, schema)
     schemes = {scheme: {"type": "http", "scheme": scheme} for scheme in ("basic", "bearer")}
     return {
@@ -44,7 +45,7 @@ def document(operations: Sequence[Operation]) -> Json:
 
 def _describe(operation: Operation, schema: Callable[[Any], Json]) -> Json:
     in_path = [
-        {"name": _camel(part), "in": "path", "required": True, "schema": _PART_SCHEMAS[part]}
+        {"name": camel_case(part), "in": "path", "required": True, "schema": _PART_SCHEMAS[part]}
         for part in ["tenant", *_PART.findall(operation.path)]
     ]
     in_query = [
@@ -58,7 +59,9 @@ def _describe(operation: Operation, schema: Callable[[Any], Json]) -> Json:
     if result is not NoneType:
         success["content"] = {operation.gives: {} if result is Response else {"schema": schema(result)}}
     described = {
-        "operationId": _camel(f"{operation.method}_" + re.sub(r"\W+", "_", operation.path).strip("_")),
+        "operationId": camel_case(
+            f"{operation.method.lower()}_" + re.sub(r"\W+", "_", operation.path).strip("_")
+        ),
         "summary": (inspect.getdoc(operation.handler) or "").partition("\n")[0],
         "tags": [operation.handler.__module__.rpartition(".")[2]],
         "parameters": [*in_path, *in_query, *operation.extras],
@@ -85,8 +88,3 @@ def _given(field: msgspec.structs.FieldInfo, schema: Callable[[Any], Json]) -> J
     if field.default is None:
         return schema(get_args(field.type)[0])
     return schema(field.type) | ({} if field.required else {"default": field.default})
-
-
-def _camel(name: str) -> str:
-    first, *rest = name.lower().split("_")
-    return first + "".join(word.title() for word in rest)
