@@ -111,6 +111,9 @@ spec:
             {{- if $isApi }}
             - {{ include "headrace.fromSecret" (list "BASIC_AUTH" $.Values.credentials.secret $.Values.credentials.basicAuthKey true) }}
             - {{ include "headrace.fromSecret" (list "TOKEN" $.Values.credentials.secret $.Values.credentials.tokensKey true) }}
+            {{- with $.Values.trustedProxies }}
+            - {name: FORWARDED_ALLOW_IPS, value: {{ join "," . | quote }}}
+            {{- end }}
             {{- end }}
             {{- if $readsAccess }}
             - {name: HEADRACE_ACCESS_FILE, value: /etc/headrace/access/access.yaml}

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
+from streams.flow.fence import NO_FENCE, fence_of
 from streams.tasks import Identity
 from streams.tasks.testing import PluginRunner
 
@@ -25,9 +26,17 @@ class Worker(PluginRunner):
         self.files, self.key_values = self.services.files, self.services.key_values
         self.work_root = self.services.work_root
         self.variables = {"flow": {"id": IDENTITY.flow_id, "namespace": IDENTITY.namespace}}
-        self.identity = IDENTITY
+        self.identity, self.fence = IDENTITY, NO_FENCE
         for key, value in SECRETS.items():
             self.set_secret(key, value)
+
+    def fence_in(self, **entry):
+        """The next tasks are those of an author of only their namespace, with this entry of `fences`."""
+        self.fence = fence_of({"main": entry}, "main", IDENTITY.namespace, [IDENTITY.namespace])
+
+    def context(self):
+        (context := super().context()).set_fence(self.fence)
+        return context
 
     def run(self, type, properties=None, context=None, /, **more):
         """`type` may leave out `io.kestra.plugin.`."""

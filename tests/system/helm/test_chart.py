@@ -2,14 +2,18 @@ import json
 import re
 import tomllib
 from pathlib import Path
+from typing import get_args
 
+import msgspec
 import pytest
 
 from streams.api.app import Api
 from streams.api.auth.access import Access
 from streams.api.http.web_page import is_page
 from streams.cli.serve import serve
+from streams.flow.fence import Inherited, Privilege, Rules, fence_of
 from streams.storage.secrets import open_store
+from streams.user_files.config import read_config
 from tests.support.api import MemoryServer
 from tests.support.shared import CHECKOUT
 from tests.system.helm.chart import CHART, EXAMPLES, UNUSUAL, VARIANTS, helm, of_kind, pod_of, render
@@ -45,6 +49,8 @@ def test_helm_lint(values):
         ({"kafka": {"properties": {"sasl.password": "plain"}}}, "sasl.password"),
         ({"kafka": {"tls": {"caSecret": "unused"}}}, "/kafka/tls/caSecret"),
         ({"config": {"writableTopics": {"main": ["*-out"]}}}, "writableTopics/main/0"),
+        ({"config": {"fences": {"main": {"allow": ["root"]}}}}, "fences/main/allow/0"),
+        ({"trustedProxies": ["*"]}, "trustedProxies/0"),
         ({"flowSecrets": {"scoped": {"../config": "flows"}}}, "../config"),
         ({"access": {"grants": [{"role": "boss", "tenant": "main"}]}}, "/access/grants/0/role"),
         ({"access": {"configMap": "own", "providers": [{"issuer": "https://a"}]}}, "/access/providers"),
@@ -61,7 +67,8 @@ def test_values_that_would_lose_data_or_do_nothing_are_refused(values, cause):
 
 
 def test_each_role_has_its_kind_of_workload_and_only_its_own_secrets():
-    objects = render(EXAMPLES["strimzi"] | {"flowSecrets": {"secret": "flows"}}, "headrace")
+    more = {"flowSecrets": {"secret": "flows"}, "trustedProxies": ["10.0.0.0/8", "fd00::1"]}
+    objects = render(EXAMPLES["strimzi"] | more, "headrace")
     assert list(of_kind(objects, "StatefulSet")) == ["headrace-coordinator", "headrace-executor"]
     workloads = {name[9:]: each for name, each in of_kind(objects, "StatefulSet", "Deployment").items()}
     workers = {"worker-default", "worker-reports"}
@@ -70,6 +77,7 @@ def test_each_role_has_its_kind_of_workload_and_only_its_own_secrets():
         return {name for name, each in workloads.items() if f"HEADRACE_{variable}" in env_of(each)}
 
     assert having("TOKEN") == {"api"}
+    assert env_of(workloads["api"])["FORWARDED_ALLOW_IPS"] == "10.0.0.0/8,fd00::1"
     assert having("HISTORY") == {"api", "indexer", *workers}
     assert having("SECRETS_DIR") == {"api", "trigger", *workers}
     assert {name for name, each in workloads.items() if "replicas" not in each["spec"]} == workers
@@ -149,6 +157,19 @@ def test_only_the_api_gets_the_access_file_and_new_grants_restart_nothing(tmp_pa
         of_kind(after, "ConfigMap")["headrace-access"]["data"]["access.yaml"]
     )
     assert Access(file=file).policy.current().caller("ann", ("platform",)).may("admin", None)
+
+
+def test_every_setting_of_a_fence_reaches_the_executors_which_restart_for_it(tmp_path):
+    entry = {"namespaces": ["shared"], "types": ["*.Log"], "workerGroups": ["own"], "runners": ["Process"]}
+    entry |= {"inherits": get_args(Inherited), "allow": get_args(Privilege)}
+    before, after = (render({"config": {"fences": each}}, "headrace") for each in ({}, {"main/team": entry}))
+    old, new = (of_kind(each, "StatefulSet")["headrace-executor"] for each in (before, after))
+    assert old["spec"]["template"] != new["spec"]["template"]
+    file = tmp_path / Path(env_of(new)["HEADRACE_CONFIG"]).name
+    file.write_text(of_kind(after, "ConfigMap")["headrace"]["data"][file.name])
+    fence = fence_of(read_config(file).fences, "main", "team.a", None)
+    assert (fence.own, fence.rules) == (("team",), msgspec.convert(entry, Rules))
+    assert len(entry) == len(Rules.__struct_fields__)
 
 
 def test_the_ingress_routes_the_api_and_the_page_and_no_more(tmp_path):

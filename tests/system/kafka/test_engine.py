@@ -11,10 +11,11 @@ import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from streams.engine.records.commands import Kill, SlotVerdict
+from streams.engine.records.flows import Deploy
 from streams.engine.records.gates import RequestSlot
 from streams.runtime.log import Record
 from tests.support.chains import check_chain, read_chains
-from tests.support.engine import HOUR
+from tests.support.engine import HOUR, source_of
 from tests.support.waiting import read_all
 
 QUICK = "{id: quick, tasks: [{id: a, type: Return}]}"
@@ -63,6 +64,26 @@ def test_a_slow_execution_does_not_hold_up_another_on_its_partition(make_engine,
     assert engine.head(laggard).state == "RUNNING"
     engine.do(Kill, laggard)
     engine.until(lambda: engine.head(laggard).is_over)
+
+
+def test_the_executors_fences_hold_on_replicas_that_have_no_such_file(make_engine, serve, tmp_path):
+    engine = make_engine(partitions=1, roles=("coordinator", "worker"))
+    (file := tmp_path / "config.yaml").write_text("fences: {main/test: {namespaces: [shared]}}")
+    serve("a", "executor", "--config", file)
+    catalog, mirror = engine.installation.catalog, engine.installation.mirror
+    engine.until(lambda: catalog.fence_for("main:test:flow", None, mirror.current()).rules)
+    engine.deploy(
+        """
+        inputs: [{id: of, type: STRING}]
+        tasks: [{id: get, type: Get, key: key, namespace: "{{ inputs.of }}"}]
+        """
+    )
+    for namespace, state in (("shared", "SUCCESS"), ("other", "FAILED")):
+        engine.installation.services.key_values.set("main", namespace, "key", "value")
+        assert (ended := engine.end(engine.start(inputs={"of": namespace}))).state == state
+    assert "the fence of test keeps it from the namespace other" in ended.run("get")["error"]
+    refused = source_of("tasks: [{id: a, type: Shell, commands: [pwd]}]")
+    assert "Process runner" in engine.ask(Deploy, namespace="test", flow_id="flow", source=refused).message
 
 
 def test_executions_outlive_a_killed_replica_and_a_lost_disk(make_engine, serve, tmp_path):

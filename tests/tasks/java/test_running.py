@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from streams.engine.records.flows import DeleteFlow
+from streams.flow.fence import NO_FENCE
 from streams.runtime.topics import shipped_topics
 from streams.storage import namespace_file_uri
 from streams.tasks.files.rows import read_rows, write_rows
@@ -159,6 +160,37 @@ def test_namespace_files_are_the_engines(worker):
     assert worker.files.paths("main", namespace_file_uri("acme.data")) == ["/sql/one.sql"]
 
 
+@pytest.mark.parametrize(
+    ("type", "properties"),
+    [
+        ("core.kv.Get", {"namespace": "other", "key": "key"}),
+        ("core.kv.GetKeys", {"namespace": "other"}),
+        ("core.kv.Set", {"namespace": "acme", "key": "key", "value": "1"}),
+        ("core.kv.Delete", {"namespace": "other", "key": "key"}),
+        ("core.namespace.DownloadFiles", {"namespace": "other", "files": ["file"]}),
+        ("core.namespace.UploadFiles", {"namespace": "other", "filesMap": {"new": f"{TASK_FOLDER}/own"}}),
+        ("core.namespace.DeleteFiles", {"namespace": "other", "files": ["file"]}),
+        ("core.storage.Size", {"uri": "kestra:///other/_files/file"}),
+        ("core.storage.Delete", {"uri": "kestra:///other/_files/file"}),
+        (PROBE, {"does": "fetch", "at": "kestra:///other/_files/file"}),
+        (GREET, {"name": "{{ secret('TOKEN') }}"}),
+        (GREET, {"name": "{{ kv('key', 'other') }}"}),
+    ],
+)
+def test_a_fence_holds_for_what_a_plugin_asks_of_its_worker(worker, type, properties):
+    worker.key_values.set("main", "other", "key", "theirs")
+    for uri in ("kestra:///other/_files/file", f"{TASK_FOLDER}/own"):
+        worker.store("text", uri)
+    worker.fence_in()
+    assert "keeps it from `java`" in worker.error(type, properties)
+    worker.fence_in(allow=["java"])
+    error = worker.error(type, properties)
+    assert "the fence of acme.data" in error and "`java`" not in error
+    assert worker.outputs(PROBE, does="fetch", at=f"{TASK_FOLDER}/own")["value"] == "text"
+    worker.fence = NO_FENCE
+    worker.outputs(type, properties)
+
+
 def test_a_working_directory_is_shared_with_scripts(worker):
     worker.directory = "shared"
     worker.outputs("scripts.shell.Commands", PROCESS, commands=["printf 'from sh' > a.txt"])
@@ -271,6 +303,26 @@ def test_a_trigger_goes_on_from_the_state_that_was_imported(engine, tmp_path):
     assert [each["name"] for each in engine.fired(1, "imported")] == ["new"]
     engine.do(DeleteFlow, namespace="test", flow_id="imported")
     store.delete("main", "test", "seen")
+
+
+def test_a_fence_holds_for_a_trigger(engine, tmp_path, monkeypatch):
+    (tmp_path / "new").write_text("text")
+    fences = {"main/test": {"allow": ["java"]}}
+    for name, folder, entries, cause in (
+        ("closed", str(tmp_path), {"main": {}}, "`java`"),
+        ("secret", "{{ secret('TOKEN') }}", fences, "the secrets of the tenant"),
+        ("key", "{{ kv('key', 'other') }}", fences, "the namespace other"),
+        ("own", str(tmp_path), fences, None),
+    ):
+        engine.deploy(flow_with({"type": "com.acme.NewFiles", "folder": folder}, name))
+        monkeypatch.setattr(engine.installation.catalog, "own_fences", entries)
+        replica = engine.add_triggers()
+        if cause:
+            assert f"keeps it from {cause}" in engine.error(name)
+        else:
+            assert engine.fired(1, name)[0]["name"] == "new"
+        replica.stop()
+        engine.do(DeleteFlow, namespace="test", flow_id=name)
 
 
 def test_a_realtime_trigger_gives_each_execution_its_own_files_and_stops(engine, worker):

@@ -158,3 +158,26 @@ def test_the_charts_role_reaches_no_secret_and_no_other_namespace(worker, pods):
 def test_a_pod_gets_nothing_that_the_operator_has_not_allowed(worker, pods, runner, privilege):
     assert f"--allow-container {privilege}" in worker.error(SHELL, script("true", **runner))
     assert pods.live() == []
+
+
+def test_a_fence_holds_for_pods_whatever_the_worker_allows(worker, pods):
+    allowed = {"identity_borrowers": ("main",), "container_privileges": ("serviceAccount",)}
+    worker.services = worker.services._replace(**allowed)
+    spec, account = pod_spec("true"), {"serviceAccountName": "default"}
+    worker.fence_in(runners=["Docker"])
+    for type_, properties in ((SHELL, script("true")), (POD_CREATE, {"spec": spec})):
+        assert "keeps it from the Kubernetes runner" in worker.error(type_, properties)
+    worker.fence_in()
+    for type_, properties, cause in (
+        (SHELL, script("true", **account), "keeps it from `serviceAccount`"),
+        (POD_CREATE, {"spec": spec | account}, "keeps it from `serviceAccount`"),
+        (POD_CREATE, {"spec": spec, "inputFiles": {"a": worker.store("x")}}, "from the namespace given"),
+        (POD_CREATE, {"spec": pod_spec("{{ secret('TOKEN') }}")}, "from the secrets of the tenant"),
+        (POD_CREATE, {"spec": spec, "namespace": "default"}, "the worker starts pods in"),
+        (KUBECTL + "Get", {"resourceType": "pods"}, "give `masterUrl` and credentials"),
+    ):
+        assert cause in worker.error(type_, properties)
+    assert pods.started() == pods.live() == []
+    worker.fence_in(allow=["serviceAccount", "identity"])
+    worker.outputs(KUBECTL + "Get", resourceType="pods")
+    worker.outputs(POD_CREATE, spec=spec | account)

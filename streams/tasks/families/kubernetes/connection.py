@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from streams.storage.extras import require_extra
 from streams.tasks import Context, TaskError
-from streams.tasks.pod_template import ENGINE, Json, Part
+from streams.tasks.pod_template import Json, Part
 
 if TYPE_CHECKING:
     from streams.tasks.families.kubernetes.cluster import Cluster
@@ -88,8 +88,6 @@ def connect(
         advice = f"give `masterUrl` and credentials, or lend the worker's own with --lend-identity {tenant}"
         if not for_pod:
             raise TaskError(advice)
-        if context.services.container_engines != (ENGINE,):  # Then pods stand in for containers.
-            context.fence.check_runner("Kubernetes")
         if not pods:
             raise TaskError(f"the worker has no `pods.namespace` in its --config; set that, or {advice}")
         if namespace != pods.namespace:

@@ -50,6 +50,7 @@ class PodCreate:
 
         if outcome := Outcome.noted(context):
             return outcome.conclude()
+        context.fence.check_runner("Kubernetes")
         self.target.namespace = self.target.namespace or self.metadata.get("namespace")
         self.output_files = [each.removeprefix(f"{WORKING_DIR}/") for each in self.output_files]
         if self.resume and outlives_worker(context):
