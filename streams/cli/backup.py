@@ -36,7 +36,7 @@ _GROUPS = (*saving.INPUTS, "dispatcher", TRIGGER_GROUP)
 @option("--without-indexer", is_flag=True, help="Do not wait for history, which then loses what it lacks.")
 @kafka_options(required=True)
 def backup(file: Path, without_indexer: bool, kafka: KafkaSettings) -> None:
-    """Save a stopped installation's flows, trigger state and live executions to FILE."""
+    """Save a stopped installation's flows, trigger state, live executions and audit trail to FILE."""
     if file.exists():
         raise BadUse(f"{file} exists already. A backup never replaces a file.")
     if not file.parent.is_dir():
@@ -108,10 +108,14 @@ def _warn_of_dead_letters(log: KafkaLog) -> None:
 
 def _contents(file: Path) -> str:
     """Says what a backup holds. This reads the whole file, and so finds any damage."""
-    flows = executions = unread = 0
+    flows = executions = unread = entries = 0
     for record in read_file(file):
         if isinstance(record, SavedRecord):
             flows += bool((deployed := saving.row_as(Deployed, record.value)) and not deployed.latest.deleted)
             executions += bool((head := saving.row_as(Execution, record.value)) and not head.is_over)
             unread += record.topic in saving.INPUTS.values()
-    return f"{flows:,} flows, {executions:,} live executions and {unread:,} waiting records"
+            entries += record.topic == "audit"
+    return (
+        f"{flows:,} flows, {executions:,} live executions, {unread:,} waiting records and "
+        f"{entries:,} audit entries"
+    )

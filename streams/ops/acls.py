@@ -51,7 +51,7 @@ _NEEDS: Mapping[str, _Needs] = {
     ),
     "setup": _Needs(writes="layout", serves=False),
     "operator": _Needs(  # It runs status, dead-letter, skip, replay, history rebuild, adopt and backup.
-        reads="catalog reply executor-changelog flow-changelog state-change-changelog",
+        reads="audit catalog reply executor-changelog flow-changelog state-change-changelog",
         # A dead letter may have come from any of these.
         writes=" ".join(["layout dead-letter catalog worker-inbox", *(each.topic for each in AGENT_INPUTS)]),
         serves=False,

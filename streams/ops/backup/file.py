@@ -17,7 +17,7 @@ from streams.runtime.errors import SetupError
 from streams.runtime.log import Headers
 
 # Fields are added without raising this. It rises only when an older release must refuse the file.
-FORMAT = 1
+FORMAT = 2  # Format 2 adds the topic `audit`.
 LINE_BYTES_MAX = 2**23
 
 
@@ -43,6 +43,7 @@ class SavedRecord(msgspec.Struct, rename="camel", kw_only=True, omit_defaults=Tr
         "execution-command",
         "flow-command",
         "execution-state-change",
+        "audit",
     ]
     route: str = ""  # what chooses its partition
     key: bytes | None

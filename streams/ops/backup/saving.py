@@ -1,4 +1,4 @@
-"""What of an installation goes into a backup: the catalog, two tables, and the input that no agent has taken.
+"""What of an installation goes into a backup: the catalog, two tables, unread input and the audit trail.
 
 Whatever belongs to a partition or a worker is left behind, and commands take its place: a parked start is
 sent again, and a job that was waiting or out is handed back, so that the executor books it anew.
@@ -30,7 +30,7 @@ from streams.runtime.transaction import TIMERS, TimerRow, timers_in
 
 INPUTS = {"executor": "execution-command", "flow": "flow-command", "state-change": "execution-state-change"}
 
-_TOPICS = ("catalog", *INPUTS.values(), *map(changelog_of, INPUTS))
+_TOPICS = ("catalog", "audit", *INPUTS.values(), *map(changelog_of, INPUTS))
 _PARTITION_ROWS = ("!", "~")
 _PARTITION_COMMANDS = (b'{"type":"Unpark"', b'{"type":"Sweep"')
 
@@ -59,8 +59,9 @@ def _entries(log: Log, ends: Mapping[str, dict[int, int]]) -> Iterator[SavedReco
             yield from _parked_starts(table)
             for record in _read(log, topic, {partition: position.offset if position else None}, ends[topic]):
                 if not (record.value or b"").startswith(_PARTITION_COMMANDS):
-                    yield _unread(record)
+                    yield _saved(record)
             yield from _jobs_handed_back(table, ends["catalog"][0])  # These must follow any result of theirs.
+    yield from map(_saved, _read(log, "audit", {0: None}, ends["audit"]))
     for topic, before in ends.items():
         if any(_read(log, topic, before, _ends(log, topic))):
             raise SetupError(
@@ -124,10 +125,10 @@ def _jobs_handed_back(table: Table, catalog: int) -> Iterator[SavedRecord]:
 
 def _command(command: Message, catalog: int) -> SavedRecord:
     headers = JSON_HEADERS + stamp(catalog)
-    return _unread(Record("execution-command", 0, command.key.encode(), encode_json(command), headers))
+    return _saved(Record("execution-command", 0, command.key.encode(), encode_json(command), headers))
 
 
-def _unread(record: Record) -> SavedRecord:
+def _saved(record: Record) -> SavedRecord:
     topic: Any = record.topic
     route = (record.key or b"").decode(errors="replace")
     headers = [(name, value) for name, value in record.headers if value is not None]

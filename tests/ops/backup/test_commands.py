@@ -76,6 +76,7 @@ def test_an_installation_moves_to_more_partitions(tmp_path, cluster):
         before = ticks(old)
     with KafkaEngine(tmp_path / "new", other) as new:
         new.do(Resume, paused)
+        assert [each.action for each in new.messages("audit")] == ["Deploy", "Deploy", "Resume"]
         new.reach(queued, "PAUSED")
         assert new.end(paused).state == "SUCCESS"
         new.until(lambda: len(new.ids("ticking")) >= 3)

@@ -104,6 +104,15 @@ def test_the_frozen_sample_restores(move):
     assert_the_sample_goes_on(move.restored(SAMPLE, 2, NOON + 3 * HOUR + MINUTE))
 
 
+def test_the_audit_trail_moves_whole(source, move):
+    source.deploy(APPROVAL)
+    source.reach(paused := source.start("approval", actor="ann"), "PAUSED")
+    target = move(source, later=DAY)
+    assert target.messages("audit") == source.messages("audit")
+    target.do(Resume, paused, actor="bob")
+    assert [each.action for each in target.messages("audit")] == ["Deploy", "Start", "Resume"]
+
+
 def test_a_stop_after_any_step_of_any_agent_loses_and_doubles_nothing(source, move):
     source.deploy(CHILD, PARENT, HOURLY)
     source.client.send([Start(execution_id="top", namespace="test", flow_id="parent")])
@@ -195,7 +204,7 @@ def test_a_write_during_the_backup_leaves_no_file(source, tmp_path, monkeypatch)
         (b"", "not a whole backup"),
         (b"id: a flow", "not a whole backup"),
         (SAMPLE.read_bytes()[:-20], "not a whole backup"),
-        (gzip.compress(b'{"headraceBackup":2,"shape":"new"}\n'), "has format 2"),
+        (gzip.compress(b'{"headraceBackup":3,"shape":"new"}\n'), "has format 3"),
         (gzip.compress(b"x" * 2**25), "not a whole backup"),
     ],
     ids=["empty", "text", "cut short", "newer", "endless line"],
