@@ -18,14 +18,14 @@ from starlette.types import Message, Receive, Scope, Send
 
 from streams.api.auth.access import Access
 from streams.api.auth.auditing import Auditor, is_recorded_first
-from streams.api.auth.callers import Callers
+from streams.api.auth.callers import Callers, Lapsed
 from streams.api.auth.roles import Caller
 from streams.api.auth.session import CALLBACK, Sessions
 from streams.api.backend.agent_client import AgentClient
 from streams.api.backend.history_client import HistoryClient
 from streams.api.backend.log_poller import LogPoller
 from streams.api.backend.subscriptions import POLL_SECONDS, SharedReader, endings, mentions
-from streams.api.errors import ApiError, error_response
+from streams.api.errors import ApiError, RefusedByAgent, error_response
 from streams.api.http import openapi, unserved
 from streams.api.http.route_call import Backend, Call
 from streams.api.http.routing import JSON, Operation
@@ -65,7 +65,9 @@ class Api:
             Route(each.pattern, partial(self._answer, each), methods=[each.method]) for each in OPERATIONS
         ]
         others = [
-            *Sessions(self._callers, lambda *entry: self._backend.auditor.note(*entry)).routes,
+            *Sessions(
+                self._callers, self._identify, lambda *entry: self._backend.auditor.note(*entry)
+            ).routes,
             Route(f"{_ROOT}configs", self._configs),
             Route("/openapi.json", _openapi),
         ]
@@ -108,7 +110,7 @@ class Api:
     def sees_every_tenant(self, request: Request) -> bool:
         """Call it from one of the server's worker threads."""
         try:
-            return from_thread.run(self._callers.identify, request).may("viewer", None)
+            return from_thread.run(self._identify, request).may("viewer", None)
         except ApiError:
             return False
 
@@ -148,12 +150,7 @@ class Api:
                 await asyncio.to_thread(self.collector.close)
 
     async def _answer(self, operation: Operation, request: Request) -> Response:
-        try:
-            caller = await self._callers.identify(request) if operation.need else None
-        except ApiError as error:
-            if "authorization" in request.headers:  # A browser's first request never has one.
-                await self._record_refusal(self._call(operation, request, None), error.status)
-            raise
+        caller = await self._identify(request, operation) if operation.need else None
         if operation is not _START and operation.method == "POST" and (flow := await self._flow_at(request)):
             operation, request.scope["path_params"] = _START, flow
         call = self._call(operation, request, caller)
@@ -163,12 +160,28 @@ class Api:
                 await call.record(None)
             response = await operation.answer(call)
         except ApiError as error:
-            if error.status == 403 or call.denied:
+            if call.denied or (error.status == 403 and not isinstance(error, RefusedByAgent)):
                 await self._record_refusal(call, error.status)
             raise
         if call.denied:  # A bulk action has passed over some.
             await self._record_refusal(call, response.status_code)
         return response
+
+    async def _identify(self, request: Request, operation: Operation | None = None) -> Caller:
+        """Records a refusal, unless no header was sent, as in a browser's first request."""
+        try:
+            return await self._callers.identify(request)
+        except ApiError as error:
+            if "authorization" in request.headers:
+                auditor = self._backend.auditor
+                if operation:
+                    entry = self._call(operation, request, None).audit_entry("REFUSED", None)
+                else:
+                    entry = auditor.entry(None, f"{request.method} {request.scope['path']}", "REFUSED")
+                if isinstance(error, Lapsed):
+                    entry.actor, entry.details["token"] = error.actor, error.cause
+                await auditor.refused(entry, error.status)
+            raise
 
     def _call(self, operation: Operation, request: Request, caller: Caller | None) -> Call:
         route = f"{operation.method} {operation.path}"
@@ -176,11 +189,11 @@ class Api:
 
     async def _record_refusal(self, call: Call, status: int) -> None:
         for namespace in call.denied or {None}:
-            await self._backend.auditor.refused(call.audit_entry("REFUSED", namespace, {"status": status}))
+            await self._backend.auditor.refused(call.audit_entry("REFUSED", namespace), status)
 
     async def _configs(self, request: Request) -> Response:
         """Kestra's clients ask this first, with any tenant's token, to learn which routes to call."""
-        await self._callers.identify(request)
+        await self._identify(request)
         configs = {
             "version": KESTRA_VERSION,
             "edition": "OSS",

@@ -73,6 +73,10 @@ class ApiError(Exception):
         self.invalids = list(invalids)
 
 
+class RefusedByAgent(ApiError):
+    """An agent has refused a request, and has put that in the audit trail."""
+
+
 def error_response(request: Request, exception: BaseException) -> Response:
     error = as_api_error(exception)
     reason = _REASONS.get(error.status, "")

@@ -10,6 +10,7 @@ from streams.engine.records.base import Message
 from streams.engine.records.events import Reply
 from streams.engine.records.rows import Execution
 from streams.engine.records.unstarted import HEAD
+from streams.flow.spec import camel_case
 
 DETAIL_CHARACTERS_MAX = 1000
 
@@ -48,7 +49,7 @@ def entries_for(context: RuleContext, command: Message, effects: Sequence[Effect
     request = getattr(command, "request", None)
     reply = next((each for each in effects if type(each) is Reply and each.request == request), None)
     values = ((name, getattr(command, name)) for name in names.split())
-    details = {_camel(name): _text(value) for name, value in values if value is not None}
+    details = {camel_case(name): _text(value) for name, value in values if value is not None}
     if isinstance(command, commands.Replay) and command.inputs is not None:
         details["inputs"] = "changed"
     entry = AuditEntry(
@@ -72,7 +73,8 @@ def entries_for(context: RuleContext, command: Message, effects: Sequence[Effect
 def _is_somebodys(command: Message) -> bool:
     """The engine's own commands have no `request`, and an actor only where a start inherits one."""
     if isinstance(command, commands.Start) and (command.trigger or command.parent_id):
-        return False
+        # A tool's actor is its caller. Any other trigger's is only whoever deployed the flow.
+        return bool(command.actor and command.trigger and command.trigger.type.endswith(".McpToolTrigger"))
     if getattr(command, "dry_run", False):
         return False
     is_asked = getattr(command, "request", None) and not isinstance(command, _OF_EVERY_DAY)
@@ -83,11 +85,6 @@ def _outcome(reply: Reply | None, effects: Sequence[Effect]) -> Outcome:
     if reply is None:
         return "ACCEPTED" if effects else "REFUSED"
     return "DONE" if reply.verdict == "done" else "REFUSED"
-
-
-def _camel(name: str) -> str:
-    first, *others = name.split("_")
-    return first + "".join(map(str.title, others))
 
 
 def _text(value: object) -> str:

@@ -175,6 +175,7 @@ def test_only_a_token_that_may_start_the_flow_is_served(api, server):
         guarded.refused("POST /mcp/default", 403, headers={"Authorization": f"Bearer {READER}"})
         assert not greet(guarded, ANN, token=WRITER).is_error
     assert api.search(total=1)[0]["actor"] == "agent"
+    assert [each["actor"] for each in api.ok("GET /audit?action=start")["results"]] == ["agent"]
 
 
 def test_a_server_without_the_extra_says_how_to_get_it(api, monkeypatch):

@@ -9,7 +9,7 @@ from streams.engine.records.audit import AuditEntry, Outcome
 from streams.runtime.errors import Unavailable
 
 REFUSALS_PER_SECOND = 20  # Anybody can be refused, so more are only counted, in the next entry.
-SHOWN_PARAMETERS = ("key", "path", "from", "to", "letter", "token", "user", "name")
+SHOWN_PARAMETERS = ("key", "path", "from", "to", "letter", "user", "name")
 
 # The agents record what the routes of these families change, in the same transaction.
 _OF_AGENTS = ("executions", "flows", "triggers", "pools", "holds", "events", "mcp")
@@ -27,28 +27,30 @@ class Auditor:
         self._agents = agents
         self._second = self._refusals = self._left_out = 0
 
-    async def accepted(self, entry: AuditEntry) -> None:
+    async def write(self, entry: AuditEntry) -> None:
         """Raises if Kafka does not take the entry, so that nothing is done unrecorded."""
-        await self._write(entry)
+        if self._agents.client.installation.shared_settings().level >= LEVEL:
+            await self._agents.write(entry)
 
-    async def refused(self, entry: AuditEntry) -> None:
+    async def refused(self, entry: AuditEntry, status: int) -> None:
         if (second := int(time.monotonic())) != self._second:
             self._second, self._refusals = second, 0
         self._refusals += 1
         if self._refusals > REFUSALS_PER_SECOND:
             self._left_out += 1
             return
+        entry.details["status"] = str(status)
         if self._left_out:
             entry.details["leftOut"] = str(self._left_out)
         self._left_out = 0
         with suppress(Unavailable):
-            await self._write(entry)
+            await self.write(entry)
 
-    async def note(self, actor: str | None, action: str, outcome: Outcome) -> None:
-        now = self._agents.client.installation.log.now()
+    async def note(self, actor: str | None, action: str) -> None:
         with suppress(Unavailable):  # People must be able to sign in and look while Kafka is down.
-            await self._write(AuditEntry(at=now, tenant=None, actor=actor, action=action, outcome=outcome))
+            await self.write(self.entry(actor, action, "DONE"))
 
-    async def _write(self, entry: AuditEntry) -> None:
-        if self._agents.client.installation.shared_settings().level >= LEVEL:
-            await self._agents.write(entry)
+    def entry(self, actor: str | None, action: str, outcome: Outcome) -> AuditEntry:
+        """Makes one that concerns no tenant."""
+        now = self._agents.client.installation.log.now()
+        return AuditEntry(at=now, tenant=None, actor=actor, action=action, outcome=outcome)

@@ -1,7 +1,9 @@
 """Finds out who makes a request. Every kind of credential ends as a `Caller` with grants."""
 
 import re
+from datetime import UTC, datetime
 from functools import cache, lru_cache
+from typing import Literal
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -9,7 +11,7 @@ from starlette.requests import Request
 from streams.api.auth.access import Access, Credential, digest
 from streams.api.auth.guesses import Guesses
 from streams.api.auth.issued import SESSION_SECRET, TOKEN_SECRET, Issued
-from streams.api.auth.policy import CALLERS_CACHED, MADE_TOKEN, Policy
+from streams.api.auth.policy import CALLERS_CACHED, MADE_TOKEN, Policy, ProviderSettings
 from streams.api.auth.providers import Provider, claimed_issuer
 from streams.api.auth.roles import Caller, Grant
 from streams.api.errors import ApiError
@@ -20,6 +22,15 @@ COOKIE = "headrace_session"
 _ANYBODY = Caller(None, (Grant("admin"),))
 
 
+class Lapsed(ApiError):
+    """A token that once was good. Whoever has its secret may be told its name."""
+
+    def __init__(self, actor: str, cause: Literal["expired", "revoked"]) -> None:
+        super().__init__(401, f"The token {actor.removeprefix(MADE_TOKEN)} is {cause}. Make a new one")
+        self.actor = actor
+        self.cause = cause
+
+
 class Callers:
     """Use it from the event loop."""
 
@@ -27,27 +38,30 @@ class Callers:
         self.access = access
         self.issued = Issued(files)
         self._guesses = Guesses()
-        self._provider = cache(Provider)  # A provider keeps its keys when the file is read again.
+        self._providers = cache(Provider)  # A provider keeps its keys when the file is read again.
 
     @property
     def login_provider(self) -> Provider | None:
-        found = (each for each in self.access.policy.current().providers if each.client_id)
-        return next((self._provider(each, self.access.client_secret) for each in found), None)
+        policy = self.access.policy.current()
+        return next((self._provider(policy, each) for each in policy.providers if each.client_id), None)
 
     async def identify(self, request: Request) -> Caller:
         """Raises a 401 for a stranger. An open server takes anybody for an admin."""
         if self.access.is_open:
             return _ANYBODY
         scheme, secret = credentials_of(request)
-        credential = self.access.credentials.get(digest(scheme, secret))
+        credential = self.access.credentials.get(key := digest(scheme, secret))
         if scheme == "basic":
-            address = request.client.host if request.client else ""
-            await self._guesses.take_turn(address, is_wrong=credential is None)
+            await self._guesses.take_turn(request, key, is_wrong=credential is None)
         if credential:
             return _bearer(self.access.policy.current(), credential)
         if scheme == "bearer" and (caller := await self._of_secret(secret)):
             return caller
         raise ApiError(401, "Send credentials that this server knows, and that have not expired")
+
+    def _provider(self, policy: Policy, settings: ProviderSettings) -> Provider:
+        longer = tuple(each.prefix for each in policy.providers if len(each.prefix) > len(settings.prefix))
+        return self._providers(settings, self.access.client_secret, longer)
 
     async def _of_secret(self, secret: str) -> Caller | None:
         if SESSION_SECRET.fullmatch(secret):
@@ -56,8 +70,7 @@ class Callers:
             return await self._of_token(made[1], digest(secret))
         policy, issuer = self.access.policy.current(), claimed_issuer(secret)
         for settings in (each for each in policy.providers if each.issuer == issuer):
-            provider = self._provider(settings, self.access.client_secret)
-            return policy.caller(*await run_in_threadpool(provider.bearer_of, secret))
+            return policy.caller(*await run_in_threadpool(self._provider(policy, settings).bearer_of, secret))
         return None
 
     async def _of_session(self, secret: str) -> Caller | None:
@@ -75,9 +88,13 @@ class Callers:
         )
 
     async def _of_token(self, tenant: str, its_digest: str) -> Caller | None:
-        if (token := await self.issued.token(tenant, its_digest)) is None:
-            return None
-        return _bearer(self.access.policy.current(), Credential(token.name, token.grant), MADE_TOKEN)
+        if token := await self.issued.token(tenant, its_digest):
+            if token.expires and token.expires <= datetime.now(UTC):
+                raise Lapsed(MADE_TOKEN + token.name, "expired")
+            return _bearer(self.access.policy.current(), Credential(token.name, token.grant), MADE_TOKEN)
+        if name := await self.issued.revoked_name(its_digest):
+            raise Lapsed(MADE_TOKEN + name, "revoked")
+        return None
 
 
 def credentials_of(request: Request) -> tuple[str, str]:

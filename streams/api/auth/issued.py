@@ -77,37 +77,37 @@ class Issued:
         return found if found and found.expires > datetime.now(UTC) else None
 
     async def add_session(self, secret: str, session: Session) -> None:
-        def write() -> None:
-            with self._files.create(ACCESS_FOLDER, _session_uri(secret)) as file:
-                file.write(msgspec.json.encode(session))
-
-        await self._change(write)
+        await self._change(partial(self._write, _session_uri(secret), session))
         if time.monotonic() > self._sweep_at:
             self._sweep_at = time.monotonic() + SWEEP_SECONDS
-            await self.end_sessions(lambda each: each.expires < datetime.now(UTC))
+            await run_in_threadpool(self._sweep)
 
     async def end_session(self, secret: str) -> None:
         await self._change(partial(self._files.delete, ACCESS_FOLDER, _session_uri(secret)))
 
-    async def end_sessions(self, is_meant: Callable[[Session], bool]) -> int:
+    async def end_sessions(self, user: str) -> int:
         def delete() -> int:
-            stored = {
-                each.uri: self._read(each.uri, Session) for each in self._files.walk(ACCESS_FOLDER, _SESSIONS)
-            }
-            return sum(
-                self._files.delete(ACCESS_FOLDER, uri)
-                for uri, each in stored.items()
-                if each and is_meant(each)
-            )
+            stored = ((uri, self._read(uri, Session)) for uri in self._files.list(ACCESS_FOLDER, _SESSIONS))
+            own = [uri for uri, each in stored if each and each.name == user]
+            return sum(self._files.delete(ACCESS_FOLDER, uri) for uri in own)
 
         count: int = await self._change(delete)
         return count
 
     async def token(self, tenant: str, its_digest: str) -> Token | None:
+        """It may have expired."""
         recent: Tokens = await self._recent(_tokens_uri(tenant), Tokens) or {}
         # Another replica may have made it this very moment.
-        found = recent.get(its_digest) or (await self.tokens(tenant)).get(its_digest)
-        return found if found and (found.expires is None or found.expires > datetime.now(UTC)) else None
+        return recent.get(its_digest) or (await self.tokens(tenant)).get(its_digest)
+
+    async def revoke(self, tenant: str, its_digest: str, name: str) -> None:
+        """Its name is kept, so that the audit trail can say whose requests are refused."""
+        await run_in_threadpool(self._write, _revoked_uri(its_digest), name)
+        await self.change_tokens(tenant, lambda old: {key: old[key] for key in old if key != its_digest})
+
+    async def revoked_name(self, its_digest: str) -> str | None:
+        name: str | None = await run_in_threadpool(self._read, _revoked_uri(its_digest), str)
+        return name
 
     async def tokens(self, tenant: str) -> Tokens:
         return await run_in_threadpool(self._read, _tokens_uri(tenant), Tokens) or {}
@@ -131,6 +131,16 @@ class Issued:
         stored = self._files.read(ACCESS_FOLDER, uri)
         return None if stored is None else msgspec.json.decode(stored, type=kind)
 
+    def _write(self, uri: str, value: object) -> None:
+        with self._files.create(ACCESS_FOLDER, uri) as file:
+            file.write(msgspec.json.encode(value))
+
+    def _sweep(self) -> None:
+        """A login waits for it, so it goes by the files' dates and reads none."""
+        for each in self._files.walk(ACCESS_FOLDER, _SESSIONS):
+            if each.modified + SESSION_LENGTH < datetime.now(UTC):
+                self._files.delete(ACCESS_FOLDER, each.uri)
+
     async def _change(self, change: Callable[[], Any]) -> Any:
         try:
             return await run_in_threadpool(change)
@@ -140,6 +150,10 @@ class Issued:
 
 def _session_uri(secret: str) -> str:
     return f"{_SESSIONS}/{digest(secret)}.json"
+
+
+def _revoked_uri(its_digest: str) -> str:
+    return f"{ROOT}revoked/{its_digest}.json"
 
 
 def _tokens_uri(tenant: str) -> str:

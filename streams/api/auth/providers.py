@@ -58,8 +58,12 @@ def claimed_issuer(token: str) -> object:
 class Provider:
     """Its methods block on the network. Any thread may call them."""
 
-    def __init__(self, settings: ProviderSettings, client_secret: str | None) -> None:
+    def __init__(
+        self, settings: ProviderSettings, client_secret: str | None, others: tuple[str, ...] = ()
+    ) -> None:
+        """`others` are the other providers' longer prefixes, with which its own names must not begin."""
         self.settings = settings
+        self._others = others
         self._client_secret = client_secret
         self._lock = Lock()
         self._known: tuple[Json, KeySet] | None = None
@@ -126,12 +130,16 @@ class Provider:
     def _person(self, claims: Json) -> Person:
         settings = self.settings
         name, groups = claims.get(settings.user_claim), claims.get(settings.groups_claim)
-        if not name or not isinstance(name, str) or (settings.prefix + name).startswith(MADE_TOKEN):
+        taken = (MADE_TOKEN, *self._others)
+        if not name or not isinstance(name, str) or (settings.prefix + name).startswith(taken):
             raise ApiError(401, f"The provider gives no usable name in the claim `{settings.user_claim}`")
         if settings.user_claim == "email" and claims.get("email_verified") in (False, "false"):
             raise ApiError(401, "The provider has not verified this email address")
-        named = (each for each in (groups if isinstance(groups, list) else [groups]) if isinstance(each, str))
-        return Person(settings.prefix + name, tuple(settings.prefix + each for each in named))
+        listed = groups if isinstance(groups, list) else [groups]
+        named = (settings.prefix + each for each in listed if isinstance(each, str))
+        return Person(
+            settings.prefix + name, tuple(each for each in named if not each.startswith(self._others))
+        )
 
     def _endpoint(self, kind: str) -> str:
         if not (url := self._discovered()[0].get(f"{kind}_endpoint")):

@@ -16,9 +16,9 @@ from streams.api.auth.access import digest, same_secret
 from streams.api.auth.callers import Callers, cookie_name, credentials_of
 from streams.api.auth.issued import SESSION_LENGTH, SESSION_SECRET, TOKEN_SECRET, Session, new_session_secret
 from streams.api.auth.providers import Declined, Person, Provider
+from streams.api.auth.roles import Caller
 from streams.api.errors import ApiError
 from streams.api.http import bodies
-from streams.engine.records.audit import Outcome
 
 LOGIN_SECONDS = 600  # that a person may spend at the provider
 CALLBACK = "/session/callback"
@@ -31,8 +31,13 @@ _NO_STORE = {"Cache-Control": "no-store"}
 
 class Sessions:
     def __init__(
-        self, callers: Callers, record: Callable[[str | None, str, Outcome], Awaitable[None]]
+        self,
+        callers: Callers,
+        identify: Callable[[Request], Awaitable[Caller]],
+        record: Callable[[str, str], Awaitable[None]],
     ) -> None:
+        """`identify` puts a refusal in the audit trail, and `record` an actor and an action."""
+        self._identify = identify
         self._record = record
         self._callers = callers
         self.routes = [
@@ -47,15 +52,14 @@ class Sessions:
         ]
 
     async def describe(self, request: Request) -> Response:
-        caller = await self._callers.identify(request)
-        return _json({"actor": caller.name, "groups": caller.groups, "grants": caller.grants})
+        return _described(await self._identify(request))
 
     async def describe_provider(self, _: Request) -> Response:
         return _json({"signsIn": self._callers.login_provider is not None})
 
     async def log_in(self, request: Request) -> Response:
         """Trades the password or a token for a cookie. Neither a session nor a JWT can prolong itself."""
-        caller, response = await self._callers.identify(request), await self.describe(request)
+        response = _described(caller := await self._identify(request))
         (scheme, given), secret = credentials_of(request), new_session_secret()
         session = _session(caller.name or "")
         if (key := digest(scheme, given)) in self._callers.access.credentials:
@@ -68,8 +72,10 @@ class Sessions:
         return _with_session(response, request, secret, request.headers.get("origin"))
 
     async def log_out(self, request: Request) -> Response:
-        if SESSION_SECRET.fullmatch(secret := credentials_of(request)[1]):
-            await self._callers.issued.end_session(secret)
+        issued, secret = self._callers.issued, credentials_of(request)[1]
+        if SESSION_SECRET.fullmatch(secret) and (session := await issued.session(secret)):
+            await issued.end_session(secret)
+            await self._record(session.name, "LogOut")
         response = Response(status_code=204)
         response.delete_cookie(cookie_name(request))
         return response
@@ -133,8 +139,8 @@ class Sessions:
         return secret
 
     async def _add(self, secret: str, session: Session) -> None:
-        await self._record(session.name, "LogIn", "DONE")
         await self._callers.issued.add_session(secret, session)
+        await self._record(session.name, "LogIn")
 
     def _provider(self) -> Provider:
         if (provider := self._callers.login_provider) is None:
@@ -143,6 +149,10 @@ class Sessions:
 
     def _address(self, request: Request) -> str:
         return (self._callers.access.url or str(request.base_url)).rstrip("/")
+
+
+def _described(caller: Caller) -> Response:
+    return _json({"actor": caller.name, "groups": caller.groups, "grants": caller.grants})
 
 
 def _session(name: str) -> Session:

@@ -79,6 +79,8 @@ def without_webhook_keys(flow: Flow) -> str:
             written = rf"""(\bkey["']?\s*:\s*(?:[>|][-+]?\s+)?["']?){re.escape(key)}(?![\w-])"""
             source, count = re.subn(written, rf"\g<1>{HIDDEN_KEY}", source)
             source = source if count else source.replace(key, HIDDEN_KEY)
+            # A description or a comment often shows the webhook's address.
+            source = re.sub(rf"(/webhook/[^/\n]+/[^/\n]+/){re.escape(key)}", rf"\g<1>{HIDDEN_KEY}", source)
     return source
 
 

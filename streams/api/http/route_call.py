@@ -21,7 +21,7 @@ from streams.api.backend.agent_client import AgentClient
 from streams.api.backend.history_client import HistoryClient
 from streams.api.backend.log_poller import LogPoller
 from streams.api.backend.subscriptions import SharedReader
-from streams.api.errors import VERDICT_STATUSES, ApiError
+from streams.api.errors import VERDICT_STATUSES, ApiError, RefusedByAgent
 from streams.engine.audit import DETAIL_CHARACTERS_MAX
 from streams.engine.ids import owner_of_task_run
 from streams.engine.levels import LEVEL
@@ -70,9 +70,7 @@ class Call:
     need: Need | None
     route: str = ""  # its method and path, as the manual has them
     namespace: str | None = None  # the one that the path is about, if that has been looked at
-    denied: set[str | None] = field(
-        default_factory=set
-    )  # the namespaces that it was refused, in whole or in part
+    denied: set[str | None] = field(default_factory=set)  # the namespaces that it was refused
     _checked: dict[str, str] = field(default_factory=dict)  # executions' namespaces, by their ids
 
     @cached_property
@@ -166,10 +164,10 @@ class Call:
 
     async def record(self, namespace: str | None, **details: object) -> None:
         """Writes the audit entry of a route that must first read its body, or look something up."""
-        await self.backend.auditor.accepted(self.audit_entry("ACCEPTED", namespace, details))
+        await self.backend.auditor.write(self.audit_entry("ACCEPTED", namespace, details))
 
     def audit_entry(
-        self, outcome: Outcome, namespace: str | None, details: Mapping[str, object]
+        self, outcome: Outcome, namespace: str | None, details: Mapping[str, object] = {}
     ) -> AuditEntry:
         named = self.request.path_params
         given = {**self.request.query_params, **named}
@@ -219,7 +217,7 @@ class Call:
         """Raises unless the verdict is "done". `statuses` are the route's own, by verdict."""
         if reply.verdict != "done":
             status = statuses.get(reply.verdict, VERDICT_STATUSES[reply.verdict])
-            raise ApiError(status, self.shown(reply.message))
+            raise RefusedByAgent(status, self.shown(reply.message))
         return reply
 
     async def revision(self, namespace: str, flow_id: str, number: int | None = None) -> Revision:

@@ -1,7 +1,8 @@
 """Searching the audit trail, which is read from its topic, newest first."""
 
 import asyncio
-from collections.abc import Callable
+from bisect import bisect
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from msgspec.structs import asdict
@@ -58,28 +59,44 @@ async def search_audit_trail(
 ) -> Trail:
     """Search who did what, newest first. Give a page's `next` as `before` for more."""
     exact = {"actor": actor, "outcome": outcome, "flow_id": flow_id, "execution_id": execution_id}
+    since = max(0, to_millis(parse_instant(start_date))) if start_date else 0
+    until = to_millis(parse_instant(end_date)) if end_date else None
     sees_installation = call.caller is not None and call.caller.may("admin", None)
 
     def is_wanted(entry: AuditEntry) -> bool:
         is_own = entry.tenant == call.tenant and call.allows(entry.namespace)
         return (
             (is_own or (entry.tenant is None and sees_installation))
+            and since <= entry.at <= (entry.at if until is None else until)
             and all(value in (None, getattr(entry, name)) for name, value in exact.items())
             and (action or "").lower() in entry.action.lower()
             and (namespace is None or f"{entry.namespace}.".startswith(f"{namespace}."))
         )
 
     def search() -> Trail:
-        log = call.installation.log
-        first = log.offset_at(TOPIC, 0, max(0, to_millis(parse_instant(start_date))) if start_date else 0)
-        end = log.stable_end(TOPIC, 0)
-        if end_date:
-            end = min(end, log.offset_at(TOPIC, 0, max(0, to_millis(parse_instant(end_date)) + 1)))
-        return _newest(
-            call.installation, range(first, end if before is None else min(end, before)), is_wanted, size
-        )
+        installation, log = call.installation, call.installation.log
+        first, end = log.offset_at(TOPIC, 0, since), log.stable_end(TOPIC, 0)
+        end = end if before is None else min(end, before)
+        end = end if until is None else _offset_after(installation, until, end)
+        return _newest(installation, range(first, end), is_wanted, size)
 
     return await asyncio.to_thread(search)
+
+
+def _offset_after(installation: Installation, date: int, end: int) -> int:
+    """Kafka dates a restored entry by its restore, so those that it takes for later ones are bisected."""
+
+    def date_at(offset: int) -> int:
+        return next((entry.at for _, entry in _entries(installation, offset, end)), date + 1)
+
+    windows = range(installation.log.offset_at(TOPIC, 0, max(0, date + 1)), end, FIRST_WINDOW)
+    return min(end, windows.start + FIRST_WINDOW * bisect(windows, date, key=date_at))
+
+
+def _entries(installation: Installation, start: int, end: int) -> Iterator[tuple[int, AuditEntry]]:
+    for record in records(installation.log, TOPIC, 0, start, end):
+        with suppress(Unreadable, TooNew):
+            yield record.offset, installation.codec.decode(record)
 
 
 def _newest(
@@ -89,10 +106,7 @@ def _newest(
     end, window = offsets.stop, FIRST_WINDOW
     while end > offsets.start and len(found) <= size and window <= WINDOW_MAX:
         start = max(offsets.start, end - window)
-        for record in records(installation.log, TOPIC, 0, start, end):
-            with suppress(Unreadable, TooNew):
-                if is_wanted(entry := installation.codec.decode(record)):
-                    found.append((record.offset, entry))
+        found += (each for each in _entries(installation, start, end) if is_wanted(each[1]))
         end, window = start, 2 * window
     found.sort(key=lambda each: each[0], reverse=True)
     after = found[size - 1][0] if len(found) > size else end if end > offsets.start else None

@@ -78,19 +78,15 @@ async def create_token(call: Call, body: NewToken) -> MadeToken:
 @routes.on("DELETE /tokens/{name}", status=204)
 async def revoke_token(call: Call, name: str) -> None:
     """Revoke a token, which ends the sessions that began with it."""
-
-    def remove(tokens: Tokens) -> Tokens:
-        if not any(each.name == name and call.allows(each.grant.namespace) for each in tokens.values()):
-            raise ApiError(404, f"There is no token {name}")
-        return {key: each for key, each in tokens.items() if each.name != name}
-
-    for token in await list_tokens(call):
-        if token.name == name:
+    issued = call.backend.callers.issued
+    for its_digest, token in (await issued.tokens(call.tenant)).items():
+        if token.name == name and call.allows(token.grant.namespace):
             await call.record(token.grant.namespace, role=token.grant.role)
-    await call.backend.callers.issued.change_tokens(call.tenant, remove)
+            return await issued.revoke(call.tenant, its_digest, name)
+    raise ApiError(404, f"There is no token {name}")
 
 
 @routes.on("DELETE /sessions/{user}")
 async def end_sessions(call: Call, user: str) -> Count:
     """End all of a user's sessions, in every tenant."""
-    return Count(await call.backend.callers.issued.end_sessions(lambda each: each.name == user))
+    return Count(await call.backend.callers.issued.end_sessions(user))

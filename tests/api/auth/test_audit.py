@@ -2,17 +2,21 @@
 
 from contextlib import ExitStack
 
+import httpx
 import pytest
 
 from streams.api.auth import auditing
 from streams.api.auth.access import Access
 from streams.api.routes import audit
+from streams.engine.records.audit import AuditEntry
+from streams.engine.times import iso_date
 from streams.runtime.errors import Unavailable
 from tests.support.access import ADMIN, BASIC, bearing, make_token
-from tests.support.api import Caller
+from tests.support.api import Caller, MemoryServer
 from tests.support.command import called
 from tests.support.engine import source_of
 from tests.support.flows import HELLO, named
+from tests.support.waiting import until
 
 FLOW = "inputs: [{id: pin, type: STRING}]\ntasks: [{id: ask, type: Pause}, {id: again, type: Pause}]"
 
@@ -23,7 +27,8 @@ def url(server):
 
 
 @pytest.fixture
-def admin(url):
+def admin(url, monkeypatch):
+    monkeypatch.setattr(auditing, "REFUSALS_PER_SECOND", 1000)  # The tests together may be quicker.
     with Caller(url, auth=ADMIN) as admin:
         yield admin
 
@@ -90,11 +95,62 @@ def test_an_admin_sees_only_their_own_and_pages_miss_nothing(url, admin, monkeyp
     assert keys == [f"k{number}" for number in range(19, 0, -2)]
 
 
+def test_logins_logouts_and_wrong_passwords_are_in_it(url, admin):
+    with httpx.Client(base_url=url, trust_env=False, verify=False) as browser:
+        browser.post("/session", auth=("root", "mistyped"))
+        browser.post("/session", auth=ADMIN)
+        cookies = dict(browser.cookies)
+        for _ in range(2):
+            browser.cookies = cookies
+            assert browser.delete("/session").status_code == 204
+    found = admin.ok("GET /audit?size=3")["results"][::-1]
+    assert [(each["actor"], each["action"], each["outcome"]) for each in found] == [
+        (None, "POST /session", "REFUSED"),
+        ("root", "LogIn", "DONE"),
+        ("root", "LogOut", "DONE"),
+    ]
+
+
+def test_a_refused_approval_is_in_it_once_and_a_webhooks_start_is_not(admin):
+    admin.deploy(
+        """
+        triggers: [{id: hook, type: Webhook, key: its-key}]
+        tasks: [{id: ask, type: Pause, assignment: {users: [ann]}}]
+        """
+    )
+    paused = admin.reach(admin.ok("POST /executions/webhook/test/flow/its-key")["id"], "PAUSED")["id"]
+    admin.refused(f"POST /executions/{paused}/resume", 403)
+    assert trail(admin) == [("root", "Deploy", "DONE"), ("root", "Resume", "REFUSED")]
+
+
+@pytest.mark.parametrize("cause", ["revoked", "expired"])
+def test_a_token_that_once_was_good_is_named(url, admin, cause):
+    secret = make_token(admin, "viewer", name="ci", expiresIn="P1D" if cause == "revoked" else "PT0.001S")
+    if cause == "revoked":
+        admin.ok("DELETE /tokens/ci", 204)
+        make_token(admin, "viewer", name="ci")
+    with bearing(url, admin.tenant, secret) as job:
+        until(lambda: f"The token ci is {cause}" in job.get(f"/flows/search?token={secret}").text)
+    [entry] = admin.ok("GET /audit?size=1")["results"]
+    assert (entry["actor"], entry["details"]) == ("token:ci", {"status": "401", "token": cause})
+
+
+def test_restored_entries_are_found_by_their_own_dates(tmp_path, monkeypatch):
+    monkeypatch.setattr(audit, "FIRST_WINDOW", 4)
+    monkeypatch.setattr(audit, "WINDOW_MAX", 16)
+    old = [AuditEntry(at=n, tenant="main", actor=str(n), action="Kill", outcome="DONE") for n in range(99)]
+    with MemoryServer(tmp_path) as server, Caller(server.add_api(Access()), "main") as admin:
+        server.installation.log.write([server.installation.codec.encode(each, []) for each in old])
+        for last in (7, 8, 50):
+            found = trail(admin, f"startDate={iso_date(last - 2)}&endDate={iso_date(last)}")
+            assert [int(each[0]) for each in found] == [last - 2, last - 1, last]
+
+
 def test_a_change_that_cannot_be_recorded_is_not_made(admin, monkeypatch):
     async def refuse(*_):
         raise Unavailable("Kafka is down")
 
-    monkeypatch.setattr(auditing.Auditor, "_write", refuse)
+    monkeypatch.setattr(auditing.Auditor, "write", refuse)
     admin.refused("PUT /namespaces/team/kv/key", 503, content="1")
     admin.refused("GET /namespaces/team/kv/key", 404)
 

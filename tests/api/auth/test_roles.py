@@ -20,6 +20,7 @@ from tests.support.waiting import until
 OWN, HIDDEN = "team.own", "team-hidden"  # The second only looks like a child of `team`.
 KEY = "the-webhooks-key"
 FLOW = f"""
+description: Call /executions/webhook/{{{{ flow.namespace }}}}/flow/{KEY}.
 concurrency: {{limit: 9}}
 triggers:
   - {{id: hook, type: Webhook, key: {KEY}}}

@@ -1,5 +1,6 @@
 """Made tokens, sessions, the access file and the password."""
 
+import os
 from contextlib import closing
 from datetime import timedelta
 
@@ -8,6 +9,8 @@ import pytest
 
 from streams.api.auth import guesses, policy, session
 from streams.api.auth.access import Access
+from streams.api.auth.callers import Callers
+from streams.api.errors import ApiError
 from streams.api.http import sse
 from streams.runtime.errors import SetupError
 from tests.support.access import ADMIN, BASIC, bearing, make_token, write_access
@@ -145,11 +148,54 @@ def test_a_wrong_file_stops_the_start(tmp_path, text, cause):
         Access(file=file)
 
 
-def test_after_many_wrong_passwords_no_password_is_tried_for_a_while(server, monkeypatch):
+@pytest.fixture
+def guessed(server, monkeypatch):
+    """Gives the status of a password that comes through a proxy, which the server does not know as one."""
     monkeypatch.setattr(guesses, "SECONDS_A_GUESS", 1000)
-    with Caller(server.add_api(Access(basic=BASIC, tokens=[f"ci:main:read:{FIXED}"])), "main") as caller:
-        for _ in range(guesses.FREE_GUESSES + 1):
-            caller.refused("GET /flows/search", 401, auth=("root", "guess"))
-        for password in ("guess", "secret"):
-            caller.refused("GET /flows/search", 429, auth=("root", password))
-        caller.ok("GET /flows/search", headers={"Authorization": f"Bearer {FIXED}"})
+    monkeypatch.setenv("FORWARDED_ALLOW_IPS", "")
+    url = server.add_api(Access(basic=BASIC, tokens=[f"ci:main:read:{FIXED}"]))
+    with Caller(url, "main") as caller:
+
+        def send(sender, password):
+            headers = {"X-Forwarded-For": sender}
+            return caller.get("/flows/test", auth=("root", password), headers=headers).status_code
+
+        yield send
+    assert status(url, "main", FIXED) == 200
+
+
+def test_a_job_that_repeats_a_wrong_password_shuts_nobody_out(guessed):
+    assert {guessed("job", "old") for _ in range(3 * guesses.FREE_GUESSES)} == {401}
+    assert guessed("ann", "secret") == 200
+
+
+def test_a_guesser_is_stopped_under_any_name_and_proven_callers_go_on(guessed):
+    assert guessed("ann", "secret") == guessed("bob", "secret") == 200
+    tries = range(guesses.FREE_GUESSES + 1)
+    assert {guessed(f"eve{each}", f"guess{each}") for each in tries} == {401}
+    assert [guessed("eve", "next"), guessed("eve", "secret"), guessed("ann", "secret")] == [429, 429, 200]
+    assert {guessed("ann", f"as-ann{each}") for each in tries} == {401}
+    assert [guessed("ann", "next"), guessed("ann", "secret"), guessed("bob", "secret")] == [429, 429, 200]
+
+
+def test_a_login_sweeps_away_old_sessions(server):
+    def sessions():
+        return set((server.directory / "storage/headrace.access/sessions").iterdir())
+
+    kept = cookie_for(server.add_api(Access(basic=BASIC)), auth=ADMIN)
+    old = min(sessions()).with_name("old.json")
+    old.write_text("{}")
+    os.utime(old, (0, 0))
+    cookie_for(url := server.add_api(Access(basic=BASIC)), auth=ADMIN)
+    assert (old in sessions(), status(url, "main", kept)) == (False, 200)
+
+
+def test_a_provider_cannot_name_anothers_users_or_groups(tmp_path, server):
+    people = {"issuer": "https://a.invalid", "clientId": "a"}
+    file = write_access(
+        tmp_path / "a.yaml", [], [people, {"issuer": "https://b.invalid", "audience": "b", "prefix": "ci:"}]
+    )
+    provider = Callers(Access(file=file), server.installation.services.files).login_provider
+    assert provider._person({"sub": "ann", "groups": ["ci:main", "data"]}) == ("ann", ("data",))
+    with pytest.raises(ApiError, match="no usable name"):
+        provider._person({"sub": "ci:main"})
