@@ -81,18 +81,23 @@ class KeyValues:
         expires: datetime | None = None,
         description: str | None = None,
         overwrite: bool = True,
+        if_changed: bool = False,
     ) -> KvEntry:
-        """Stores a JSON value. `type` is needed only for text that stands for a date or a duration."""
+        """Stores a JSON value. `type` is needed only for text that stands for a date or a duration.
+
+        With `if_changed`, the same entry again makes no new revision.
+        """
 
         def replace(old: KvEntry | None) -> KvEntry:
             if old and not overwrite:
                 raise StorageError(f"the key {key!r} already exists in {namespace}, and `overwrite` is false")
-            return msgspec.structs.replace(
+            new = msgspec.structs.replace(
                 self._next_revision(namespace, key, old, value),
                 type=type or _type_of(value),
                 expires=expires if ttl is None else self._expiry(ttl),
                 description=description,
             )
+            return old if if_changed and old and _content(old) == _content(new) else new
 
         return self._write(tenant, _uri(namespace, key), replace)
 
@@ -214,6 +219,11 @@ def _uri(namespace: str, key: str) -> str:
     if len(key) > MAX_KEY_LENGTH:
         raise StorageError(f"the key {key!r} is over the limit of {MAX_KEY_LENGTH} characters")
     return f"{namespace_uri(namespace)}/{KV_FOLDER}/{key}{_SUFFIX}"
+
+
+def _content(entry: KvEntry) -> bytes:
+    """It is JSON, since to Python `1`, `1.0` and `true` are equal."""
+    return exact_json.encode([entry.type, entry.value, entry.expires, entry.description])
 
 
 def _type_of(value: Any) -> ValueType:

@@ -1,4 +1,4 @@
-"""How long an import takes, and its memory: `python -m tests.benchmarks.importing [SHARE]`.
+"""How long an import takes, and its memory: `python -m tests.benchmarks.importing [SHARE [VERSION]]`.
 
 The whole size is 5,000 flows, 100,000 keys and 100,000 executions, each with a task and three log lines. They
 go from a stand-in for Kestra, in this process, into `headrace dev` on real Kafka.
@@ -27,8 +27,8 @@ LOG = [{"timestamp": DATE, "level": "INFO", "message": "A line", "taskId": "a", 
 FLOWS_IN_NAMESPACE, KEYS_IN_NAMESPACE = 100, 2000
 
 
-def filled(namespaces):
-    kestra = FakeKestra()
+def filled(namespaces, version):
+    kestra = FakeKestra(version)
     for namespace in (f"team{number}" for number in range(namespaces)):
         for n in range(FLOWS_IN_NAMESPACE):
             kestra.deploy(
@@ -41,13 +41,13 @@ def filled(namespaces):
     return kestra
 
 
-def main(share=1.0):
-    namespaces, port = round(50 * share), free_port()
+def main(share="1", version="1.3.19"):
+    namespaces, port = round(50 * float(share)), free_port()
     url, total = f"http://127.0.0.1:{port}", namespaces * KEYS_IN_NAMESPACE
     with (
         scratch_broker() as (broker, home),
         Processes(home) as processes,
-        filled(namespaces).serving() as kestra,
+        filled(namespaces, version).serving() as kestra,
     ):
         server = processes.start(
             HEADRACE, "dev", "--kafka", broker.address, "--port", port, "--data-dir", home
@@ -65,12 +65,12 @@ def main(share=1.0):
         *_, usage = os.wait4(server.pid, 0)
         own_cpu += time.process_time()
     print(machine())
-    print(f"{namespaces * FLOWS_IN_NAMESPACE:,} flows, {total:,} keys and {total:,} executions")
-    print(f"Until history has them: {seconds:.0f} s; {verdict(seconds < 300 * share)}")
+    print(f"Kestra {version}: {namespaces * FLOWS_IN_NAMESPACE:,} flows, {total:,} keys and executions")
+    print(f"Until history has them: {seconds:.0f} s; {verdict(seconds < 300 * float(share))}")
     print(f"The command: {cpu:.0f} s of CPU, and {megabytes:.0f} MB; {verdict(megabytes < 500)}")
     print(f"The server: {usage.ru_utime + usage.ru_stime:.0f} s of CPU, and {usage.ru_maxrss / 1e3:.0f} MB")
     print(f"The stand-in for Kestra: {own_cpu:.0f} s of CPU")
 
 
 if __name__ == "__main__":
-    main(*map(float, sys.argv[1:]))
+    main(*sys.argv[1:])

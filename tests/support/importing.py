@@ -1,6 +1,7 @@
 """Shorthands for the tests of `headrace import`."""
 
 import json
+import re
 from decimal import Decimal
 
 from tests.support.command import called
@@ -12,9 +13,9 @@ def flow(name, namespace="shop", task="type: Log, message: x", more=""):
 
 
 def imported(*words, status=0):
-    ended = called("import", *words)
-    assert ended.status == status, ended
-    return ended.out + ended.err
+    run = called("import", *words)
+    assert run.status == status, run
+    return re.sub(r"So far: .*\n", "", run.out + run.err)  # Only a slow run shows its progress.
 
 
 def revisions(api, name):

@@ -184,7 +184,7 @@ async def _chunks(request: Request, limit: int) -> AsyncGenerator[bytes, None]:
 def _check_depth(value: Any) -> None:
     level = [value]
     for _ in range(JSON_DEPTH_MAX + 1):
-        containers = [each for each in level if isinstance(each, dict | list)]
+        containers = [each for each in level if type(each) in (dict, list)]
         if not containers:
             return
         level = [inner for each in containers for inner in (each.values() if type(each) is dict else each)]

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from msgspec import Meta
 from starlette.concurrency import run_in_threadpool
 
-from streams import exact_json
 from streams.api.errors import ApiError
 from streams.api.http import bodies
 from streams.api.http.route_call import Call
@@ -25,12 +24,13 @@ from streams.history import History
 from streams.indexer.writer import JOURNAL, LINES
 from streams.pebble import Dialect
 from streams.runtime.errors import TooLarge
-from streams.storage import KvEntry, StorageError, ValueType
+from streams.storage import StorageError, ValueType
 from streams.storage.uris import is_execution_file, namespace_uri, owner_of
 
 routes = Routes()
 
 BATCH = Meta(max_length=PAGE_SIZE_MAX)
+WRITERS = 4  # Each key waits for a disk or a bucket, so several are written at once.
 
 Refusals = dict[str, str]  # the reason, by the name of what was not taken
 Ledger = dict[str, dict[str, str]]  # by kind and name, the version of Kestra's that was last brought
@@ -55,15 +55,6 @@ class ImportedKey(Part, kw_only=True, forbid_unknown_fields=True):
     type: ValueType | None = None
     description: str | None = None
     expires: Moment | None = None
-
-    def equals(self, entry: KvEntry | None) -> bool:
-        """Values are compared as JSON, since to Python `1`, `1.0` and `true` are equal."""
-        return (
-            entry is not None
-            and self.type in (None, entry.type)
-            and (self.description, self.expires) == (entry.description, entry.expires)
-            and exact_json.encode(self.value) == exact_json.encode(entry.value)
-        )
 
 
 class ImportedTrigger(Part, kw_only=True, forbid_unknown_fields=True):
@@ -110,16 +101,19 @@ async def import_keys(call: Call, namespace: str, body: Annotated[list[ImportedK
     """Set keys with their types and expiry, and say why any was refused."""
     store, refusals = call.installation.services.key_values, Refusals()
 
-    def write() -> None:
-        for each in body:
+    def write(keys: list[ImportedKey]) -> None:
+        for each in keys:
+            details: dict[str, Any] = {
+                "type": each.type,
+                "description": each.description,
+                "expires": each.expires,
+            }
             try:
-                if not each.equals(store.get(call.tenant, namespace, each.name)):
-                    details: dict[str, Any] = {"type": each.type, "description": each.description}
-                    store.set(call.tenant, namespace, each.name, each.value, expires=each.expires, **details)
+                store.set(call.tenant, namespace, each.name, each.value, if_changed=True, **details)
             except StorageError as error:
                 refusals[each.name] = str(error)
 
-    await run_in_threadpool(write)
+    await asyncio.gather(*(run_in_threadpool(write, body[n::WRITERS]) for n in range(WRITERS)))
     return refusals
 
 

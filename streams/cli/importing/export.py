@@ -15,6 +15,7 @@ from zipfile import BadZipFile, ZipFile
 
 from streams.cli.errors import BadUse
 from streams.cli.importing.sources import Json, Versions
+from streams.cli.options.names import checked_name
 from streams.cli.remote.server import Refusal
 from streams.engine.ids import derived_id
 from streams.flow.limits import MAX_SOURCE_SIZE, Budget
@@ -112,13 +113,21 @@ class Export:
                 for name in archive.namelist():
                     if name.lower().endswith((".yml", ".yaml")) and not Path(name).name.startswith("."):
                         with archive.open(name) as file:
-                            for each in read_documents(file.read(MAX_SOURCE_SIZE + 1), Budget()):
-                                found[str(each.value["namespace"])][str(each.value["id"])] = each.source
-        except (BadZipFile, FlowError) as error:
+                            _add_flows(file.read(MAX_SOURCE_SIZE + 1), found)
+        except (BadZipFile, FlowError, BadUse) as error:
             raise BadUse(harmless(f"{self._archive / name}: {error}")) from None
         except (KeyError, TypeError):
             raise BadUse(harmless(f"{self._archive / name} has no `id` or no `namespace`.")) from None
         return dict(found)
+
+
+def _add_flows(content: bytes, found: defaultdict[str, dict[str, str]]) -> None:
+    if not (documents := list(read_documents(content, Budget()))):
+        raise BadUse("it is empty")
+    for each in documents:
+        namespace, flow_id = (checked_name(str(each.value[key])) for key in ("namespace", "id"))
+        if found[namespace].setdefault(flow_id, each.source) != each.source:
+            raise BadUse(f"another file has the flow {namespace}.{flow_id} too")
 
 
 def _versions(files: dict[str, Path]) -> Versions:

@@ -59,10 +59,10 @@ class Move:
         copy = Copy(self.source, self.server, namespace, self.left_out, self.advance)
         flows = self.source.flows(namespace)
         is_live = self._holds.is_live(namespace, flows)
-        if is_live and not copy.ledger:
+        if is_live and flows and not copy.ledger:
             hold = f"headrace hold add namespace {namespace} --reason '{REASON}'"
-            return [f"{namespace}: it has flows here already. To import over them, first run `{hold}`"]
-        if is_live:
+            copy.problems.append(f"{namespace}: it has flows here already. To import it, first run `{hold}`")
+        elif is_live:
             _say(f"{namespace}: it runs here, so its flows, files, keys and triggers are left alone")
         else:
             self._holds.add(namespace, flows)

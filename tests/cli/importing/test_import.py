@@ -299,8 +299,8 @@ def test_history_is_read_only_fires_nothing_and_survives_a_rebuild(server, api, 
     api.ok(f"DELETE /executions/{failed}", 204)
     api.search(total=len(kestra.by_id) - 1)
     assert "execution" not in imported("--with-history")
-    left = set(server.installation.services.files.list(api.tenant, "kestra:///shop/order"))
-    assert left == {uri for uri in kestra.stored if failed not in uri} != kestra.stored.keys()
+    files, left = server.installation.services.files, {uri for uri in kestra.stored if failed not in uri}
+    until(lambda: set(files.list(api.tenant, "kestra:///shop/order")) == left != kestra.stored.keys())
     with closing(History(f"sqlite:///{folder}/again.db")) as again:
         again.migrate()
         rebuild(server.installation.log, again)
@@ -347,6 +347,17 @@ def test_an_export_and_a_storage_give_the_newest_of_each(api, folder, version):
     assert value(api, "moment", "shop.eu")[0] == "DATETIME"
     keys = {each["key"]: each for each in api.ok("GET /namespaces/shop.eu/kv")}
     assert (keys["text"]["description"], keys["wait"]["expirationDate"][:3]) == ("Zwölf", "212")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("", "it is empty"), (flow("a b"), "a b"), (flow("a", task="type: Fail"), "has the flow shop.a too")],
+)
+def test_a_bad_file_in_an_export_is_named(folder, text, cause):
+    with ZipFile("flows.zip", "w") as archive:
+        archive.writestr("good.yml", flow("a"))
+        archive.writestr("bad.yml", text)
+    assert re.search(f"bad.yml.*{cause}", called("import", "--from", "flows.zip").refusal())
 
 
 def test_kestras_settings_become_a_config_file(folder):

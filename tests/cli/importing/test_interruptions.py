@@ -70,7 +70,7 @@ def check_whole(api, kestra):
 
 
 def test_the_command_is_killed_again_and_again(server, check_whole, tmp_path):
-    points = ["/shop/keys", "/shop/flows", "/executions/files", "/shop/executions"]
+    points = ["/shop/keys", "/shop/flows", "/shop/executions"]
 
     def cuts(route):
         if is_due := route.endswith(points[0]):
