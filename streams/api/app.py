@@ -57,6 +57,7 @@ class Api:
         self._installation = installation
         self._history = history
         self._access = access
+        self._version = version("headrace")
         self._callers = Callers(access, installation.services.files)
         self.collector = StatusCollector(
             installation.log, lambda: installation.catalog.holds(None, installation.mirror.refresh())
@@ -197,7 +198,7 @@ class Api:
         configs = {
             "version": KESTRA_VERSION,
             "edition": "OSS",
-            "headraceVersion": version("headrace"),
+            "headraceVersion": self._version,
             "systemNamespace": SYSTEM_NAMESPACE,
             "isBasicAuthInitialized": not self._access.is_open,
         }

@@ -7,12 +7,11 @@ from msgspec import Meta
 
 from streams.api.errors import ApiError
 from streams.api.http.route_call import Call
-from streams.api.http.routing import Instant, Routes
+from streams.api.http.routing import Routes
 from streams.api.routes.flows import is_within
 from streams.engine.records.base import Part
 from streams.engine.records.holds import PER_SECOND, AddHold, DescribeHold, Hold, RemoveHold, names_in
-from streams.engine.times import iso_date
-from streams.ops.status.model import HoldStatus
+from streams.ops.status.model import HoldStatus, ShownHold
 
 routes = Routes()
 
@@ -26,16 +25,9 @@ class HoldTerms(Part, kw_only=True, forbid_unknown_fields=True):
     drains: bool = False
 
 
-class HoldView(Part, kw_only=True):
+class HoldView(ShownHold, kw_only=True, omit_defaults=True):
     """A hold on everything has no tenant. One with `perSecond` is released, and still has a queue."""
 
-    id: str
-    tenant: str | None = None
-    namespace: str | None = None
-    flow_id: str | None = None
-    reason: str
-    drains: bool
-    date: Instant
     actor: str | None = None
     per_second: int | None = None
     queued: int | None = None  # It counts ticks too, and executions that were killed while they waited.
@@ -132,16 +124,4 @@ async def _count(call: Call, hold: HoldView, status: HoldStatus | None) -> None:
 
 
 def _view(hold: Hold) -> HoldView:
-    tenant, namespace, flow_id = names_in(hold.scope)
-    return HoldView(
-        id=hold.id,
-        tenant=tenant,
-        namespace=namespace,
-        flow_id=flow_id,
-        reason=hold.reason,
-        drains=hold.drains,
-        date=iso_date(hold.at),
-        actor=hold.actor,
-        per_second=hold.per_second or None,
-        quiet=False,
-    )
+    return HoldView.of(hold, actor=hold.actor, per_second=hold.per_second or None, quiet=False)

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from streams.engine.records.holds import Held, Hold, names_in
+from streams.engine.records.holds import Held, Hold
 from streams.engine.records.reports import Report
-from streams.engine.times import iso_date
 from streams.ops.status.hold_census import SETTLE_MS
 from streams.ops.status.model import AgentStatus, HoldStatus
 from streams.runtime.codec import Codec
@@ -50,18 +49,8 @@ def hold_statuses(
 
 
 def _status(hold: Hold, censuses: Sequence[dict[str, int]], read_to: int) -> HoldStatus:
-    tenant, namespace, flow_id = names_in(hold.scope)
     is_counted = read_to >= hold.at + SETTLE_MS and all(hold.id in each for each in censuses)
     busy = sum(each[hold.id] for each in censuses) if is_counted else None
-    return HoldStatus(
-        id=hold.id,
-        tenant=tenant,
-        namespace=namespace,
-        flow_id=flow_id,
-        reason=hold.reason,
-        drains=hold.drains,
-        date=iso_date(hold.at),
-        released=hold.per_second > 0,
-        busy=busy,
-        quiet=busy == 0 and not hold.per_second,
+    return HoldStatus.of(
+        hold, released=hold.per_second > 0, busy=busy, quiet=busy == 0 and not hold.per_second
     )

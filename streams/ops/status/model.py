@@ -1,8 +1,11 @@
 """The state of an installation, as `headrace status` and the API give it. Dates are ISO 8601."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
 from msgspec import Struct
+
+from streams.engine.records.holds import Hold, names_in
+from streams.engine.times import iso_date
 
 ReplicaState = Literal["ready", "starting", "restoring", "stuck", "silent", "unknown"]
 
@@ -80,14 +83,33 @@ class TriggerLag(_View, kw_only=True, frozen=True):
     lag: int  # the offsets between a Kafka trigger's positions and the ends of its partitions
 
 
-class HoldStatus(_View, kw_only=True, frozen=True):
+class ShownHold(Struct, rename="camel", kw_only=True):
+    """What the status and the list of holds both say of a hold."""
+
     id: str
-    tenant: str | None  # None for a hold on everything
-    namespace: str | None
-    flow_id: str | None
+    tenant: str | None = None  # None for a hold on everything
+    namespace: str | None = None
+    flow_id: str | None = None
     reason: str
     drains: bool
     date: str
+
+    @classmethod
+    def of(cls, hold: Hold, **more: Any) -> Self:
+        tenant, namespace, flow_id = names_in(hold.scope)
+        return cls(
+            id=hold.id,
+            tenant=tenant,
+            namespace=namespace,
+            flow_id=flow_id,
+            reason=hold.reason,
+            drains=hold.drains,
+            date=iso_date(hold.at),
+            **more,
+        )
+
+
+class HoldStatus(ShownHold, kw_only=True, frozen=True):
     released: bool  # Its queue is still leaving.
     busy: int | None  # the executions that are still at work, if that is known
     quiet: bool
