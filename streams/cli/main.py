@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from streams.cli.errors import explained
+from streams.cli.minus import with_arguments_last
 
 # To add a command, write it in a file of this package and give it a line here, as "module:function".
 COMMANDS = {
@@ -53,6 +54,10 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return resolve_name(f"streams.cli.{COMMANDS[cmd_name]}") if cmd_name in COMMANDS else None
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_completing = ctx.resilient_parsing
+        return super().parse_args(ctx, args if is_completing else with_arguments_last(ctx, self, args))
 
     def invoke(self, ctx: click.Context) -> Any:
         with explained():
