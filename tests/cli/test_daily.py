@@ -58,6 +58,21 @@ def test_values_keep_their_types_digits_and_descriptions(folder):
     assert "either VALUE" in run("kv set shop n").refusal()
 
 
+@pytest.mark.parametrize("value", ["-5", "-0.50", "-PT1H", "-hello", "- an item", "-- a comment", "-"])
+def test_an_argument_may_begin_with_a_minus(value):
+    called("kv", "set", "shop", "--description", "-d", "n", value, "--text")
+    assert run("kv get shop n --json").json["value"] == value
+
+
+def test_a_misspelt_option_is_never_taken_for_a_value():
+    for option in ("--txt", "-text", "-t"):
+        assert "No such option" in run(f"kv set shop n {option}").refusal()
+    assert "requires an argument" in run("kv set shop n -5 --ttl").refusal()
+    run("kv set shop n -- --txt")
+    run("kv set shop m -5")
+    assert [run(f"kv get shop {key} --json").json["value"] for key in "nm"] == ["--txt", -5]
+
+
 def test_files_come_back_as_they_were_sent(folder):
     contents = {"a b.zip": b"\x00\xff\r\n", "sql/empty.sql": b"", ".git/config": b"hidden"}
     for name, content in contents.items():
@@ -86,6 +101,58 @@ def test_a_backfill_shows_its_dates_and_runs_them(api):
     await_count(2, "--state SUCCESS -l why=gap")
     until(lambda: run("logs SAID oldy --since 1h").out.count("say: said oldy") == 2)
     assert run("logs said --level ERROR").out == ""
+
+
+def test_a_backfill_is_paused_resumed_and_cancelled(api):
+    api.deploy(DAILY + ASKS)
+    command = "trigger backfill test.flow daily"
+    assert "has no backfill" in run(f"{command} --pause").refusal()
+    run(f"{command} --from 2020-01-01T00:00Z")
+    await_count(1, "--state PAUSED")
+    assert run(f"{command} --pause").out == "Paused the backfill of daily\n"
+    assert "; backfill paused at 2020-01-02T18:00:00" in run("trigger list").out
+    assert run(f"{command} --resume").out == "Resumed the backfill of daily\n"
+    run("execution bulk resume --flow flow -y")
+    until(lambda: "; backfill at 2020-01-03T18:00:00" in run("trigger list").out)
+    assert "one of --from" in run(f"{command} --resume --cancel").refusal()
+    assert run(f"{command} --cancel").out == "Dropped the backfill of daily\n"
+    assert "backfill" not in run("trigger list").out
+
+
+def test_many_are_paused_resumed_and_unqueued(api):
+    waits = "{id: wait, type: headrace.WaitForEvent, name: go, key: '{{ execution.id }}'}"
+    api.deploy(f"concurrency: {{limit: 1}}\ntasks: [{waits}]")
+    ids = [api.start()["id"] for _ in range(3)]
+    for action, before, count, after in (
+        ("unqueue", "QUEUED", 2, "RUNNING"),
+        ("pause", "RUNNING", 3, "PAUSED"),
+        ("resume", "PAUSED", 3, "RUNNING"),
+    ):
+        await_count(count, f"--state {before}")
+        assert run(f"execution bulk {action} --flow flow -y") == (0, f"{count} done, 0 skipped\n", "")
+        for each in ids:
+            api.reach(each, after)
+
+
+def test_a_next_date_is_shown_only_as_far_as_it_is_known(api):
+    api.deploy(
+        """
+triggers:
+  - {id: sure, type: Schedule, cron: 0 3 1 1 *, when: "{{ trigger.date | date('yyyy') == '2100' }}"}
+  - {id: rare, type: Schedule, cron: 0 3 * * *, when: "{{ trigger.date | date('yyyy') == '2100' }}"}
+  - {id: asks, type: Schedule, cron: 0 3 29 2 *, when: "{{ kv('open') }}"}
+"""
+        + HELLO
+    )
+    shown = {line.split()[1]: line for line in run("trigger list").out.splitlines()[1:]}
+    assert shown["sure"].endswith("next at 2100-01-01T03:00:00.000000Z")
+    assert "next date unknown, but after 20" in shown["rare"]
+    assert shown["asks"].endswith("-02-29T03:00:00.000000Z, if its conditions hold")
+    upcoming = run("overview --json").json["upcoming"]["results"]
+    assert [(each["triggerId"], "conditional" in each) for each in upcoming] == [
+        ("asks", True),
+        ("sure", False),
+    ]
 
 
 def test_a_replay_changes_only_the_inputs_that_are_given(api):
@@ -122,6 +189,18 @@ def test_the_inbox_gives_the_command_that_resumes(api):
     assert run("inbox").out == "Nothing waits for a person.\n"
 
 
+def test_the_inbox_names_the_item_of_a_loop_and_the_inputs_to_give(api):
+    asks = "{id: ask, type: Pause, onResume: [{id: why, type: STRING}, {id: n, type: INT, defaults: 1}]}"
+    inner = f"{{id: inner, type: Sequential, tasks: [{asks}]}}"
+    api.deploy(f"tasks: [{{id: each, type: Loop, values: [eu], tasks: [{inner}]}}]")
+    paused = api.reach(api.start()["id"], "PAUSED")
+    until(lambda: "test.flow: ask [eu], since" in run("inbox").out)
+    _, optional, command = run("inbox").out.splitlines()
+    assert optional == "  optional inputs: n" and command.endswith(" -i why=<STRING>")
+    assert "Resumed ask [eu]" in run(command.removeprefix("  headrace").replace("<STRING>", "fine")).err
+    api.reach(paused["id"], "SUCCESS")
+
+
 def test_the_inbox_says_who_may_resume_and_who_has(api, server):
     api.deploy("tasks: [{id: review, type: Pause, approvals: 2, assignment: {users: [root], groups: [ops]}}]")
     paused = api.reach(api.start()["id"], "PAUSED")
@@ -148,6 +227,35 @@ def test_the_overview_has_what_failed_is_late_and_comes_next(api, monkeypatch):
     assert "About to run: 0\n" in run("overview --namespace other").out
     monkeypatch.setattr(overview, "GRACE_MS", -2 * 86_400_000)
     assert "Late schedules: 1\n" in run("overview").out
+
+
+def test_the_overview_asks_again_only_about_the_schedules_that_it_lists(api, monkeypatch):
+    asked, states_of = [], overview.states_of
+
+    def noting(call, declared):
+        asked.extend(each.trigger.id for each in declared)
+        return states_of(call, declared)
+
+    def upcoming():
+        asked.clear()
+        return [each["triggerId"] for each in run("overview --json").json["upcoming"]["results"]]
+
+    def deploy(**years):
+        each = "{{id: {}, type: ScheduleOnDates, dates: ['{}-01-01T00:00:00Z']}}"
+        api.deploy(f"triggers: [{', '.join(each.format(*it) for it in years.items())}]\n{HELLO}")
+
+    monkeypatch.setattr(overview, "LISTED", 1)
+    monkeypatch.setattr(overview, "REUSED_MS", 3_600_000)
+    monkeypatch.setattr(overview, "states_of", noting)
+    deploy(a=2101, b=2102, c=2103)
+    assert (upcoming(), asked) == (["a"], ["a", "b", "c"])
+    assert (upcoming(), asked) == (["a"], ["a"])
+    run("trigger disable test.flow a")
+    assert (upcoming(), asked) == (["b"], ["a", "b"])
+    run("trigger enable test.flow a")
+    assert upcoming() == ["a"]
+    deploy(a=2101, b=2102, c=2100)
+    assert upcoming() == ["c"]
 
 
 def test_dependencies_follow_calls_and_triggers(api):

@@ -37,12 +37,17 @@ class Ticks(Part, kw_only=True):
     complete: bool
 
 
+def dates_of(call: Call, revision: Revision, trigger: Trigger) -> Dates:
+    installation = call.installation
+    catalog, now = installation.catalog, installation.log.now()
+    context = RuleContext(cast(Rows, None), now, catalog, catalog.offset, installation.shared_settings())
+    return Dates(context, call.tenant, call.flow(revision), revision.revision, trigger)
+
+
 def ticks_of(call: Call, revision: Revision, trigger: Trigger, start: int, end: int | None) -> Ticks:
     """Counts the ticks from `start` to `end`, or to the present if that is earlier."""
-    installation, now = call.installation, call.installation.log.now()
-    catalog, end = installation.catalog, now if end is None else min(end, now)
-    context = RuleContext(cast(Rows, None), now, catalog, catalog.offset, installation.shared_settings())
-    dates = Dates(context, call.tenant, call.flow(revision), revision.revision, trigger)
+    dates, now = dates_of(call, revision, trigger), call.installation.log.now()
+    end = now if end is None else min(end, now)
     found: list[str] = []
     at, deadline = dates.after(start - 1), time.monotonic() + COUNT_SECONDS
     while at is not None and at <= end and len(found) < COUNT_MAX and time.monotonic() < deadline:

@@ -45,7 +45,7 @@ def outline(flow: Flow, revision: int) -> Outline:
             type=task.type,
             parent=above[-1].id if above else None,
             description=task.description,
-            on_resume=[_input_json(each) for each in task.on_resume] if task.kind is Kind.PAUSE else None,
+            on_resume=[input_json(each) for each in task.on_resume] if task.kind is Kind.PAUSE else None,
         )
         for *above, task in written_lineages(flow).values()
     ]
@@ -54,7 +54,7 @@ def outline(flow: Flow, revision: int) -> Outline:
     for listener in flow.listeners:
         builder.chain(listener.tasks, ends, "listener")
     builder.chain(flow.after_execution, ends, "afterExecution")
-    inputs = [_input_json(each) for each in flow.inputs]
+    inputs = [input_json(each) for each in flow.inputs]
     return Outline(revision=revision, inputs=inputs, nodes=nodes, edges=builder.edges)
 
 
@@ -67,7 +67,7 @@ def written_lineages(flow: Flow) -> dict[str, list[Task]]:
     }
 
 
-def _input_json(declared: Input) -> InputJson:
+def input_json(declared: Input) -> InputJson:
     known = {"id": declared.id, "type": declared.type, "required": declared.required}
     return {**declared.properties, **known, "defaults": declared.defaults, "suggested": _suggested(declared)}
 

@@ -1,7 +1,7 @@
 """What a route is given: the request, who makes it and for which tenant, and the ways to the engine."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from threading import Event
@@ -57,6 +57,8 @@ class Backend:
     stop: Event
     callers: Callers
     auditor: Auditor
+    # The states of the schedules that wait for a later date, as the overview last found them.
+    waiting_schedules: dict[Hashable, tuple[int, Any]] = field(default_factory=dict)
 
 
 @dataclass

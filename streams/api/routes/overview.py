@@ -1,21 +1,24 @@
 """What needs a person's attention: failures, what is late or about to run, and pauses that wait."""
 
 import asyncio
-from datetime import timedelta
+from collections.abc import Hashable, Mapping
+from datetime import datetime, timedelta
 from functools import cache
+from heapq import nsmallest
 from typing import TypeVar
 
 from streams.api.executions.lookup import find
+from streams.api.flows.outline import InputJson, input_json
 from streams.api.http import searches
 from streams.api.http.route_call import Call
 from streams.api.http.routing import Instant, Number, PageSize, Routes
-from streams.api.routes.triggers import TriggerState, matching_triggers
+from streams.api.routes.triggers import Declared, TriggerState, matching_declared, states_of
 from streams.engine.records.base import Part
 from streams.engine.records.commands import Describe
+from streams.engine.records.events import TaskRunView
 from streams.engine.records.rows import Approval, Execution
 from streams.engine.records.states import State
 from streams.engine.times import iso_date, to_millis
-from streams.flow.properties import parse_instant
 from streams.history import Filter, History, Page
 
 T = TypeVar("T")
@@ -24,6 +27,7 @@ routes = Routes()
 
 LISTED = 10
 FAILED_WITHIN = timedelta(hours=24)
+REUSED_MS = 60_000
 GRACE_MS = 60_000  # Nothing is late by less than this.
 UNKNOWN_DURATION_MS = 3_600_000  # An execution of a flow that has never succeeded is late after this long.
 SUCCESSES_COMPARED = 10
@@ -57,11 +61,12 @@ class OpenPause(Part, kw_only=True):
 
     task_run_id: str
     task_id: str | None = None
-    value: str | None = None
+    value: str | None = None  # the item of the nearest loop around it
     since: Instant
     until: Instant | None = None
     description: str | None = None
     approval: Approval | None = None
+    inputs: list[InputJson] = []  # noqa: RUF012
 
 
 class Paused(Part, kw_only=True):
@@ -76,9 +81,8 @@ class Paused(Part, kw_only=True):
 async def get_overview(call: Call) -> Overview:
     """List what has failed in the last day, what is late, and what is about to run."""
     filters, now = searches.filters_of(call), call.installation.log.now()
-    triggers = (await matching_triggers(call)).results
-    enabled = [each for each in triggers if not (each.disabled or each.disabled_in)]
-    dated = sorted((each for each in enabled if each.next_execution_date), key=_due)
+    enabled = await _enabled_triggers(call, now)
+    dated = sorted((each for each in enabled if each.next_evaluation_date), key=_due)
 
     def read(history: History) -> Overview:
         failures = [*filters, _in_states(State.FAILED), Filter("timeRange", "EQUALS", FAILED_WITHIN)]
@@ -89,7 +93,7 @@ async def get_overview(call: Call) -> Overview:
             late=_first(_late(history, call.tenant, filters, now)),
             overdue=_first([each for each in dated if _due(each) < now - GRACE_MS]),
             failing=_first([each for each in enabled if each.error]),
-            upcoming=_first([each for each in dated if _due(each) >= now - GRACE_MS]),
+            upcoming=_first([each for each in dated if _is_upcoming(each, now)]),
             paused=paused.total,
         )
 
@@ -104,6 +108,38 @@ async def get_inbox(call: Call, page: Number = 1, size: PageSize = 10) -> Page[P
         lambda history: history.search(call.tenant, filters, _OLDEST_FIRST, page, size, with_runs=False)
     )
     return Page(await asyncio.gather(*(_paused(call, head) for head, _ in found.results)), found.total)
+
+
+async def _enabled_triggers(call: Call, now: int) -> list[TriggerState]:
+    """Each flow costs a request to its agent, and every open page asks for the overview again and again.
+
+    A schedule cannot be late before its date. So until then its state is reused, unless it is to be listed.
+    """
+    declared: dict[Hashable, Declared] = {
+        (each.revision.flow, each.revision.revision, each.trigger.id): each
+        for each in (await matching_declared(call)).results
+        if not (each.trigger.disabled or call.flow(each.revision).disabled)
+    }
+    waiting = call.backend.waiting_schedules
+    for key in [key for key, (until, _) in waiting.items() if until <= now]:
+        del waiting[key]
+    reused = {key: waiting[key][1] for key in declared if key in waiting}
+    fresh: dict[Hashable, TriggerState] = {}
+    while True:
+        known = reused | fresh
+        upcoming = [key for key in declared if key in known and _is_upcoming(known[key], now)]
+        listed = nsmallest(LISTED, upcoming, key=lambda key: _due(known[key]))
+        wanted = [key for key in declared if key not in known] + [key for key in listed if key not in fresh]
+        if not wanted:
+            return [known[key] for key in declared if not known[key].disabled]
+        for key, state in zip(wanted, await states_of(call, [declared[key] for key in wanted]), strict=True):
+            fresh[key] = state
+            waits = state.next_evaluation_date and not state.disabled
+            waiting[key] = min(_due(state), now + REUSED_MS) if waits else now, state
+
+
+def _is_upcoming(state: TriggerState, now: int) -> bool:
+    return bool(state.next_execution_date) and not state.disabled and _due(state) >= now - GRACE_MS
 
 
 async def _paused(call: Call, head: Execution) -> Paused:
@@ -122,18 +158,26 @@ async def _paused(call: Call, head: Execution) -> Paused:
         if wait.task_run_id is None:
             paused.pauses.append(OpenPause(task_run_id=head.id, since=execution.state.histories[-1].date))
         elif run := runs.get(wait.task_run_id):
+            task = flow.task(run.task_id)
             paused.pauses.append(
                 OpenPause(
                     task_run_id=run.id,
                     task_id=run.task_id,
-                    value=run.value,
+                    value=_item_of(run, runs),
                     since=run.state.histories[-1].date,
                     until=None if wait.until is None else iso_date(wait.until),
-                    description=flow.task(run.task_id).description,
+                    description=task.description,
                     approval=run.approval,
+                    inputs=[input_json(each) for each in task.on_resume],
                 )
             )
     return paused
+
+
+def _item_of(run: TaskRunView, runs: Mapping[str, TaskRunView]) -> str | None:
+    """In a Loop only the pass has the value, and not the task runs inside it."""
+    parent = runs.get(run.parent_task_run_id or "")
+    return _item_of(parent, runs) if run.value is None and parent else run.value
 
 
 def _late(history: History, tenant: str, filters: list[Filter], now: int) -> list[Listed]:
@@ -185,4 +229,4 @@ def _in_states(*states: State) -> Filter:
 
 
 def _due(trigger: TriggerState) -> int:
-    return to_millis(parse_instant(trigger.next_execution_date))
+    return to_millis(datetime.fromisoformat(trigger.next_evaluation_date or trigger.date))

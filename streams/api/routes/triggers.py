@@ -82,6 +82,7 @@ class TriggerChange(TriggerId, kw_only=True, forbid_unknown_fields=True):
     lag: Any = None
     reprocess: Any = None
     steerings: Any = None
+    conditional: Any = None
     updated_at: Any = None
     next_evaluation_date: Any = None
     locked: Any = None
@@ -92,7 +93,8 @@ class TriggerState(TriggerId, kw_only=True):
     disabled: bool  # set through this API, or by `stopAfter`
     disabled_in: Literal["flow", "trigger"] | None = None  # where the source disables it
     date: Instant
-    next_execution_date: Instant | None = None
+    next_execution_date: Instant | None = None  # unknown if the conditions leave out `next_evaluation_date`
+    conditional: bool = False  # Only when that date comes can its conditions be tested.
     execution_id: str | None = None  # the execution that locks the trigger
     stop_after: list[str] = []  # noqa: RUF012
     backfill: Backfill | None = None
@@ -135,7 +137,7 @@ async def search_triggers(
 ) -> Page[Described]:
     """Search the triggers of all flows."""
     found = await _search(call, await call.revisions(), sort, page, size)
-    states = await _states(call, found.results)
+    states = await states_of(call, found.results)
     described = [
         Described(abstract_trigger=trigger, trigger_context=state, trigger=trigger, state=state)
         for trigger, state in zip(map(_as_written, found.results), states, strict=True)
@@ -154,7 +156,7 @@ async def list_triggers(
 ) -> Page[TriggerState]:
     """List the triggers of a flow."""
     found = await _search(call, [await call.revision(namespace, flow_id)], sort, page, size)
-    return Page(await _states(call, found.results), found.total)
+    return Page(await states_of(call, found.results), found.total)
 
 
 @routes.on("GET /triggers/{namespace}/{flow_id}/{trigger_id}/ticks")
@@ -232,8 +234,12 @@ async def delete_backfill(call: Call, body: TriggerId, if_backfill: Serial | Non
 
 async def matching_triggers(call: Call) -> Page[TriggerState]:
     """Returns the states of as many of a search's triggers as a bulk action may have."""
-    found = await _search(call, await call.revisions(), (), 1, BULK_MAX)
-    return Page(await _states(call, found.results), found.total)
+    found = await matching_declared(call)
+    return Page(await states_of(call, found.results), found.total)
+
+
+async def matching_declared(call: Call) -> Page[Declared]:
+    return await _search(call, await call.revisions(), (), 1, BULK_MAX)
 
 
 async def _steer(call: Call, which: TriggerId, **changes: Any) -> TriggerState:
@@ -243,7 +249,7 @@ async def _steer(call: Call, which: TriggerId, **changes: Any) -> TriggerState:
     reply = call.accept(await call.ask(command))
     revision = await call.revision(which.namespace, which.flow_id, reply.revision)
     [trigger] = (each for each in call.flow(revision).triggers if each.id == which.trigger_id)
-    return _state(call, Declared(revision, trigger), reply.flow or FlowStatus())
+    return await run_in_threadpool(_state, call, Declared(revision, trigger), reply.flow or FlowStatus())
 
 
 async def _search(
@@ -258,13 +264,14 @@ async def _search(
     return await run_in_threadpool(searches.search, call, declared, _FIELDS, sort, page, size)
 
 
-async def _states(call: Call, declared: list[Declared]) -> list[TriggerState]:
+async def states_of(call: Call, declared: list[Declared]) -> list[TriggerState]:
     asked = {names_of(each.revision) for each in declared if each.trigger.kind in ("schedule", "outside")}
     replies = await asyncio.gather(
         *(call.ask(DescribeFlow(namespace=each[0], flow_id=each[1])) for each in asked)
     )
     statuses = {name: reply.flow for name, reply in zip(asked, replies, strict=True)}
-    states = [_state(call, each, statuses.get(names_of(each.revision)) or FlowStatus()) for each in declared]
+    found = [(each, statuses.get(names_of(each.revision)) or FlowStatus()) for each in declared]
+    states = await run_in_threadpool(lambda: [_state(call, *each) for each in found])
     if any(each.trigger.type == KAFKA_TRIGGER for each in declared):
         status = await asyncio.to_thread(call.backend.collector.status, call.tenant)
         lags = {(each.namespace, each.flow_id, each.trigger_id): each.lag for each in status.trigger_lags}
@@ -309,6 +316,11 @@ def _state(call: Call, declared: Declared, status: FlowStatus) -> TriggerState:
         )
     state.disabled |= catalog.is_switched_off(revision.flow, trigger.id, catalog.offset)
     state.updated_at, state.next_evaluation_date = state.date, state.next_execution_date
+    if trigger.conditions and state.next_execution_date and row.next is not None:
+        verdict = backfills.dates_of(call, revision, trigger).verdict_at(row.next)
+        state.conditional = verdict is None
+        if verdict is False:
+            state.next_execution_date = None
     state.locked = state.execution_id is not None
     return state
 

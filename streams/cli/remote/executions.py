@@ -227,12 +227,14 @@ def resume(
     outline = server.get(f"{_flow_path(paused)}/outline", revision=paused["flowRevision"])
     forms = {node["id"]: node["onResume"] for node in outline["nodes"] if "onResume" in node}
     runs = (run for run in paused.get("taskRunList", ()) if run["taskId"] in forms)
-    pauses = [run for run in runs if run["state"]["current"] == State.PAUSED]
+    pauses = [
+        run | {"value": _item_of(paused, run)} for run in runs if run["state"]["current"] == State.PAUSED
+    ]
     waits = server.get(f"/executions/{execution_id}/why")["waits"]
     if any(wait["kind"] == "person" and "taskId" not in wait for wait in waits):
         pauses.append({"id": execution_id, "taskId": "the pause by hand"})
     run = _chosen_pause(pauses, task)
-    if run and task == run["taskId"] and _is_in_loop(paused, run):
+    if run and task == run["taskId"] and run.get("value") is not None:
         raise BadUse(
             f"{task} is in a loop, where a repeat would resume the next one. Give --task {run['id']}"
         )
@@ -318,9 +320,10 @@ def _chosen_pause(open_pauses: Sequence[Any], task: str | None) -> Any:
     return meant[0] if meant else None
 
 
-def _is_in_loop(execution: Any, run: Any) -> bool:
+def _item_of(execution: Any, run: Any) -> Any:
+    """Returns the value of the nearest loop around the task run, if there is one."""
     parents = (each for each in execution.get("taskRunList", ()) if each["id"] == run.get("parentTaskRunId"))
-    return "value" in run or any(_is_in_loop(execution, each) for each in parents)
+    return run["value"] if "value" in run else next((_item_of(execution, each) for each in parents), None)
 
 
 def _newer_revision(server: Server, execution: Any) -> int | None:

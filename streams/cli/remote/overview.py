@@ -27,8 +27,9 @@ def _execution_row(found: Json) -> list[str]:
 
 def _trigger_row(found: Json) -> list[str]:
     lock = f"locked by {found['executionId']}" if "executionId" in found else ""
-    date = local_date(found.get("nextExecutionDate") or found["date"])
-    return [date, _flow(found), found["triggerId"], found.get("error", lock)]
+    date = local_date(found.get("nextEvaluationDate") or found["date"])
+    note = found.get("error") or lock or "if its conditions hold" * found.get("conditional", False)
+    return [date, _flow(found), found["triggerId"], note]
 
 
 # Each list of the overview has its title, its first and third headings, and its row.
@@ -87,7 +88,12 @@ def _pause_lines(execution: Json, pause: Json) -> Iterator[str]:
         yield f"may resume: {', '.join(named) or 'anybody with a name'}{but}"
         given = approval.get("given", [])
         yield f"approved by {len(given)} of {approval.get('needed', 1)}: {', '.join(given) or 'nobody yet'}"
-    yield f"headrace execution resume {execution['id']} --task {pause['taskRunId']}"
+    inputs = pause.get("inputs", ())
+    needed = [each for each in inputs if each["required"] and each.get("defaults") is None]
+    if optional := [each["id"] for each in inputs if each not in needed]:
+        yield f"optional inputs: {', '.join(optional)}"
+    blanks = "".join(f" -i {each['id']}=<{each['type']}>" for each in needed)
+    yield f"headrace execution resume {execution['id']} --task {pause['taskRunId']}{blanks}"
 
 
 @click.command()

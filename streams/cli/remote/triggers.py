@@ -81,8 +81,14 @@ def _row(declared: dict[str, Any], state: dict[str, Any]) -> list[str]:
         shown = f"failing: {state['error']}"
     elif "executionId" in state:
         shown = f"locked by {state['executionId']}"
+    elif "nextExecutionDate" in state:
+        shown = f"next at {state['nextExecutionDate']}" + ", if its conditions hold" * (
+            "conditional" in state
+        )
+    elif "nextEvaluationDate" in state:
+        shown = f"next date unknown, but after {state['nextEvaluationDate']}"
     else:
-        shown = f"next at {state['nextExecutionDate']}" if "nextExecutionDate" in state else "enabled"
+        shown = "enabled"
     if filling := state.get("backfill"):
         shown += f"; backfill {'paused ' * filling['paused']}at {filling['currentDate']}"
     if progress := state.get("reprocess"):

@@ -55,6 +55,11 @@ class Dates:
         """Returns None if only the execution can tell: a condition needs a worker, or cannot be evaluated."""
         return self._all_hold(self._trigger.conditions, date)
 
+    def verdict_at(self, at: int) -> bool | None:
+        """Says whether a date from `after` will run. It may be only the date at which the search gave up."""
+        date = self._step(next_date, to_datetime(at - 1))
+        return date is not None and self.verdict(date)
+
     def _all_hold(self, conditions: Sequence[Condition], date: datetime) -> bool | None:
         if not conditions:
             return True

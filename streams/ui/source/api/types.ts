@@ -205,6 +205,8 @@ export interface TriggerState extends FlowName {
   disabled: boolean;
   disabledIn?: "flow" | "trigger";
   nextExecutionDate?: string;
+  nextEvaluationDate?: string;
+  conditional?: boolean;
   executionId?: string;
   error?: string;
   backfill?: { currentDate?: string; paused?: boolean; number: number; priority?: number };

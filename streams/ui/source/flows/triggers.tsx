@@ -58,10 +58,10 @@ interface Form {
 /** Its children are cells that go before its own. Without `form`, it offers no backfill. */
 export function TriggerRow(props: Parent & { trigger: Trigger; state: TriggerState; form?: Form }) {
   const { trigger, state, form, children } = props;
-  const { disabled, disabledIn, nextExecutionDate, executionId, error, backfill } = state;
+  const { disabled, disabledIn, nextEvaluationDate, executionId, error, backfill } = state;
   const isOff = disabled || disabledIn;
   const unlock = urlOf(state, `unlock${queryString({ ifHolder: executionId })}`);
-  const next = isOff ? undefined : nextExecutionDate;
+  const next = isOff ? undefined : nextEvaluationDate;
   const isHeldUp = next && (executionId || backfill?.paused === false) && Date.parse(next) < now(true);
   return (
     <tr>
@@ -72,7 +72,9 @@ export function TriggerRow(props: Parent & { trigger: Trigger; state: TriggerSta
         <span class="muted">{trigger.cron && (trigger.timezone ?? "UTC")}</span>
       </td>
       <td data-label="Next">
+        {next && !state.nextExecutionDate && <span class="muted">Unknown, but after </span>}
         {next && <When date={next} />}
+        {next && state.conditional && <p class="muted">If its conditions hold</p>}
         {isHeldUp && <p class="muted">Held up by the {backfill?.paused === false ? "backfill" : "lock"}</p>}
       </td>
       <td class="wide">

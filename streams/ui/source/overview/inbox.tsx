@@ -1,9 +1,8 @@
 // The pauses that wait for a person.
 
 import { address, executionLink, type FlowName, queryString } from "../address";
-import { api, flowApi, write } from "../api/client";
-import { useLive } from "../api/live";
-import type { Approval, Outline } from "../api/types";
+import { api, write } from "../api/client";
+import type { Approval, Input } from "../api/types";
 import { Action } from "../parts/action";
 import { Heading, Item, When } from "../parts/basics";
 import { NamespaceChoice } from "../parts/filters";
@@ -20,11 +19,11 @@ interface Pause {
   until?: string;
   description?: string;
   approval?: Approval;
+  inputs?: Input[];
 }
 
 interface Paused extends FlowName {
   id: string;
-  flowRevision: number;
   pauses: Pause[];
 }
 
@@ -46,22 +45,20 @@ export const InboxView = () => (
 );
 
 function Pauses({ execution }: { execution: Paused }) {
-  const outline = useLive<Outline>(flowApi(execution, `/outline?revision=${execution.flowRevision}`)).data;
   return (
     <CurrentNamespace.Provider value={execution.namespace}>
       {execution.pauses.map((pause) => (
-        <Open key={pause.taskRunId} execution={execution} pause={pause} outline={outline} />
+        <Open key={pause.taskRunId} execution={execution} pause={pause} />
       ))}
     </CurrentNamespace.Provider>
   );
 }
 
-function Open({ execution, pause, outline }: { execution: Paused; pause: Pause; outline?: Outline }) {
-  const { taskRunId, taskId, value, since, until, description, approval } = pause;
+function Open({ execution, pause }: { execution: Paused; pause: Pause }) {
+  const { taskRunId, taskId, value, since, until, description, approval, inputs = [] } = pause;
   const name = (taskId ?? "Paused by hand") + (value === undefined ? "" : ` [${value}]`);
-  const inputs = outline?.nodes.find(({ id }) => id === taskId)?.onResume ?? [];
   const url = api(`/executions/${execution.id}/resume${queryString({ taskRunId, ifPausedAt: since })}`);
-  const resume = mayApprove(useSession(), approval) && outline && (
+  const resume = mayApprove(useSession(), approval) && (
     <Action
       label="Resume"
       needs="approver"
@@ -85,6 +82,7 @@ function Open({ execution, pause, outline }: { execution: Paused; pause: Pause; 
       </p>
       <p class="mono muted">{execution.id}</p>
       {description && <p class="text">{description.trim()}</p>}
+      {inputs.length > 0 && <p class="muted">Asks for {inputs.map(({ id }) => id).join(", ")}.</p>}
       {approval && <p class="muted">{approvalText(approval)}</p>}
     </Item>
   );

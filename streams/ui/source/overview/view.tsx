@@ -119,7 +119,7 @@ const triggerItem = (state: TriggerState, detail: ComponentChildren) => (
     key={`${state.namespace} ${state.flowId} ${state.triggerId}`}
     flow={state}
     to={flowLink(state, "triggers")}
-    aside={state.nextExecutionDate ? <When date={state.nextExecutionDate} /> : state.triggerId}
+    aside={state.nextEvaluationDate ? <When date={state.nextEvaluationDate} /> : state.triggerId}
   >
     {detail}
   </Item>
@@ -143,7 +143,7 @@ const Slow = ({ execution: { state, startDate, usualSeconds } }: { execution: Li
 
 const Overdue = ({ state }: { state: TriggerState }) => (
   <p class="toned warn">
-    {state.triggerId} was due {durationText(since(state.nextExecutionDate))} ago.{" "}
+    {state.triggerId} was due {durationText(since(state.nextEvaluationDate))} ago.{" "}
     {state.backfill?.paused === false && "A backfill is under way. "}
     {state.executionId && (
       <a href={executionLink(state, state.executionId)}>Its last execution is not over.</a>
@@ -156,6 +156,7 @@ function Soon({ state }: { state: TriggerState }) {
   return (
     <p class="muted">
       {state.triggerId}, {left > 0 ? `in ${durationText(left)}` : "now"}
+      {state.conditional && ", if its conditions hold"}
     </p>
   );
 }
