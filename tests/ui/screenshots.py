@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from streams.api.auth.access import Access
 from tests.support.api import YAML, Caller, MemoryServer
+from tests.support.engine import source_of
 from tests.support.flows import BY_CUSTOMER, FAILS, HELLO, IN_A_POOL, named
 from tests.support.shared import CHECKOUT
 from tests.ui.browser import chromium, press, tab
@@ -65,6 +66,20 @@ tasks:
     else: [{id: complain, type: Log, message: stale}]
 finally: [{id: tidy, type: Log, message: done}]
 """
+REFUNDS = """
+id: refunds-for-customers-of-the-european-marketplace
+namespace: company.finance.receivables
+tasks:
+  - id: orders
+    type: Loop
+    values: [ORD-2030-000114, '{"order":"ORD-2030-000115","customer":"globex-international-holdings"}']
+    concurrencyLimit: 2
+    tasks: [{id: approve, type: Pause, pauseDuration: P2D, onResume: [{id: reason, type: STRING}]}]
+triggers:
+  - {id: if-open, type: Schedule, cron: 0 9 * * *, timezone: Europe/Paris, when: "{{ kv('open') }}"}
+  - {id: rarely, type: Schedule, cron: 0 * * * *, when: "{{ trigger.date | date('yyyy') == '2100' }}"}
+  - {id: from-the-shop, type: Webhook, key: k, disabled: true}
+"""
 
 
 def fill(api):
@@ -78,6 +93,9 @@ def fill(api):
     parent = api.start("dispatch", namespace="examples.orders", wait=True)
     paused = api.reach(api.start("approval", namespace="examples")["id"], "PAUSED")
     branched = api.reach(api.start("branches", namespace="company.data")["id"], "PAUSED")
+    refunds = api.ok("POST /flows", content=source_of(REFUNDS), headers=YAML)
+    api.start(refunds["id"], namespace=refunds["namespace"])
+    api.ok("PUT /holds/company.marketing", json={"reason": "The warehouse is being upgraded."})
     api.deploy("id: single\nconcurrency: {limit: 1}\ntasks: [{id: wait, type: Pause}]")
     *_, queued = [api.start("single") for _ in range(3)]
     api.ok("PUT /pools/warehouse", json={"limit": 2})
@@ -121,6 +139,7 @@ def fill(api):
         "graph": (of(branched, "/topology"), None),
         "children": (of(parent, "/children"), None),
         "resume": (of(paused), "Resume"),
+        "replay": (of(failed), "Replay"),
         "restart": (of(mended), "Restart"),
         "queued": (of(queued), None),
         "flows": ("flows", None),

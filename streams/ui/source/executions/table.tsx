@@ -40,6 +40,7 @@ export function ExecutionTable({ filters, empty, caller, children }: Props) {
             <>
               {children}
               <Table
+                wraps
                 columns={["State", "Execution", "Flow", "Namespace", "For", "Started", "Duration", "Labels"]}
               >
                 {results.map((execution) => (
@@ -69,7 +70,7 @@ function Row({ execution, caller }: { execution: Execution; caller?: Execution }
           {id}
         </a>
       </td>
-      <td>
+      <td class="clipped" title={execution.flowId}>
         <a class="subtle" href={flowLink(execution)}>
           {execution.flowId}
         </a>

@@ -68,11 +68,11 @@ export function TriggerRow(props: Parent & { trigger: Trigger; state: TriggerSta
       {children}
       <td>{trigger.id}</td>
       <td>
-        {shortType(trigger.type)} <span class="mono muted">{trigger.cron}</span>{" "}
-        <span class="muted">{trigger.cron && (trigger.timezone ?? "UTC")}</span>
+        {shortType(trigger.type)} <span class="mono muted">{trigger.cron}</span>
+        {trigger.cron && <p class="muted">{trigger.timezone ?? "UTC"}</p>}
       </td>
       <td data-label="Next">
-        {next && !state.nextExecutionDate && <span class="muted">Unknown, but after </span>}
+        {next && !state.nextExecutionDate && <p class="muted">Unknown, but after</p>}
         {next && <When date={next} />}
         {next && state.conditional && <p class="muted">If its conditions hold</p>}
         {isHeldUp && <p class="muted">Held up by the {backfill?.paused === false ? "backfill" : "lock"}</p>}

@@ -82,7 +82,7 @@ function Open({ execution, pause }: { execution: Paused; pause: Pause }) {
       </p>
       <p class="mono muted">{execution.id}</p>
       {description && <p class="text">{description.trim()}</p>}
-      {inputs.length > 0 && <p class="muted">Asks for {inputs.map(({ id }) => id).join(", ")}.</p>}
+      {inputs.length > 0 && <p class="muted">Inputs: {inputs.map(({ id }) => id).join(", ")}</p>}
       {approval && <p class="muted">{approvalText(approval)}</p>}
     </Item>
   );

@@ -30,7 +30,7 @@ export const TriggersView = () => (
               value={state.namespace}
             >
               <TriggerRow trigger={trigger} state={state}>
-                <td>
+                <td class="clipped" title={`${state.namespace}.${state.flowId}`}>
                   <a href={flowLink(state, "triggers")}>{state.flowId}</a>
                   <p class="muted">{state.namespace}</p>
                 </td>
