@@ -35,7 +35,14 @@ def known_names(api):
     """Random names would never get past a 404."""
     api.ok("PUT /namespaces/test/kv/key", content="1")
     ended = api.run(SCHEDULED, HOOKED)
-    names = {"namespace": "test", "flowId": "flow", "triggerId": "hook", "key": "key", "letter": "0"}
+    names = {
+        "namespace": "test",
+        "flowId": "flow",
+        "triggerId": "hook",
+        "key": "key",
+        "subpath": "more",
+        "letter": "0",
+    }
     names |= {"name": "paid", "businessKey": "a/b", "server": "default", "user": "ann"}
     names |= {"taskId": ended["taskRunList"][0]["taskId"], "taskRunId": ended["taskRunList"][0]["id"]}
     return names | {"tenant": api.tenant, "executionId": ended["id"], "pool": "pool"}
