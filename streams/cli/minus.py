@@ -17,7 +17,8 @@ def with_arguments_last(context: click.Context, command: click.Command, words: l
         if isinstance(each, click.Option)
         for name in (*each.opts, *each.secondary_opts)
     }
-    options, arguments, rest = [], [], list(words)
+    options: list[str] = []
+    arguments, rest = [], list(words)
     while rest and (word := rest.pop(0)) != "--":
         if (count := _values_after(word, value_counts)) is None:
             arguments.append(word)

@@ -109,7 +109,7 @@ class ShownHold(Struct, rename="camel", kw_only=True):
         )
 
 
-class HoldStatus(ShownHold, kw_only=True, frozen=True):
+class HoldStatus(ShownHold, kw_only=True):
     released: bool  # Its queue is still leaving.
     busy: int | None  # the executions that are still at work, if that is known
     quiet: bool
