@@ -19,7 +19,7 @@ ProblemKind = Literal[
     "template",
     "ignored",  # accepted, to no effect
     "dialect",  # It means something else in the other dialect.
-    "reference",  # A template names what is not there.
+    "reference",  # A template names what is not there, or a condition tests nothing.
 ]
 
 

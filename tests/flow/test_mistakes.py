@@ -1,4 +1,4 @@
-"""Warnings about templates that name what the flow does not have, or not yet."""
+"""Warnings about templates that name what the flow does not have, or not yet, and about conditions."""
 
 import re
 
@@ -64,8 +64,8 @@ def test_a_name_that_does_not_exist(template, said):
         (f"tasks: [{{id: a, type: Fail}}]\nafterExecution: [T]\n{RESULT}", "runs only later"),
         ("tasks: [{id: t, type: Return, format: x, disabled: true}, R]", "is disabled"),
         ("tasks: [{id: t, type: test.Echo, value: '{{ outputs.t.value }}'}]", "this very task"),
-        ("tasks: [{id: f, type: If, condition: x, then: [T], else: [R]}]", "another branch"),
-        ("tasks: [{id: f, type: If, condition: x, then: [T]}, R]", ""),
+        ("tasks: [{id: f, type: If, condition: true, then: [T], else: [R]}]", "another branch"),
+        ("tasks: [{id: f, type: If, condition: true, then: [T]}, R]", ""),
         ("tasks: [{id: f, type: If, condition: '{{ outputs.t.value }}', then: [T]}]", "runs only later"),
         ("tasks: [{id: f, type: Switch, value: a, cases: {a: [T], b: [R]}}]", "another branch"),
         ("tasks: [{id: f, type: Parallel, tasks: [R, T]}]", ""),
@@ -96,3 +96,120 @@ def test_the_executor_does_not_look_for_them():
 def test_a_slip_that_would_keep_a_schedule_from_ever_firing():
     trigger = "{id: c, type: Schedule, cron: '* * * * *', when: '{{ isWeekend(triger.date) }}'}"
     assert "did you mean `trigger`?" in warnings(f"tasks: [{T}]\ntriggers: [{trigger}]")
+
+
+@pytest.mark.parametrize(
+    ("condition", "said"),
+    [
+        ("flow.id == 'a'", "always holds, since `flow.id == 'a'` is only text"),
+        ("{ flow.id == 'a' }", "always holds"),
+        ("False", "`False` is only text"),
+        ("a", "`a` is only text"),
+        ("{{ 1 > 2 }} and {{ 2 > 3 }}", "`and` is only text"),
+        ("{{ flow.id }} == 'a'", "`== 'a'` is only text"),
+        ("${{ 1 > 2 }}", "`$` is only text"),
+        ("{{ 1 > 2 }} {{ flow.id is empty }}", "joins its answers"),
+        ("true", ""),
+        (" false ", ""),
+        ("0", ""),
+        (" {{ 1 > 2 and 2 > 3 }}\\n", ""),
+        ("{{ flow.id }}{{ flow.namespace }}", ""),
+        ("{# why #}{% set a = 1 %} {{ a > 2 }}", ""),
+        ("{% if 1 > 2 %}yes{% else %}false{% endif %}", ""),
+    ],
+)
+def test_a_condition_that_tests_nothing(condition, said):
+    found = warnings(f'tasks: [{{id: t, type: Return, runIf: "{condition}"}}]')
+    assert said in found if said else not found
+
+
+@pytest.mark.parametrize(
+    ("flow", "verdict"),
+    [
+        ("tasks: [{id: f, type: If, condition: C, then: [T]}]", "always"),
+        ("tasks: [{id: f, type: Loop, values: [1], breakWhen: C, tasks: [T]}]", "always"),
+        ("tasks: [{id: f, type: Assert, conditions: [C]}]", "always"),
+        ("tasks: [{id: f, type: Fail, retry: {type: constant, interval: PT1S, when: C}}]", "always"),
+        (
+            "tasks: [{id: f, type: io.kestra.plugin.core.storage.FilterItems, from: a, filterCondition: C}]",
+            "always",
+        ),
+        ("tasks: [T]\ntriggers: [{id: w, type: Webhook, key: k, when: C}]", "always"),
+        (
+            "tasks: [T]\ntriggers: [{id: w, type: Flow, conditions: [{type: Expression, expression: C}]}]",
+            "always",
+        ),
+        ("tasks: [T]\nchecks: [{condition: C, message: m}]", "never"),
+        ("tasks: [T]\ninputs: [{id: i, type: STRING, dependsOn: {condition: C}}]", "never"),
+        ("tasks: [T, {id: f, type: Fail, condition: C, disabled: true}]", ""),
+    ],
+)
+def test_every_kind_of_condition_is_read(flow, verdict):
+    found = warnings(re.sub(r"\bC\b", "1 > 2", re.sub(r"\bT\b", T, flow)))
+    assert f"{verdict} holds" in found if verdict else not found
+
+
+SCHEDULE, WEBHOOK = "type: Schedule, cron: '* * * * *'", "type: Webhook, key: k"
+
+
+@pytest.mark.parametrize(
+    ("trigger", "in_task", "said"),
+    [
+        (SCHEDULE + ", when: '{{ isWeekend(trigger.dat) }}'", "flow", "`dat`; did you mean `date`?"),
+        (SCHEDULE + ", when: '{{ trigger.body }}'", "flow", "the trigger has no variable `body`"),
+        (WEBHOOK + ", when: '{{ trigger.bdy.env == 1 }}'", "flow", "did you mean `body`?"),
+        ("type: Flow, labels: {a: '{{ trigger.flowID }}'}", "flow", "did you mean `flowId`?"),
+        (SCHEDULE, "trigger.dat ?? 1", "did you mean `date`?"),
+        (SCHEDULE + ", when: '{{ trigger.next > trigger.previous }}'", "trigger.date", ""),
+        (SCHEDULE, "trigger.executionId ~ trigger.body", ""),
+        (WEBHOOK + ", when: '{{ trigger.body.any }}'", "trigger.formFields", ""),
+        ("type: Flow, when: '{{ trigger.date }}'", "trigger.firstFailedTaskId ~ trigger.taskId", ""),
+        ("type: io.kestra.plugin.core.http.Trigger, uri: a, when: '{{ trigger.code }}'", "trigger.dat", ""),
+    ],
+)
+def test_a_variable_that_the_trigger_does_not_give(trigger, in_task, said):
+    task = f"{{id: t, type: Log, message: '{{{{ {in_task} }}}}'}}"
+    found = warnings(f"tasks: [{task}]\ntriggers: [{{id: w, {trigger}}}]")
+    assert said in found if said else not found
+
+
+@pytest.mark.parametrize(
+    ("inside", "after", "said"),
+    [
+        ("taskrun.value", "1", "did you mean `item.value`?"),
+        (
+            "1",
+            "loopOutputs(outputs.o.outputs, 'totl')",
+            "Loop `o` has no output `totl`; did you mean `total`?",
+        ),
+        ("1", "loopOutputs(name='zzz', outputs=outputs.o.outputs ?? [])", "no output `zzz`"),
+        ("1", "outputs.o.outputs[0].outputs.totl", "did you mean `total`?"),
+        ("1", "subflow(namespace='a', id='b').state", "use a Subflow task"),
+        ("taskrun.value ?? item.value", "loopOutputs(outputs.o.outputs ?? [], 'total')", ""),
+        ("taskrun.id", "loopOutputs(outputs.o.outputs, 'uri') ~ loopOutputs(outputs.o.outputs, flow.id)", ""),
+    ],
+)
+def test_slips_in_and_after_a_loop(inside, after, said):
+    found = warnings(f"""
+        inputs: [{{id: i, type: SELECT, expression: "{{{{ subflow(namespace='a', id='b').outputs.v }}}}"}}]
+        tasks:
+          - id: o
+            type: Loop
+            values: [1]
+            outputs: [{{id: total, type: INT, value: 1}}]
+            tasks: [{{id: a, type: Log, message: "{{{{ {inside} }}}}"}}]
+          - {{id: b, type: Log, message: "{{{{ {after} }}}}"}}
+    """)
+    assert said in found if said else not found
+
+
+@pytest.mark.parametrize(
+    ("flow", "meant"),
+    [
+        (f"tasks: [{{id: f, type: If, when: true, then: [{T}]}}]", "runIf"),
+        (f"tasks: [{T}]\ntriggers: [{{id: w, {WEBHOOK}, runIf: true}}]", "when"),
+    ],
+)
+def test_tasks_and_triggers_each_have_their_word_for_a_condition(flow, meant):
+    [error] = load(source_of(flow), specs=specs()).errors
+    assert error.way_out == f"did you mean `{meant}`?"

@@ -12,6 +12,7 @@ from streams.flow.grammar.shapes import (
     CONDITIONS,
     DOTTED_ID,
     DURATION,
+    EXACT_CONDITION,
     FLAG,
     TASKS,
     TEXT,
@@ -77,7 +78,7 @@ _SLAS = by_name(
 _CHECK = Shape(
     "a check",
     {
-        "when": filled(CONDITION),
+        "when": filled(EXACT_CONDITION),
         "message": filled(TEXT),
         "behavior": Field(
             choice("BLOCK_EXECUTION", "FAIL_EXECUTION", "CREATE_EXECUTION"), default="BLOCK_EXECUTION"

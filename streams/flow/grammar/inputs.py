@@ -8,8 +8,8 @@ from typing import Any
 
 from streams import pebble
 from streams.flow.grammar.shapes import (
-    CONDITION,
     DOTTED_ID,
+    EXACT_CONDITION,
     FLAG,
     TEMPLATE,
     TEXT,
@@ -135,7 +135,7 @@ _SHARED = {
     "defaults": Field(TYPED_LATER, "The value when none is given."),
     "prefill": Field(TYPED_LATER, "What a form suggests."),
     "dependsOn": Field(
-        Shape("dependsOn", {"inputs": Field(ListOf(TEXT)), "condition": Field(CONDITION)}),
+        Shape("dependsOn", {"inputs": Field(ListOf(TEXT)), "condition": Field(EXACT_CONDITION)}),
         "The inputs to resolve first, and the condition under which this one exists.",
     ),
 }

@@ -32,6 +32,7 @@ class Template(Struct, frozen=True):
     annotation: Any = Any
     is_scalar: bool = False  # If false, a list or a map stands for its JSON where text is wanted.
     unquoted: Any = None  # the annotation that resolves unquoted scalars, if not `annotation`
+    any_text_holds: bool | None = None  # For a condition, whether text other than `true` may make it hold.
 
 
 class ListOf(Struct, frozen=True):
@@ -87,7 +88,9 @@ POSITIVE = Value(int, minimum=1)
 DURATION = Value(timedelta)
 STATES = ListOf(Value(State))
 TEMPLATE = Template(str, is_scalar=True)
-CONDITION = Template(str, is_scalar=True, unquoted=bool)  # As text, `False` and `no` would be true.
+# An unquoted condition is read as a flag, since `False` and `no` would be true as text.
+CONDITION = Template(str, is_scalar=True, unquoted=bool, any_text_holds=True)
+EXACT_CONDITION = Template(str, is_scalar=True, unquoted=bool, any_text_holds=False)
 TYPED_LATER = Template(unquoted=Unresolved)
 TASKS = ListOf(Family("task"))
 CONDITIONS = ListOf(Family("condition"))

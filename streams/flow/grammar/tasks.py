@@ -76,6 +76,7 @@ SEND_DESCRIPTION = (
     "io.kestra.plugin.linear.issues.Create",
     "io.kestra.plugin.zendesk.tickets.Create",
 )
+_PLUGINS_CONDITIONS = ("filterCondition", "responseCondition")
 ANY_TASK = Shape("a task", MODIFIERS, ignored=IGNORED_MODIFIERS, is_open=True)
 _TASK_CACHE = {"taskCache": Field(Template(dict), "Reuses the outputs of a run with the same properties.")}
 _NO_CACHE = {"taskCache": "only a task that runs on a worker is cached"}
@@ -97,7 +98,12 @@ def kind_of(task: Node) -> Kind:
 
 def plugin_fields(spec: TaskSpec) -> dict[str, Field]:
     return {
-        name: Field(Template(each.annotation), each.description, each.required, default=each.default)
+        name: Field(
+            Template(each.annotation, any_text_holds=name in _PLUGINS_CONDITIONS or None),
+            each.description,
+            each.required,
+            default=each.default,
+        )
         for name, each in spec.properties.items()
     }
 

@@ -41,6 +41,20 @@ from streams.flow.spec import Refused, TaskSpec
 
 TriggerKind = Literal["flow", "schedule", "webhook", "tool", "outside"]
 TRIGGER_KINDS: dict[str, TriggerKind] = {}  # `_trigger` fills this in, under each current and old name.
+# What `trigger` may hold, for the kinds where that is known, and in the child of a Subflow.
+TRIGGER_VARIABLES = {
+    "flow": (
+        "executionId", "executionLabels", "namespace", "flowId", "flowRevision", "state", "outputs",
+        "startDate", "endDate", "lastTaskId", "firstFailedTaskId",
+    ),
+    "subflow": (
+        "executionId", "namespace", "flowId", "flowRevision", "taskRunId", "taskId", "taskRunValue",
+        "taskRunIteration",
+    ),
+    "schedule": ("date", "next", "previous"),
+    "webhook": ("body", "headers", "parameters", "uri", "parts", "formFields"),
+    "tool": (),
+}  # fmt: skip
 
 _SHARED = {
     "id": required(ID, "Its name in the flow."),

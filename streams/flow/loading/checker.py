@@ -27,6 +27,7 @@ from streams.flow.spec import Refused
 from streams.flow.unquoted import Unresolved, as_name, members, resolved
 
 _LABEL_KEY = re.compile(r"[^\W\d_][\w.-]*")
+_SYNONYMS = {"when": "runIf", "if": "runIf", "runIf": "when"}  # Tasks and triggers have a word each.
 _ANY_TEMPLATE = shapes.Field(shapes.TYPED_LATER)
 _KEPT_AS_WRITTEN = (timedelta, datetime, date, time, Decimal)  # The checked flow must still be JSON.
 
@@ -36,6 +37,7 @@ class Checker:
         self.findings: list[Finding] = []
         self.tasks: list[tuple[Path, shapes.Node]] = []  # every task seen, disabled or not
         self.members: list[tuple[Path, str]] = []  # where each task, trigger and the like is, and its noun
+        self.conditions: list[tuple[Path, str, bool]] = []  # each with whether any text makes it hold
         self._document = document
         self._grammar = grammar
         self._is_new = grammar.specs is not None  # A flow that is deployed already only has to load.
@@ -88,6 +90,8 @@ class Checker:
             value = convert(value, str)
         if not self._is_new:
             return value
+        if template.any_text_holds is not None and isinstance(value, str):
+            self.conditions.append((path, value, template.any_text_holds))
         for where, text in _templates(value, path):
             try:
                 pebble.check(text)
@@ -189,8 +193,10 @@ class Checker:
 
 
 def unknown_property(path: Path, shape: shapes.Shape) -> Finding:
-    way_out = did_you_mean(str(path[-1]), shape.fields) or f"it has {', '.join(sorted(shape.fields))}"
-    return Finding(path, f"{_title(shape)} has no property `{path[-1]}`", way_out, "unknown-property")
+    meant = _SYNONYMS.get(key := str(path[-1]), "")
+    nearest = did_you_mean(meant if meant in shape.fields else key, shape.fields)
+    way_out = nearest or f"it has {', '.join(sorted(shape.fields))}"
+    return Finding(path, f"{_title(shape)} has no property `{key}`", way_out, "unknown-property")
 
 
 def duplicates(entries: Iterable[tuple[Path, str | None]]) -> Iterator[Finding]:

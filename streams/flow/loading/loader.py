@@ -122,7 +122,7 @@ class _Loader:
                 checker.note(findings)
             if self._grammar.specs is not None:
                 faulty = {each.path for each in checker.findings if each.severity == "error"}
-                checker.note(it for it in mistakes(node, checker.tasks, dialect) if it.path not in faulty)
+                checker.note(it for it in mistakes(node, checker, dialect) if it.path not in faulty)
             if (name := f"{node.get('namespace')}/{node.get('id')}") in self.flows:
                 checker.note(
                     [Finding(("id",), f"duplicate flow `{name}`", "rename one of them", "duplicate")]
