@@ -58,6 +58,9 @@ class Fence:
     def may_use(self, namespace: str) -> bool:
         return (usable := self.usable) is None or _is_within(namespace, usable)
 
+    def keeps_within(self, reach: Sequence[str]) -> bool:
+        return self.own is not None and all(_is_within(each, reach) for each in self.own)
+
     def is_below(self, namespace: str) -> bool:
         return self.namespace.startswith(f"{namespace}.")
 
@@ -80,15 +83,6 @@ class Fence:
             self.check_use(namespace)
         elif self.rules and not (what in self.rules.inherits or self.may_use(namespace)):
             raise self._refusal(f"the {what} of {namespace}", "inherits")
-
-    def check_file_author(self, namespace: str, reach: Sequence[str]) -> None:
-        """Files are code, so a flow lends its fence to their author. Others' were opened by an admin."""
-        if self.owns(namespace) and not (self.own and all(_is_within(each, reach) for each in self.own)):
-            raise Fenced(
-                f"the files of {namespace} have been changed by an author of only {', '.join(reach)}, and "
-                "this flow reaches further; an admin can give its namespace an entry under `fences` in the "
-                "configuration"
-            )
 
     def check_secret(self, scope: str | None) -> None:
         """None is the tenant. `namespaces` opens no secrets."""

@@ -54,6 +54,9 @@ class Files:
         view._guard = guard
         return view
 
+    def unguarded(self) -> "Files":
+        return self.guarded(lambda _uri, _use: None)
+
     def identify(self) -> str:
         """Gives the storage an identity unless it has one, and returns the one that it has."""
         self._backend.rewrite(_IDENTITY, lambda old: old or secrets.token_hex(16).encode())

@@ -16,9 +16,10 @@ from streams.flow.fence import NO_FENCE, Fence
 from streams.flow.vault import Cipher, Vault
 from streams.pebble import Dialect
 from streams.storage import Files, Keyring, KeyValues, Secrets, task_run_uri
+from streams.storage.file_authors import create_as
 from streams.storage.uris import open_to_flows
 from streams.tasks.errors import Cancelled, TaskError
-from streams.tasks.fenced_files import check_authors, check_file
+from streams.tasks.fenced_files import check_author, check_file
 from streams.tasks.files.folders import remove_tree
 from streams.tasks.pace import Pace
 from streams.tasks.pod_template import WorkerPods
@@ -85,7 +86,7 @@ class BaseContext:
         if fence == self.fence:
             return
         self.fence, shared = fence, self._unfenced
-        files = shared.files.guarded(partial(check_file, shared.files, self.identity.tenant, fence))
+        files = shared.files.guarded(partial(check_file, fence))
         borrowers = shared.identity_borrowers if fence.allows("identity") else ()
         self.services = self.services._replace(
             files=files, key_values=KeyValues(files), identity_borrowers=borrowers
@@ -138,17 +139,18 @@ class BaseContext:
         """Reads a stored file of the task's tenant."""
         with ExitStack() as if_refused:
             file = if_refused.enter_context(self.open_untrusted(uri))
-            check_authors(self._unfenced.files, self.identity.tenant, self.fence, uri)
+            # An author is noted before the file appears, so this must follow the opening.
+            check_author(self.services.files, self.identity.tenant, self.fence, uri)
             if_refused.pop_all()
         return file
 
     def open_untrusted(self, uri: str) -> BinaryIO:
-        """Reads a file only to copy or compare it, so its author does not matter."""
+        """Reads a file only to hand it on, so its author does not matter."""
         return self.services.files.open(self.identity.tenant, open_to_flows(uri))
 
     def create(self, uri: str) -> AbstractContextManager[BinaryIO]:
         """Writes a stored file, which appears whole when the block ends."""
-        return self.services.files.create(self.identity.tenant, uri)
+        return create_as(self.services.files, self.identity.tenant, uri, self.fence.own)
 
     def uri(self, path: str) -> str:
         """The URI of a file in the task run's folder of the storage."""

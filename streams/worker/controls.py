@@ -1,10 +1,9 @@
 """Lets a task resume executions and switch triggers in its tenant, and run the executor's own tasks."""
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing
 from typing import Any
 
-from streams.client.requests import Client
+from streams.client.shared import shared_client
 from streams.engine.questions import about_tasks
 from streams.engine.questions.asking import Asked, Failure
 from streams.engine.records.base import flow_key
@@ -59,7 +58,7 @@ class TaskControls:
         if fault := unknown_input([each.id for each in declared], inputs):
             raise TaskError(fault)
         owner = pause.namespace, pause.flow_id, pause.execution_id
-        with closing(Client(self._installation)) as client:
+        with shared_client(self._installation) as client:
             packed = client.pack_inputs(self._tenant, owner, declared, inputs, self._vault.secrets)
         command = Resume(
             execution_id=pause.execution_id,
@@ -118,7 +117,7 @@ class TaskControls:
         for request in requests:
             request.tenant, request.actor = self._tenant, f"execution {self._context.identity.execution_id}"
         try:
-            with closing(Client(self._installation)) as client:
+            with shared_client(self._installation) as client:
                 return client.ask_all(requests)
         except Unavailable as error:
             raise TaskError(str(error)) from None

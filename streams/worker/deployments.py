@@ -1,10 +1,9 @@
 """Lets a task read, deploy and delete the flows of its tenant."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from datetime import datetime
 
-from streams.client.requests import Client
+from streams.client.shared import shared_client
 from streams.engine.records.base import flow_key
 from streams.engine.records.flows import DeleteFlow, Deploy
 from streams.engine.times import to_datetime
@@ -60,7 +59,7 @@ class TaskDeployments:
             for each in deleted
         ]
         try:
-            with closing(Client(self._installation)) as client:
+            with shared_client(self._installation) as client:
                 replies = client.ask_all(deploys)
                 for flow, reply in zip(deployed, replies, strict=True):
                     if reply.verdict != "done":

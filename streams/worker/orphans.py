@@ -2,10 +2,9 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import closing
 from threading import Event
 
-from streams.client.requests import Client
+from streams.client.shared import shared_client
 from streams.engine.levels import FIRST_LEVEL
 from streams.engine.records.commands import Describe
 from streams.installation import Installation
@@ -37,7 +36,7 @@ def remove_orphans(installation: Installation, leftovers: Sequence[Leftover]) ->
         return
     executions = list({(each.tenant, each.execution_id) for each in leftovers})
     questions = [Describe(tenant=tenant, execution_id=name, notes=True) for tenant, name in executions]
-    with closing(Client(installation)) as client:
+    with shared_client(installation) as client:
         wanted = {key for reply in client.ask_all(questions, ANSWER_SECONDS) for key in reply.noted}
     for orphan in (each for each in leftovers if each.idempotency_key not in wanted):
         logger.info(

@@ -2,22 +2,21 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from streams.client.requests import Client
-from streams.client.watcher import Watcher
+from streams.client.shared import shared_client
 from streams.engine.records.base import flow_key
-from streams.engine.records.commands import Kill, Start
+from streams.engine.records.commands import Describe, Kill, Start
 from streams.engine.records.states import FINAL, State
 from streams.flow.properties import parse_duration
 from streams.installation import Installation
 from streams.pebble import TemplateError
-from streams.tasks import Context
+from streams.tasks import Cancelled, Context
 
 TIMEOUT_MAX = timedelta(minutes=5)
-_POLL_SECONDS = 0.1
+_FIRST_PAUSE_SECONDS, _LAST_PAUSE_SECONDS = 0.02, 0.5
 
 
 def run_subflow(
@@ -36,10 +35,7 @@ def run_subflow(
     if revision is None or revision.deleted:
         raise TemplateError(f"`subflow`: there is no flow {name}")
     execution = call["namespace"], call["id"], execution_id
-    with (
-        closing(Watcher(installation, execution_id.__eq__)) as watcher,
-        closing(Client(installation)) as client,
-    ):
+    with shared_client(installation) as client:
         vault = installation.vault(tenant, execution, context.secrets_used)
         packed = client.pack_inputs(tenant, execution, catalog.compile(revision).inputs, call["inputs"])
         start = Start(
@@ -56,14 +52,18 @@ def run_subflow(
         reply = client.ask(start)
         if (view := reply.execution) is None:
             raise TemplateError(f"`subflow`: {name} cannot start: {vault.reveal(reply.message)}")
+        pause = _FIRST_PAUSE_SECONDS
         while view.state.current not in FINAL:
             if context.cancelled or time.monotonic() > deadline:
                 if not context.is_let_go:
                     client.send([Kill(tenant=tenant, execution_id=execution_id)])
                 context.check_cancelled()
                 raise TemplateError(f"`subflow`: the execution {execution_id} of {name} did not end in time")
-            if watcher.poll(_POLL_SECONDS) and execution_id in watcher.heads:
-                view = watcher.view(execution_id)
+            with suppress(Cancelled):
+                context.sleep(pause)
+            pause = min(2 * pause, _LAST_PAUSE_SECONDS)
+            if (view := client.ask(Describe(tenant=tenant, execution_id=execution_id)).execution) is None:
+                raise TemplateError(f"`subflow`: the execution {execution_id} of {name} has been deleted")
     if (state := view.state.current) not in (State.SUCCESS, State.WARNING):
         raise TemplateError(f"`subflow`: the execution {execution_id} of {name} ended as {state.value}")
     labels = {label.key: label.value for label in view.labels}

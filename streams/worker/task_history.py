@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from streams import exact_json
 from streams.client.causes import causes_of, first_batch
 from streams.client.execution_files import ExecutionFiles
 from streams.client.requests import Client
+from streams.client.shared import shared_client
 from streams.engine.records.commands import Delete
 from streams.engine.records.events import ExecutionView
 from streams.engine.times import to_millis
@@ -123,7 +124,7 @@ class TaskHistory:
     def purge_executions(self, scope: Scope, states: Sequence[str], parts: Parts) -> Purged:
         filters = _given(*self._within(scope), Filter("state", "IN", list(states)))
         totals = Purged()
-        with self._caught_up() as history, closing(Client(self._installation)) as client:
+        with self._caught_up() as history, shared_client(self._installation) as client:
             for batch in purging.ended_executions(history, self._tenant, filters, to_millis(scope.end_date)):
                 self._context.check_cancelled()
                 purged = self._purge(history, client, batch, parts)

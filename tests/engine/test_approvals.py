@@ -83,3 +83,8 @@ def test_approvers_must_agree_on_the_inputs(engine):
     for actor in ("bob", "cy"):
         engine.do(Resume, started, actor=actor, inputs={"amount": "1.10", "pin": "c"})
     assert engine.end(started).run("ask")["outputs"]["resumed"]["approvers"] == ["bob", "cy"]
+
+
+@pytest.mark.parametrize(("behavior", "state"), [("", "FAILED"), ("behavior: RESUME", "SUCCESS")])
+def test_time_approves_nothing_unless_the_flow_says_so(engine, behavior, state):
+    assert engine.end(paused(engine, f"approvals: 2, pauseDuration: PT1H, {behavior}")).state == state

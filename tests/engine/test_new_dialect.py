@@ -189,3 +189,15 @@ def test_a_run_without_outputs_has_an_empty_map(engine, dialect, shown):
           - {{id: later, type: Return}}
     """)
     assert ended.values("read") == [shown]
+
+
+def test_a_schedule_whose_when_cannot_be_rendered_says_so_on_each_date(engine):
+    engine.deploy(
+        f"""{RETURN}\ntriggers: [{{id: t, type: Schedule, cron: "0 * * * *", when: "{{{{ trigger.dat }}}}"}}]"""
+    )
+    engine.pass_time(2 * HOUR + MINUTE)
+    lines = [
+        (each.level, "`when` fails" in each.message, "dat" in each.message)
+        for each in engine.messages("task-log")
+    ]
+    assert (engine.ids("flow"), lines) == ([], [("WARN", True, True)] * 2)

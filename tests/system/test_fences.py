@@ -150,7 +150,7 @@ def test_files_that_a_team_has_changed_do_not_run_beyond_its_reach(make_world, u
     )
     assert outcome(engine, "plant")[0] == "SUCCESS"
     state, log = tries(engine, use)
-    assert (state, f"changed by an author of only {OWN}" in log) == ("FAILED", True), log
+    assert (state, f"/file was last written by an author of only {OWN}" in log) == ("FAILED", True), log
     engine.installation.catalog.own_fences = {"main/firm": {"runners": ["Process"]}}
     assert outcome(engine)[0] == "FAILED"
     engine.installation.catalog.own_fences = {f"main/{OWN}": {"runners": ["Process"]}}

@@ -1,5 +1,6 @@
 """The files of a namespace. Storage has only files, so the folders that are made by hand are noted apart."""
 
+import shutil
 from typing import IO, Any, Literal
 
 from starlette.concurrency import run_in_threadpool
@@ -14,7 +15,7 @@ from streams.api.notes import Notes
 from streams.engine.records.base import Part
 from streams.engine.times import to_millis
 from streams.storage import namespace_file_uri
-from streams.storage.file_authors import note_file_author
+from streams.storage.file_authors import author_of, create_as
 from streams.storage.uris import namespace_uri, path_of
 
 routes = Routes()
@@ -44,7 +45,7 @@ async def put_file(call: Call, namespace: str, path: str) -> None:
         if bodies.is_zip(upload):
             await run_in_threadpool(_unpack, call, namespace, upload.file)
         else:
-            await run_in_threadpool(_store, call, namespace, _file_uri(namespace, path), upload.file)
+            await run_in_threadpool(_store, call, _file_uri(namespace, path), upload.file)
 
 
 @routes.on("DELETE /namespaces/{namespace}/files")
@@ -72,7 +73,7 @@ async def move_file(call: Call, namespace: str, from_: str, to: str) -> None:
         uris = [source] if is_file else call.files.list(call.tenant, source)
         for uri in uris:
             with call.files.open(call.tenant, uri) as file:
-                _store(call, namespace, target + uri.removeprefix(source), file)
+                _store(call, target + uri.removeprefix(source), file, author_of(call.files, call.tenant, uri))
         for uri in uris:
             call.files.delete(call.tenant, uri)
         _move_folders(call, namespace, source, target)
@@ -147,12 +148,12 @@ def _unpack(call: Call, namespace: str, content: IO[bytes]) -> None:
         uris = [_file_uri(namespace, each.filename) for each in members]
         for member, uri in zip(members, uris, strict=True):
             with archive.open(member) as file:
-                _store(call, namespace, uri, file)
+                _store(call, uri, file)
 
 
-def _store(call: Call, namespace: str, uri: str, content: IO[bytes]) -> None:
-    note_file_author(call.files, call.tenant, namespace, call.reach)
-    bodies.store(call.files, call.tenant, uri, content)
+def _store(call: Call, uri: str, content: IO[bytes], earlier_author: list[str] | None = None) -> None:
+    with create_as(call.files, call.tenant, uri, call.reach or earlier_author) as file:
+        shutil.copyfileobj(content, file)
 
 
 def _folders(call: Call, namespace: str) -> Notes:

@@ -26,7 +26,7 @@ from streams.flow.model import PRIORITY_MAX, Check, Input, Output
 from streams.flow.properties import PropertyError, convert
 from streams.flow.triggers.conditions import Facts, holds
 from streams.flow.vault import Damaged, quoted
-from streams.pebble import to_text
+from streams.pebble import TemplateError, to_text
 
 Answer = dict[str, Any]
 
@@ -96,8 +96,18 @@ def _admitted(asked: Asked) -> Answer | None:
         conditions = (
             each for each in trigger.conditions if "eventOf" not in start or reads_event(each, {}, asked.host)
         )
-        if not all(holds(condition, facts) for condition in conditions):
-            return None
+        try:
+            if not all(holds(condition, facts) for condition in conditions):
+                return None
+        except TemplateError as error:
+            # In the dialect 2.0 that means no, unless an outside event would be dropped.
+            if flow.dialect != "2.0" or trigger.kind == "outside":
+                raise
+            return {
+                "declined": asked.line(
+                    f"The trigger `{trigger.id}` did not fire, since its `when` fails: {error}"
+                )
+            }
     answer: Answer = {}
     if (sender := flow.trigger(start.get("purposeOf"))) and "event" in (answer := purpose_of(asked, sender)):
         return answer

@@ -110,7 +110,7 @@ def loop_until(asked: Asked) -> Answer:
 def pause(asked: Asked) -> Answer:
     """Says how long a pause lasts, the state that it has if nobody resumes it, and who may."""
     if not asked.task.properties.keys() & APPROVAL:
-        return _pause_length(asked)
+        return _pause_length(asked, "RESUME")
     named = asked.task.properties.get("assignment", {})
     approval: Answer = {kind: convert(asked.render(names), list[str]) for kind, names in named.items()}
     names = [name for each in approval.values() for name in each]
@@ -122,12 +122,12 @@ def pause(asked: Asked) -> Answer:
     most = len(set(names)) if names and not approval.get("groups") else APPROVALS_MAX
     if not 1 <= needed <= most:
         raise PropertyError(f"`approvals` must be from 1 to {most}")
-    return _pause_length(asked) | {"approval": approval}
+    return _pause_length(asked, "FAIL") | {"approval": approval}  # Silence approves nothing.
 
 
-def _pause_length(asked: Asked) -> Answer:
+def _pause_length(asked: Asked, default_behavior: str) -> Answer:
     if (duration := asked.get("pauseDuration", timedelta)) is not None:
-        behavior = asked.get("behavior", Literal["RESUME", "WARN", "FAIL", "CANCEL"], "RESUME")
+        behavior = asked.get("behavior", Literal["RESUME", "WARN", "FAIL", "CANCEL"], default_behavior)
         state = {"RESUME": "SUCCESS", "WARN": "WARNING", "FAIL": "FAILED", "CANCEL": "CANCELLED"}[behavior]
         return {"duration": to_millis(duration), "state": state}
     # As in Kestra, an allowed timeout still runs the pause's own tasks; an allowed FAIL does not.

@@ -273,7 +273,7 @@ ENGINE_TASKS = by_name(
     _task("flow.Pause", Kind.PAUSE, "Pauses the execution until it is resumed.",
           {"pauseDuration": Field(Template(timedelta)),
            "behavior": Field(Template(Literal["RESUME", "WARN", "CANCEL", "FAIL"]),
-                             "What happens when `pauseDuration` runs out.", default="RESUME"),
+                             "What happens when `pauseDuration` runs out: RESUME, or for an approval FAIL."),
            "onPause": Field(Family("task")), "onResume": Field(INPUT_LIST), "tasks": Field(TASKS)}
           | APPROVAL | HANDLERS,
           dependencies_are_sound("onResume"), old=("flows.Pause", "io.kestra.plugin.ee.flow.HumanTask"),

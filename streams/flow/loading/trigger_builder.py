@@ -39,7 +39,7 @@ class TriggerBuilder:
             type=node["type"],
             kind=kind,
             disabled=node.get("disabled", False),
-            conditions=self.conditions(conditions) + _when(node, raises=kind == "outside"),
+            conditions=self.conditions(conditions) + _when(node),
             inputs={
                 name: as_declared(each, self._inputs.get(name, {}))
                 for name, each in node.get("inputs", {}).items()
@@ -106,11 +106,10 @@ def _upstream(flow: Node) -> tuple[Condition, ...]:
     return (*conditions, *_when(flow))
 
 
-def _when(node: Node, *, raises: bool = False) -> tuple[Condition, ...]:
-    """A `when` that cannot be rendered means no, unless that would drop an event unseen."""
+def _when(node: Node) -> tuple[Condition, ...]:
     if "when" not in node:
         return ()
-    return (Condition(kind="When", properties={"expression": node["when"], "raises": raises}),)
+    return (Condition(kind="When", properties={"expression": node["when"]}),)
 
 
 def _depends_on(trigger: Node) -> Preconditions:

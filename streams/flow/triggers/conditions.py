@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from streams.flow.model import Comparison, Condition, DayInMonth, State, Weekday
 from streams.flow.properties import PropertyError, convert, parse_instant
-from streams.pebble import Host, TemplateError, full_match, is_template, is_true
+from streams.pebble import Host, full_match, is_template, is_true
 from streams.pebble.dates.days import is_at_position, is_holiday
 
 
@@ -151,15 +151,6 @@ def _public_holiday(given: _Given) -> bool:
         raise PropertyError(f"PublicHoliday: {error}") from None
 
 
-def _when(given: _Given) -> bool:
-    try:
-        return is_true(given.get("expression"))
-    except TemplateError:
-        if given.condition.properties.get("raises"):
-            raise
-        return False
-
-
 def _filter(given: _Given) -> bool:
     """Tests one filter of `preconditions`. Only an EXPRESSION's `value` is rendered."""
     properties, execution = given.condition.properties, given.execution
@@ -192,7 +183,7 @@ _RULES: Mapping[str, Callable[[_Given], bool]] = {
     "ExecutionOutputs": lambda given: given.execution.has_outputs() and given.get("expression", bool),
     "HasRetryAttempt": lambda given: any(map(given.admits, given.execution.retried_states())),
     "Expression": lambda given: given.get("expression").strip() not in ("", "false"),
-    "When": _when,
+    "When": lambda given: is_true(given.get("expression")),
     "DateTimeBetween": _date_time_between,
     "TimeBetween": _time_between,
     "DayWeek": _day_week,

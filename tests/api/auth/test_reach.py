@@ -57,6 +57,7 @@ def test_a_teams_author_cannot_put_a_file_in_a_flow_that_reaches_further(server,
 
         admin.ok("POST /flows/bulk", content=flow, headers=YAML)
         admin.ok(f"POST {files}?path=a", files={"fileContent": ("a", "the admin's")})
+        author.ok(f"POST {files}?path=another", files={"fileContent": ("a", "the author's")})
         ends("SUCCESS")
         if change == "upload":
             author.ok(f"POST {files}?path=a", files={"fileContent": ("a", "the author's")})
@@ -64,5 +65,11 @@ def test_a_teams_author_cannot_put_a_file_in_a_flow_that_reaches_further(server,
             for source, target in ("ab", "ba"):
                 author.ok(f"PUT {files}?from={source}&to={target}")
         ends("FAILED")
-        author.ok("POST /flows/bulk", content=flow, headers=YAML)
+        for source, target in ("ac", "ca"):
+            admin.ok(f"PUT {files}?from={source}&to={target}")
+        ends("FAILED")
+        for deployer, state in ((author, "SUCCESS"), (admin, "FAILED")):
+            deployer.ok("POST /flows/bulk", content=flow, headers=YAML)
+            ends(state)
+        admin.ok(f"POST {files}?path=a", files={"fileContent": ("a", "the admin's")})
         ends("SUCCESS")

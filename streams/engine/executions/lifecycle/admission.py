@@ -152,7 +152,9 @@ class Admit(Work, tag="admit"):
         except Failure as failure:
             _turn_away(step, self.request, Refused("invalid", str(failure)))
             return
-        if answer is None:
+        if answer and "declined" in answer:
+            step.log("WARN", answer["declined"])
+        if answer is None or "declined" in answer:
             _turn_away_quietly(step, self.request, Refused("conflict", CONDITIONS_NOT_MET))
             return
         if event := answer.get("event"):

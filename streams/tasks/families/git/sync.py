@@ -2,13 +2,14 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
 from streams.flow.limits import MAX_SOURCE_SIZE
 from streams.flow.problems import FlowError
-from streams.storage import namespace_file_uri
+from streams.storage import StorageError, namespace_file_uri
 from streams.storage.uris import path_of
 from streams.tasks import Context, Inline, TaskError, task
 from streams.tasks.deployments import Deployments, FlowSource
@@ -170,7 +171,8 @@ def _git_path(directory: str, name: str) -> str:
 
 
 def _is_same(context: Context, path: Path, uri: str) -> bool:
-    with path.open("rb") as local, context.open_untrusted(uri) as stored:
+    """A file that this flow may not trust counts as changed, so that the sync vouches for it."""
+    with suppress(StorageError), path.open("rb") as local, context.open(uri) as stored:
         while (chunk := local.read(_COMPARED_BYTES)) == stored.read(_COMPARED_BYTES):
             if not chunk:
                 return True
