@@ -44,6 +44,9 @@ class Host:
         """The current instant, with a time zone."""
         return self._now
 
+    def set_now(self, now: datetime) -> None:
+        self._now = now
+
     def random_bytes(self, n: int) -> bytes:
         """Fresh bytes on each call, in a sequence that the seed alone decides."""
         import hashlib

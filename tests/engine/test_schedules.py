@@ -49,6 +49,13 @@ def test_conditions_pass_over_dates(engine):
     assert engine.get(engine.ids("flow")[1])["trigger"]["variables"]["next"].startswith("2030-01-26")
 
 
+def test_a_condition_on_the_clock_is_tested_as_of_each_date(engine):
+    condition = "{type: Expression, expression: \"{{ now() | date('dd') == '17' }}\"}"
+    engine.deploy(scheduled(f"cron: '0 6 * * *', conditions: [{condition}]"))
+    engine.pass_time(7 * DAY)
+    assert dates(engine, 5, 10) == ["01-17"]
+
+
 def test_a_condition_can_read_the_outside_world(engine):
     condition = "{type: Expression, expression: \"{{ kv('go', errorOnMissing=false) == 'now' }}\"}"
     engine.deploy(scheduled(f"cron: '0 * * * *', conditions: [{condition}]"))

@@ -1,7 +1,7 @@
 """A schedule's dates, with its conditions applied as far as they can be without a worker."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime, time
+from datetime import UTC, datetime, time
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,7 @@ class Dates:
         self, context: RuleContext, tenant: str, flow: Flow, revision: int, trigger: Trigger
     ) -> None:
         self._trigger = trigger
+        self._now = to_datetime(context.now)
         self._share = max(1, SEARCH_DATES_MAX // len(flow.triggers))
         self._of_the_day = tuple(filter(depends_only_on_day, trigger.conditions))
         self._host = core_host(context.now, f"{flow.id}/{trigger.id}/{context.now}", flow.dialect)
@@ -68,10 +69,13 @@ class Dates:
             dates |= {"next": self._step(next_date, date), "previous": self._step(previous_date, date)}
         seen = {name: _written(each) for name, each in dates.items() if each}
         render = partial(self._render, self._variables | {"trigger": seen, "schedule": seen})
+        self._host.set_now(max(self._now, date.astimezone(UTC)))  # as `now()` will be when the date comes
         try:
             return all(holds(each, Facts(render, self._host, date)) for each in conditions)
         except (NeedsWorker, *USER_ERRORS):
             return None
+        finally:
+            self._host.set_now(self._now)
 
     def _search(
         self, direction: Callable[..., datetime | None], start: datetime, tries: int = SEARCH_DATES_MAX

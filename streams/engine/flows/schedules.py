@@ -48,9 +48,8 @@ class Scheduler:
         if tick.due != row.due:
             return []
         for hold in self._context.catalog.holds(self._revision.flow, self._context.as_of):
-            if (
-                hold.id not in tick.passed_holds
-            ):  # It comes again on the release, and then finds its dates missed.
+            if hold.id not in tick.passed_holds:
+                # It comes again on the release, and then finds its dates missed.
                 tick.passed_holds = [*tick.passed_holds, hold.id]
                 return [HoldTick(flow=gate_of(hold.scope), tick=tick)]
         row.due = None

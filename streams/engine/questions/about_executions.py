@@ -103,11 +103,8 @@ def _admitted(asked: Asked) -> Answer | None:
             # In the dialect 2.0 that means no, unless an outside event would be dropped.
             if flow.dialect != "2.0" or trigger.kind == "outside":
                 raise
-            return {
-                "declined": asked.line(
-                    f"The trigger `{trigger.id}` did not fire, since its `when` fails: {error}"
-                )
-            }
+            warning = f"The trigger `{trigger.id}` did not fire, since its `when` fails: {error}"
+            return {"declined": asked.line(warning)}
     answer: Answer = {}
     if (sender := flow.trigger(start.get("purposeOf"))) and "event" in (answer := purpose_of(asked, sender)):
         return answer
