@@ -1,5 +1,6 @@
 """Warnings about templates that name what the flow does not have, or not yet, and about conditions."""
 
+import json
 import re
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from streams.flow.loading.loader import load
 from streams.tasks import specs
 from tests.support.engine import source_of
+from tests.support.shared import KESTRA, KESTRA_2, needs_kestra_2_data, needs_kestra_data
 
 WORDS = """
 inputs: [{id: customer, type: STRING}, {id: db.host, type: STRING}]
@@ -213,3 +215,23 @@ def test_slips_in_and_after_a_loop(inside, after, said):
 def test_tasks_and_triggers_each_have_their_word_for_a_condition(flow, meant):
     [error] = load(source_of(flow), specs=specs()).errors
     assert error.way_out == f"did you mean `{meant}`?"
+
+
+@needs_kestra_data
+@needs_kestra_2_data
+def test_of_the_conformance_flows_only_those_that_err_on_purpose_get_a_warning():
+    files = [*(KESTRA / "flows/valids").iterdir(), *(KESTRA / "flows/sanity-checks").iterdir()]
+    sources = [(each.stem, each.read_text(), "1.3") for each in files if each.is_file()]
+    for case in json.loads((KESTRA_2 / "cases.json").read_text()):
+        sources += [(case["id"], each, "2.0") for each in case["flows"]]
+    assert {
+        name for name, source, dialect in sources if load(source, specs=specs(), dialect=dialect).doubts
+    } == {
+        "flow-with-optional-outputs",
+        "parallel-fail-with-flowable",
+        "variables-invalid",
+        "working-directory-invalid-runif",
+        "functions/subflow-in-task",
+        "kestra/loop-outputs-failed-render",
+        "trigger/when-truth",
+    }

@@ -94,9 +94,8 @@ async def survey(call: Call, namespace: str, flow_id: str, trigger_id: str, *poi
     times = [each.time for each in points if each.time is not None]
     deadline = time.monotonic() + RETRY_SECONDS
     while time.monotonic() < deadline:
-        with suppress(
-            Cancelled
-        ):  # Just after a deploy, the trigger's own replica may move its cursor meanwhile.
+        # Just after a deploy, the trigger's own replica may move its cursor meanwhile.
+        with suppress(Cancelled):
             return await run_in_threadpool(_look, call, revision, trigger, times)
         await asyncio.sleep(RETRY_SECONDS / 20)
     raise ApiError(503, "The trigger has just changed, or no coordinator answers. Try again")

@@ -137,10 +137,8 @@ class Keeper:
         if is_pool(self._name) and not self.exists:
             pool = self._name.rpartition(":")[2]
             self._tell(claim, State.FAILED, f"There is no pool `{pool}`. `headrace pool set` makes one")
-        elif (
-            self._name in command.holding and not self.slots.per
-        ):  # It shares the slot of its execution or parent.
-            self._tell(claim, State.RUNNING)
+        elif self._name in command.holding and not self.slots.per:
+            self._tell(claim, State.RUNNING)  # It shares the slot of its execution or parent.
         elif command.force or (self._has_room and not self._queue.size and not self.slots.period):
             self._grant(claim)
         else:

@@ -42,10 +42,8 @@ def on_verdict(step: Step, verdict: SlotVerdict) -> None:
         raise Refused("conflict", "No task run waits for that")
     if not verdict.task.partition("/")[0].endswith(f"-{step.head.era}"):
         raise Refused("conflict", "Its execution is stopping")
-    if verdict.state is State.RUNNING and (
-        step.head.paused_by_hand or holds_task(step)
-    ):  # Others may have the slot meanwhile.
-        step.release_slot(run)
+    if verdict.state is State.RUNNING and (step.head.paused_by_hand or holds_task(step)):
+        step.release_slot(run)  # Others may have the slot meanwhile.
         step.save(run)
         task_runs.put_off(step, Planned(Begin(), step.head.era, run.path, run.number))
     elif verdict.state is State.RUNNING:
