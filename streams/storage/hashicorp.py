@@ -1,12 +1,13 @@
 """Secrets from HashiCorp Vault's KV engine, version 2. A scope is one secret there, with a field per key."""
 
 import ssl
+import time
 import weakref
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import httpx
 import msgspec
@@ -17,6 +18,8 @@ from streams.storage.errors import StorageError
 from streams.storage.secrets import nearest_spelling
 
 TIMEOUT_SECONDS = 10
+# Vault locks a role after five refused logins, on every replica, and forgets them after 15 quiet minutes.
+REFUSAL_SECONDS = 16 * 60
 
 _Path = Annotated[str, msgspec.Meta(pattern=r"^[\w-][\w.-]*(/[\w-][\w.-]*)*\Z")]
 
@@ -52,6 +55,12 @@ class Options(_Part):
             raise ValueError("give one of `tokenFile`, `appRole` and `kubernetes`")
 
 
+class _Refusal(NamedTuple):
+    proof: dict[str, str]
+    cause: str
+    until: float  # by the monotonic clock
+
+
 class HashicorpVault:
     """Nothing is cached but the login, so a rotated secret or credential needs no restart."""
 
@@ -60,6 +69,7 @@ class HashicorpVault:
         file = given.app_role.secret_id_file if given.app_role else (given.kubernetes or given).token_file
         self._credential_file = Path(file or "").expanduser().absolute()
         self._token: str | None = None
+        self._refusal: _Refusal | None = None
         self._login_lock = Lock()
 
     @property
@@ -99,8 +109,15 @@ class HashicorpVault:
             proof = {"role_id": method.role_id, "secret_id": self._credential()}
         else:
             proof = {"role": method.role, "jwt": self._credential()}
+        if (last := self._refusal) and last.proof == proof and (left := last.until - time.monotonic()) > 0:
+            raise StorageError(f"{last.cause}. The next try is in {left:.0f} s, or when its file changes")
         response = self._send("POST", f"auth/{method.mount}/login", None, proof)
-        return str(self._part_of(response, f"log in at auth/{method.mount}", "auth")["client_token"])
+        try:
+            return str(self._part_of(response, f"log in at auth/{method.mount}", "auth")["client_token"])
+        except StorageError as error:
+            if isinstance(method, AppRole) and response.status_code == httpx.codes.BAD_REQUEST:
+                self._refusal = _Refusal(proof, str(error), time.monotonic() + REFUSAL_SECONDS)
+            raise
 
     def _credential(self) -> str:
         try:

@@ -107,8 +107,9 @@ def test_an_app_role_logs_in_again_when_its_token_has_gone(vault):
     vault.send("auth/approle/role/worker", token_policies=["reader"])
     role = vault.send("auth/approle/role/worker/role-id", "GET").json()["data"]["role_id"]
     secrets = vault.secrets(appRole={"roleId": role, "secretIdFile": vault.file("wrong")})
-    with pytest.raises(StorageError, match=r"cannot log in at auth/approle .* invalid role or secret ID"):
-        secrets.get("main", "other", "db")
+    for _ in range(10):  # Five refused logins would lock the role.
+        with pytest.raises(StorageError, match=r"cannot log in at auth/approle .* invalid role or secret ID"):
+            secrets.get("main", "other", "db")
     vault.file(vault.send("auth/approle/role/worker/secret-id").json()["data"]["secret_id"])
     assert secrets.get("main", "other", "db") == "tenant's"
     vault.send("sys/leases/revoke-prefix/auth/approle", sync=True)
