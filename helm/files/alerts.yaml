@@ -66,6 +66,13 @@ groups:
         annotations:
           summary: Outside triggers have been failing for ten minutes. See `headrace status`.
 
+      - alert: HeadraceAccessFileWrong
+        expr: max by (installation) (headrace_access_file_wrong{installation=~".*"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The access file cannot be used, so a change of grants has not taken effect.
+
       - alert: HeadraceDeadLetters
         expr: |-
           sum by (installation) (increase(headrace_dead_letters_total{installation=~".*"}[15m])) > 0

@@ -16,16 +16,17 @@ from starlette.responses import Response
 from starlette.routing import Route, Router, compile_path
 from starlette.types import Message, Receive, Scope, Send
 
+from streams.api.auth import reloading
 from streams.api.auth.access import Access
-from streams.api.auth.auditing import Auditor, is_recorded_first
-from streams.api.auth.callers import Callers, Lapsed
+from streams.api.auth.auditing import Auditor, is_recorded_first, shortened
+from streams.api.auth.callers import Callers, Lapsed, credentials_of
 from streams.api.auth.roles import Caller
 from streams.api.auth.session import CALLBACK, Sessions
 from streams.api.backend.agent_client import AgentClient
 from streams.api.backend.history_client import HistoryClient
 from streams.api.backend.log_poller import LogPoller
 from streams.api.backend.subscriptions import POLL_SECONDS, SharedReader, endings, mentions
-from streams.api.errors import ApiError, RefusedByAgent, error_response
+from streams.api.errors import ApiError, RefusedByAgent, as_api_error, error_response
 from streams.api.http import openapi, unserved
 from streams.api.http.route_call import Backend, Call
 from streams.api.http.routing import JSON, Operation
@@ -142,11 +143,16 @@ class Api:
             )
             polling = asyncio.create_task(asyncio.to_thread(poll_replies))
             polling.add_done_callback(lambda _: stop.set())  # Without replies there is no API.
+            following = asyncio.create_task(
+                reloading.follow(self._access.policy, auditor, installation.faults)
+            )
+            following.add_done_callback(lambda _: stop.set())  # Without it no grant could be withdrawn.
             background = asyncio.gather(polling, close_readers())
             try:
                 yield
             finally:
                 has_exited.set()
+                following.cancel()
                 await background
                 await asyncio.to_thread(self.collector.close)
 
@@ -160,10 +166,13 @@ class Api:
             if operation.changes and is_recorded_first(call.route):
                 await call.record(None)
             response = await operation.answer(call)
-        except ApiError as error:
+        except Exception as exception:
+            error = as_api_error(exception)
             if call.denied or (error.status == 403 and not isinstance(error, RefusedByAgent)):
                 await self._record_refusal(call, error.status)
-            raise
+            elif call.recorded:
+                await self._backend.auditor.failed(call.recorded, error.status)
+            raise error from None
         if call.denied:  # A bulk action has passed over some.
             await self._record_refusal(call, response.status_code)
         return response
@@ -179,6 +188,9 @@ class Api:
                     entry = self._call(operation, request, None).audit_entry("REFUSED", None)
                 else:
                     entry = auditor.entry(None, f"{request.method} {request.scope['path']}", "REFUSED")
+                address = request.client and request.client.host
+                user = self._access.known_user(*credentials_of(request))
+                entry.details |= shortened({"address": address, "triedAs": user})
                 if isinstance(error, Lapsed):
                     entry.actor, entry.details["token"] = error.actor, error.cause
                 await auditor.refused(entry, error.status)

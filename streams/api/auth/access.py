@@ -5,6 +5,7 @@ import hashlib
 import hmac
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -46,6 +47,7 @@ class Access:
         self.url = next(iter(urls), None)
         self.policy = PolicyFile(file)
         self.client_secret = client_secret
+        self._user = basic and basic.partition(":")[0]
         self._urls = [urlsplit(url.lower()) for url in urls]
         given = [_token(token, place) for place, token in enumerate(tokens, 1)]
         if basic is not None:
@@ -59,6 +61,13 @@ class Access:
                 f"The API runs shell commands, so it will not listen on {host or 'every address'} without "
                 "credentials. Set basic credentials, a token or an access file, or listen on 127.0.0.1."
             )
+
+    def known_user(self, scheme: str, secret: str) -> str | None:
+        """Returns the user of basic credentials if it is this server's. Another may be a misplaced secret."""
+        with suppress(ValueError):
+            if scheme == "basic" and base64.b64decode(secret).decode().partition(":")[0] == self._user:
+                return self._user
+        return None
 
     def cross_site_refusal(self, headers: Mapping[str, str]) -> str | None:
         """Returns the reason to refuse a request that seems to come from another site's page."""

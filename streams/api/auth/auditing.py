@@ -1,9 +1,13 @@
 """Records in the audit trail what no agent hears of: refusals, logins, and changes to the storage."""
 
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from streams.api.backend.agent_client import AgentClient
+from streams.engine.audit import DETAIL_CHARACTERS_MAX
 from streams.engine.levels import LEVEL
 from streams.engine.records.audit import AuditEntry, Outcome
 from streams.runtime.errors import Unavailable
@@ -20,6 +24,10 @@ _OWN = ("POST /tokens", "DELETE /tokens/{name}", "DELETE /namespaces/{namespace}
 def is_recorded_first(route: str) -> bool:
     """Whether a route that changes something gets an entry before it is called."""
     return not route.startswith("GET ") and route.split("/")[1] not in _OF_AGENTS and route not in _OWN
+
+
+def shortened(details: Mapping[str, object]) -> dict[str, str]:
+    return {name: str(each)[:DETAIL_CHARACTERS_MAX] for name, each in details.items() if each}
 
 
 class Auditor:
@@ -46,11 +54,22 @@ class Auditor:
         with suppress(Unavailable):
             await self.write(entry)
 
-    async def note(self, actor: str | None, action: str) -> None:
+    async def failed(self, accepted: AuditEntry, status: int) -> None:
+        """Repeats an entry with its request's status. After a server's error the outcome is still unknown."""
+        outcome = "REFUSED" if status < 500 else "ACCEPTED"
+        details = accepted.details | {"status": str(status)}
+        with suppress(Unavailable):
+            await self.write(replace(accepted, at=self._now(), outcome=outcome, details=details))
+
+    async def note(self, actor: str | None, action: str, outcome: Outcome = "DONE", **details: str) -> None:
+        entry = self.entry(actor, action, outcome)
+        entry.details = shortened(details)
         with suppress(Unavailable):  # People must be able to sign in and look while Kafka is down.
-            await self.write(self.entry(actor, action, "DONE"))
+            await self.write(entry)
 
     def entry(self, actor: str | None, action: str, outcome: Outcome) -> AuditEntry:
         """Makes one that concerns no tenant."""
-        now = self._agents.client.installation.log.now()
-        return AuditEntry(at=now, tenant=None, actor=actor, action=action, outcome=outcome)
+        return AuditEntry(at=self._now(), tenant=None, actor=actor, action=action, outcome=outcome)
+
+    def _now(self) -> int:
+        return self._agents.client.installation.log.now()

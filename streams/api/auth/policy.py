@@ -1,7 +1,5 @@
 """The access file, which says whose word is taken for a caller's name, and who has which role."""
 
-import logging
-import time
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -17,9 +15,6 @@ from streams.storage.uris import NAMESPACE
 from streams.user_files import BadFile
 from streams.user_files.config import read_yaml
 
-logger = logging.getLogger(__name__)
-
-RELOAD_SECONDS = 1.0
 CALLERS_CACHED = 4096
 EVERY_TENANT = "*"
 MADE_TOKEN = "token:"  # It starts a made token's name as a caller, so that none can pass for a person.
@@ -67,7 +62,7 @@ class _Granted(_Section, kw_only=True, frozen=True):
 
 class _Written(_Section, kw_only=True, frozen=True):
     providers: tuple[ProviderSettings, ...] = ()
-    grants: tuple[_Granted, ...] = ()
+    grants: tuple[_Granted, ...]  # It is required, since an editor may leave the file empty for a moment.
 
     def __post_init__(self) -> None:
         if sum(bool(each.client_id) for each in self.providers) > 1:
@@ -81,7 +76,7 @@ class Policy:
     """One reading of the file."""
 
     def __init__(self, file: Path | None = None) -> None:
-        written: _Written = read_yaml(file, _Written, refuses_repeats=True) if file else _Written()
+        written: _Written = read_yaml(file, _Written, refuses_repeats=True) if file else _Written(grants=())
         self.providers = written.providers
         self.caller = lru_cache(CALLERS_CACHED)(self._caller)
         self._grants: dict[tuple[Kind, str], list[Grant]] = {}
@@ -110,11 +105,10 @@ class Policy:
 
 
 class PolicyFile:
-    """Follows the file. While it is missing or wrong, the last good reading holds."""
+    """The last good reading of the file."""
 
     def __init__(self, file: Path | None) -> None:
-        self._file = file
-        self._checked_at = time.monotonic()
+        self.file = file
         self._version = self._version_now()
         try:
             self._policy = Policy(file)
@@ -122,20 +116,19 @@ class PolicyFile:
             raise SetupError(f"The access file cannot be used: {error}") from None
 
     def current(self) -> Policy:
-        if self._file and (now := time.monotonic()) > self._checked_at + RELOAD_SECONDS:
-            self._checked_at = now
-            if (version := self._version_now()) != self._version:
-                self._version = version
-                try:
-                    self._policy = Policy(self._file)
-                    logger.info("The access file %s has been read again", self._file)
-                except (OSError, BadFile) as error:
-                    logger.error("The access file cannot be used, so its last good form holds: %s", error)
         return self._policy
+
+    def read_if_changed(self) -> bool:
+        """It blocks, and raises once for each wrong form of the file."""
+        if (version := self._version_now()) == self._version:
+            return False
+        self._version = version
+        self._policy = Policy(self.file)
+        return True
 
     def _version_now(self) -> tuple[int, ...] | None:
         try:
-            stat = self._file.stat() if self._file else None
+            stat = self.file.stat() if self.file else None
         except OSError:
             return None
         return stat and (stat.st_ino, stat.st_ctime_ns, stat.st_size)

@@ -13,7 +13,7 @@ from starlette.requests import Request
 
 from streams import exact_json
 from streams.api.auth import visibility
-from streams.api.auth.auditing import SHOWN_PARAMETERS, Auditor
+from streams.api.auth.auditing import SHOWN_PARAMETERS, Auditor, shortened
 from streams.api.auth.callers import Callers
 from streams.api.auth.needs import Need
 from streams.api.auth.roles import NOWHERE, WHOLE, Caller, Scope
@@ -22,7 +22,6 @@ from streams.api.backend.history_client import HistoryClient
 from streams.api.backend.log_poller import LogPoller
 from streams.api.backend.subscriptions import SharedReader
 from streams.api.errors import VERDICT_STATUSES, ApiError, RefusedByAgent
-from streams.engine.audit import DETAIL_CHARACTERS_MAX
 from streams.engine.ids import owner_of_task_run
 from streams.engine.levels import LEVEL
 from streams.engine.records.audit import AuditEntry, Outcome
@@ -73,6 +72,7 @@ class Call:
     route: str = ""  # its method and path, as the manual has them
     namespace: str | None = None  # the one that the path is about, if that has been looked at
     denied: set[str | None] = field(default_factory=set)  # the namespaces that it was refused
+    recorded: AuditEntry | None = None  # what was written before its work began
     _checked: dict[str, str] = field(default_factory=dict)  # executions' namespaces, by their ids
 
     @cached_property
@@ -166,7 +166,8 @@ class Call:
 
     async def record(self, namespace: str | None, **details: object) -> None:
         """Writes the audit entry of a route that must first read its body, or look something up."""
-        await self.backend.auditor.write(self.audit_entry("ACCEPTED", namespace, details))
+        await self.backend.auditor.write(entry := self.audit_entry("ACCEPTED", namespace, details))
+        self.recorded = entry
 
     def audit_entry(
         self, outcome: Outcome, namespace: str | None, details: Mapping[str, object] = {}
@@ -183,7 +184,7 @@ class Call:
             namespace=namespace or named.get("namespace") or self.namespace,
             flow_id=named.get("flow_id"),
             execution_id=named.get("execution_id"),
-            details={name: str(each)[:DETAIL_CHARACTERS_MAX] for name, each in shown.items() if each},
+            details=shortened(shown),
         )
 
     def unbounded(self) -> "Call":

@@ -7,6 +7,7 @@ import pytest
 
 from streams.api.auth import auditing
 from streams.api.auth.access import Access
+from streams.api.auth.issued import Issued
 from streams.api.routes import audit
 from streams.engine.records.audit import AuditEntry
 from streams.engine.times import iso_date
@@ -132,7 +133,34 @@ def test_a_token_that_once_was_good_is_named(url, admin, cause):
     with bearing(url, admin.tenant, secret) as job:
         until(lambda: f"The token ci is {cause}" in job.get(f"/flows/search?token={secret}").text)
     [entry] = admin.ok("GET /audit?size=1")["results"]
-    assert (entry["actor"], entry["details"]) == ("token:ci", {"status": "401", "token": cause})
+    assert entry["actor"] == "token:ci"
+    assert entry["details"] == {"status": "401", "token": cause, "address": "127.0.0.1"}
+
+
+@pytest.mark.parametrize(("user", "named"), [("root", {"triedAs": "root"}), ("a-misplaced-secret", {})])
+def test_a_wrong_password_is_traced_to_its_sender(admin, user, named):
+    admin.refused("GET /flows/search", 401, auth=(user, "stale"), headers={"X-Forwarded-For": "192.0.2.7"})
+    [entry] = admin.ok("GET /audit?size=1")["results"]
+    assert (entry["actor"], entry["details"]) == (None, {"status": "401", "address": "192.0.2.7", **named})
+
+
+def test_what_fails_after_its_entry_gets_another(admin, monkeypatch):
+    def fail(*_):
+        raise OSError(28, "No space left on device")
+
+    make_token(admin, "viewer", name="ci")
+    admin.refused("POST /tokens", 409, json={"name": "ci", "role": "viewer"})
+    monkeypatch.setattr(Issued, "change_tokens", fail)
+    admin.refused("DELETE /tokens/ci", 503)
+    found = admin.ok("GET /audit?action=tokens&size=5")["results"][::-1]
+    assert {each["details"]["name"] for each in found} == {"ci"}
+    assert [(each["outcome"], each["details"].get("status")) for each in found] == [
+        ("ACCEPTED", None),
+        ("ACCEPTED", None),
+        ("REFUSED", "409"),
+        ("ACCEPTED", None),
+        ("ACCEPTED", "503"),
+    ]
 
 
 def test_restored_entries_are_found_by_their_own_dates(tmp_path, monkeypatch):

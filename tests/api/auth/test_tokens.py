@@ -7,7 +7,7 @@ from datetime import timedelta
 import httpx
 import pytest
 
-from streams.api.auth import guesses, policy, session
+from streams.api.auth import guesses, reloading, session
 from streams.api.auth.access import Access
 from streams.api.auth.callers import Callers
 from streams.api.errors import ApiError
@@ -111,21 +111,34 @@ def test_a_namespaces_admin_makes_no_token_that_reaches_further(server, tmp_path
         own.refused("DELETE /tokens/deployer", 404)
 
 
-def test_the_file_is_read_again_and_a_wrong_one_changes_nothing(server, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(policy, "RELOAD_SECONDS", 0)
+def test_the_file_is_read_again_and_a_wrong_one_is_reported(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(reloading, "RELOAD_SECONDS", 0.02)
     file = write_access(tmp_path / "access.yaml")
-    url = server.add_api(Access(tokens=[f"wall:acme:read:{FIXED}"], file=file))
+    url = server.add_api(Access(basic=BASIC, tokens=[f"wall:acme:read:{FIXED}"], file=file))
 
     def is_admin():
         return status(url, "acme", FIXED, "/tokens") == 200
 
-    assert not is_admin()
-    file.write_bytes(b"\xef\xbb\xbfgrants:\r\n  - {role: admin, tenant: acme, tokens: [wall]}\r\n")
-    assert is_admin()
-    file.write_text("grants: [{role: boss}]")
-    assert is_admin() and "boss" in caplog.text
-    write_access(file)
-    assert not is_admin()
+    def save(content):
+        """Returns the audit entry of its reading."""
+        before = admin.ok("GET /audit?action=ReadAccessFile")["results"]
+        (new := tmp_path / "new").write_bytes(content)
+        new.replace(file)
+        until(lambda: admin.ok("GET /audit?action=ReadAccessFile")["results"] != before)
+        return admin.ok("GET /audit?action=ReadAccessFile")["results"][0]
+
+    with Caller(url, "acme", auth=ADMIN) as admin:
+        assert not is_admin()
+        good = save(b"\xef\xbb\xbfgrants:\r\n  - {role: admin, tenant: acme, tokens: [wall]}\r\n")
+        assert good["outcome"] == "DONE" and is_admin()
+        for content, cause in ((b"", "`grants`"), (b"grants: [{role: boss}]", "boss")):
+            wrong = save(content)
+            assert wrong["outcome"] == "REFUSED" and cause in wrong["details"]["cause"] and is_admin()
+        until(lambda: "access file cannot be used" in str(admin.ok("GET /cluster")["problems"]))
+        assert "headrace_access_file_wrong 1" in admin.get(f"{url}/metrics").text
+        save(b"grants: []")
+        assert not is_admin() and not server.installation.faults
+        assert "headrace_access_file_wrong 0" in admin.get(f"{url}/metrics").text
 
 
 @pytest.mark.parametrize(
@@ -139,7 +152,11 @@ def test_the_file_is_read_again_and_a_wrong_one_changes_nothing(server, tmp_path
         ("grants: [{role: viewer, users: [ann]}]", "tenant"),
         ("grants: [{role: viewer, tenant: main}]", "`users`"),
         ("providers: [{issuer: 'http://example.com', audience: a}]", "https"),
-        ("providers: [{issuer: 'https://a', audience: a}, {issuer: 'https://b', audience: a}]", "prefix"),
+        (
+            "grants: []\nproviders: [{issuer: 'https://a', audience: a}, {issuer: 'https://b', audience: a}]",
+            "prefix",
+        ),
+        ("# Nothing yet.", "`grants`"),
     ],
 )
 def test_a_wrong_file_stops_the_start(tmp_path, text, cause):
