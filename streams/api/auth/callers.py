@@ -1,7 +1,7 @@
 """Finds out who makes a request. Every kind of credential ends as a `Caller` with grants."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cache, lru_cache
 from typing import Literal
 
@@ -89,9 +89,10 @@ class Callers:
 
     async def _of_token(self, tenant: str, its_digest: str) -> Caller | None:
         if token := await self.issued.token(tenant, its_digest):
-            if token.expires and token.expires <= datetime.now(UTC):
+            if token.has_expired:
                 raise Lapsed(MADE_TOKEN + token.name, "expired")
-            return _bearer(self.access.policy.current(), Credential(token.name, token.grant), MADE_TOKEN)
+            credential = Credential(token.name, token.grant)
+            return _bearer(self.access.policy.current(), credential, MADE_TOKEN, token.expires)
         if name := await self.issued.revoked_name(its_digest):
             raise Lapsed(MADE_TOKEN + name, "revoked")
         return None
@@ -114,6 +115,8 @@ def cookie_name(request: Request, address: str | None = None) -> str:
 
 
 @lru_cache(CALLERS_CACHED)
-def _bearer(policy: Policy, credential: Credential, prefix: str = "") -> Caller:
+def _bearer(
+    policy: Policy, credential: Credential, prefix: str = "", expires: datetime | None = None
+) -> Caller:
     name, grant = credential
-    return Caller(prefix + name, (grant, *policy.of_token(name, grant.tenant)))
+    return Caller(prefix + name, (grant, *policy.of_token(name, grant.tenant)), expires=expires)

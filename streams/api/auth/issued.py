@@ -51,6 +51,10 @@ class Token(Part, kw_only=True):
     created_by: str | None = None
     expires: datetime | None = None
 
+    @property
+    def has_expired(self) -> bool:
+        return self.expires is not None and self.expires <= datetime.now(UTC)
+
 
 Tokens = dict[str, Token]  # by digest
 

@@ -34,6 +34,7 @@ class ProviderSettings(_Section, kw_only=True, frozen=True):
     audience: Text | None = None  # With it, the provider's JWTs are bearer tokens.
     scopes: tuple[Text, ...] = ()
     user_claim: Text = "sub"
+    machine_claim: Text | None = None  # It names the bearer of a JWT that lacks the user claim.
     groups_claim: Text = "groups"
     prefix: str = ""  # It goes before the names of its users and groups.
 

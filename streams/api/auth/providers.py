@@ -73,7 +73,11 @@ class Provider:
     def bearer_of(self, token: str) -> Person:
         if not self.settings.audience:
             raise ApiError(401, "This provider's tokens are not accepted, since it has no `audience` here")
-        return self._person(self._claims(token, self.settings.audience))
+        settings, claims = self.settings, self._claims(token, self.settings.audience)
+        if settings.machine_claim and settings.user_claim not in claims:
+            # A person's JWT may lack the claim too. With their groups, they could approve under two names.
+            return Person(self._name(claims, settings.machine_claim), ())
+        return self._person(claims)
 
     def authorization_url(self, redirect_uri: str, state: str, nonce: str, verifier: str) -> str:
         query = {
@@ -129,17 +133,18 @@ class Provider:
 
     def _person(self, claims: Json) -> Person:
         settings = self.settings
-        name, groups = claims.get(settings.user_claim), claims.get(settings.groups_claim)
-        taken = (MADE_TOKEN, *self._others)
-        if not name or not isinstance(name, str) or (settings.prefix + name).startswith(taken):
-            raise ApiError(401, f"The provider gives no usable name in the claim `{settings.user_claim}`")
+        name, groups = self._name(claims, settings.user_claim), claims.get(settings.groups_claim)
         if settings.user_claim == "email" and claims.get("email_verified") in (False, "false"):
             raise ApiError(401, "The provider has not verified this email address")
         listed = groups if isinstance(groups, list) else [groups]
         named = (settings.prefix + each for each in listed if isinstance(each, str))
-        return Person(
-            settings.prefix + name, tuple(each for each in named if not each.startswith(self._others))
-        )
+        return Person(name, tuple(each for each in named if not each.startswith(self._others)))
+
+    def _name(self, claims: Json, claim: str) -> str:
+        name, prefix = claims.get(claim), self.settings.prefix
+        if not name or not isinstance(name, str) or (prefix + name).startswith((MADE_TOKEN, *self._others)):
+            raise ApiError(401, f"The provider gives no usable name in the claim `{claim}`")
+        return prefix + name
 
     def _endpoint(self, kind: str) -> str:
         if not (url := self._discovered()[0].get(f"{kind}_endpoint")):

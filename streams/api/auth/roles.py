@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from typing import Literal, NamedTuple, get_args
 
@@ -48,6 +49,7 @@ class Caller:
     name: str | None
     grants: tuple[Grant, ...]
     groups: tuple[str, ...] = ()
+    expires: datetime | None = None  # when a made token does
 
     def scope(self, role: Role, tenant: str | None) -> Scope:
         """With no tenant, only a grant on every tenant counts."""

@@ -45,7 +45,7 @@ async def list_tokens(call: Call) -> list[Token]:
 
 @routes.on("POST /tokens")
 async def create_token(call: Call, body: NewToken) -> MadeToken:
-    """Make a token. Its secret is in this answer, and is never shown again."""
+    """Make a token, which expires no later than one that makes it. Only this answer has its secret."""
     callers, now = call.backend.callers, datetime.now(UTC).replace(microsecond=0)
     if callers.access.is_open:
         raise ApiError(
@@ -58,12 +58,13 @@ async def create_token(call: Call, body: NewToken) -> MadeToken:
     life = None if body.expires_in is None else parse_duration(body.expires_in)
     if life is not None and not timedelta(0) < life <= LIFE_MAX:
         raise ApiError(422, f"`expiresIn` must be above zero, and at most {LIFE_MAX.days:,} days")
-    token = Token(
-        name=body.name, grant=grant, created=now, created_by=call.actor, expires=now + life if life else None
-    )
+    ends = (now + life if life else None, call.caller.expires if call.caller else None)
+    expires = min(filter(None, ends), default=None)
+    token = Token(name=body.name, grant=grant, created=now, created_by=call.actor, expires=expires)
     secret = new_token_secret(call.tenant)
 
     def add(tokens: Tokens) -> Tokens:
+        tokens = _with_room(tokens, body.name)
         if any(each.name == body.name for each in tokens.values()):
             raise ApiError(409, f"There is a token {body.name} already. Revoke it, or choose another name")
         if len(tokens) >= TOKENS_MAX:
@@ -90,3 +91,9 @@ async def revoke_token(call: Call, name: str) -> None:
 async def end_sessions(call: Call, user: str) -> Count:
     """End all of a user's sessions, in every tenant."""
     return Count(await call.backend.callers.issued.end_sessions(user))
+
+
+def _with_room(tokens: Tokens, name: str) -> Tokens:
+    """An expired token is kept until its name or its place is needed, so that its refusals can be traced."""
+    is_full = len(tokens) >= TOKENS_MAX
+    return {key: it for key, it in tokens.items() if not (it.has_expired and (is_full or it.name == name))}

@@ -1,6 +1,7 @@
 """`headrace login`, `logout` and `token`."""
 
 import time
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -79,6 +80,8 @@ def create(
         print_json(made)
     else:
         click.echo(made["secret"])
+        if "expires" in made:  # That may be sooner than was asked.
+            click.echo(f"It expires at {made['expires']}", err=True)
 
 
 @token.command("list")
@@ -106,4 +109,7 @@ def revoke(name: str, server: Server) -> None:
 
 def _row(found: dict[str, Any]) -> list[str]:
     role, namespace = found["grant"]["role"], found["grant"].get("namespace", "(all)")
-    return [found["name"], role, namespace, found.get("expires", "never"), found.get("createdBy", "")]
+    expires = found.get("expires", "never")
+    if "expires" in found and datetime.fromisoformat(expires) <= datetime.now(UTC):
+        expires += " (expired)"
+    return [found["name"], role, namespace, expires, found.get("createdBy", "")]

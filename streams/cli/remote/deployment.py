@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from streams.cli.errors import BadUse
-from streams.cli.remote.server import NotFound, Refusal, Server
+from streams.cli.remote.server import Forbidden, NotFound, Refusal, Server
 from streams.flow.limits import MAX_SOURCE_SIZE, Budget
 from streams.flow.loading.document import read_documents
 from streams.flow.triggers.rings import RING
@@ -48,11 +48,11 @@ class Change:
 def changes_for(server: Server, paths: Iterable[Path], *, prune: bool) -> list[Change]:
     """Deletions come last, so that a failure half way leaves nothing missing."""
     sources, dialects = _valid_sources(server, paths)
-    names = list(sources)
+    changes = [_change(server, name, source, dialects[name]) for name, source in sources.items()]
     for namespace in sorted({name[0] for name in sources}) if prune else ():
         deployed = ((namespace, each["id"]) for each in server.get(f"/flows/{namespace}"))
-        names += sorted(name for name in deployed if name not in sources)
-    return [_change(server, name, sources.get(name), dialects.get(name)) for name in names]
+        changes += (_change(server, name, None, None) for name in sorted(deployed) if name not in sources)
+    return changes
 
 
 def carry_out(server: Server, changes: Sequence[Change]) -> Iterator[Change]:
@@ -128,5 +128,9 @@ def _change(server: Server, name: tuple[str, str], new: str | None, dialect: str
         deployed = server.get(f"/flows/{'/'.join(name)}", source=True)
     except NotFound:
         return Change(name, None, new)
+    except Forbidden:  # The server names the role that this reading needs, which would not be enough.
+        raise BadUse(
+            f"nothing has been deployed. It needs the role author on the namespace {name[0]}"
+        ) from None
     old, is_same = _DOCUMENT_MARKER.sub("", deployed["source"]), dialect == deployed.get("dialect")
     return Change(name, old, new, deployed["revision"], None if is_same else dialect)

@@ -242,7 +242,12 @@ def resume(
     query = {"taskRunId": run["id"]} if run else _if_unchanged(paused)
     _post_inputs(server, f"/executions/{execution_id}/resume", declared, dict(inputs), query)
     if run:
-        click.echo(f"Resumed {task_name(run['taskId'], run.get('value'))}", err=True)
+        name, after = task_name(run["taskId"], run.get("value")), server.get(f"/executions/{execution_id}")
+        states = {each["id"]: each["state"]["current"] for each in after.get("taskRunList", ())}
+        still_waits = states.get(run["id"]) == State.PAUSED
+        click.echo(
+            f"Approved {name}, which needs more approvals" if still_waits else f"Resumed {name}", err=True
+        )
     _print_execution(server, execution_id, follow=follow, as_json=as_json, briefly=not follow)
 
 

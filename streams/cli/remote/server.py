@@ -31,7 +31,15 @@ class NotFound(Refusal):
     """The server answered 404."""
 
 
-_ERRORS: Mapping[int, type[BadUse]] = {404: NotFound, **dict.fromkeys((400, 410, 413, 422), Refusal)}
+class Forbidden(BadUse):
+    """The server answered 403."""
+
+
+_ERRORS: Mapping[int, type[BadUse]] = {
+    403: Forbidden,
+    404: NotFound,
+    **dict.fromkeys((400, 410, 413, 422), Refusal),
+}
 
 
 class Server:
@@ -158,7 +166,7 @@ class Server:
         if self.product != Server.product:
             message = f"{self.product}: {message}"
         if response.status_code == httpx.codes.UNAUTHORIZED and "/api/" in response.url.path:
-            message += f", with {self.credentials}"
+            message = f"{message.rstrip('.')}. Use {self.credentials}"
         raise _ERRORS.get(response.status_code, BadUse)(message)
 
 

@@ -1,6 +1,7 @@
 """The audit trail: what is in it, what is not, and who may read it."""
 
 from contextlib import ExitStack
+from unittest.mock import ANY
 
 import httpx
 import pytest
@@ -205,7 +206,7 @@ def test_a_teams_admin_sees_tokens_deletions_and_what_outsiders_were_refused(url
     assert [(each["action"].split()[0], each["details"]) for each in found[5:]] == [
         ("DELETE", {"keys": "pin", "count": "1"}),
         ("Delete", {}),
-        ("POST", {"name": "ci", "role": "author"}),
+        ("POST", {"name": "ci", "role": "author", "expires": ANY}),
         ("DELETE", {"name": "ci", "role": "author"}),
     ]
 

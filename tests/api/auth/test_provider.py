@@ -167,6 +167,26 @@ def test_a_providers_token_is_a_bearer_token_only_where_it_has_an_audience(site)
         assert "audience" in elsewhere.refused("GET /flows/pay", 401)
 
 
+def test_one_issuer_serves_people_and_machines(site, server, tmp_path):
+    people = for_people(site.row) | {"audience": AUDIENCE}
+    strict, url = (
+        server.add_api(Access(file=write_access(tmp_path / f"{len(row)}.yaml", GRANTS, [row])))
+        for row in (people, people | {"machineClaim": "sub"})
+    )
+
+    def known_as(token):
+        with bearing(url, "main", token) as caller:
+            found = caller.get(f"{url}/session").json()
+        return found.get("actor"), found.get("groups")
+
+    assert known_as(client_token(site.row)) == ("ci", [])
+    assert known_as(signed(site, email="bob@example.com", groups=["a"])) == ("bob@example.com", ["a"])
+    assert known_as(signed(site, sub="bob", groups=["a"])) == ("bob", [])
+    assert known_as(signed(site, email="bob@example.com", email_verified=False)) == (None, None)
+    refusal = called("flow", "list", "--server", strict, "--token", client_token(site.row)).refusal()
+    assert "no usable name in the claim `email`. Use --basic-auth" in refusal
+
+
 def test_a_bad_token_gets_a_401_and_no_traceback(site, caplog):
     def encoded(value):
         return base64.urlsafe_b64encode(json.dumps(value).encode()).decode().rstrip("=")

@@ -12,10 +12,11 @@ from streams.api.auth.access import Access
 from streams.api.auth.callers import Callers
 from streams.api.errors import ApiError
 from streams.api.http import sse
+from streams.api.routes import tokens
 from streams.runtime.errors import SetupError
 from tests.support.access import ADMIN, BASIC, bearing, make_token, write_access
 from tests.support.api import Caller
-from tests.support.command import called
+from tests.support.command import called, save
 from tests.support.flows import PAUSES
 from tests.support.waiting import until
 
@@ -68,6 +69,50 @@ def test_a_token_and_a_session_expire(urls, admin, monkeypatch):
     monkeypatch.setattr(session, "SESSION_LENGTH", timedelta(seconds=1))
     for secret in (make_token(admin, "viewer", expiresIn="PT1S"), cookie_for(urls[0], auth=ADMIN)):
         until(lambda secret=secret: status(urls[0], admin.tenant, secret) == 401)
+
+
+def run_with(secret, admin, url, *words):
+    return called(*words, "--server", url, "--tenant", admin.tenant, "--token", secret)
+
+
+def test_an_expired_token_is_marked_and_gives_up_its_name_and_its_place(urls, admin, monkeypatch):
+    def listed():
+        lines = run_with(secret, admin, urls[0], "token", "list").out.splitlines()[1:]
+        return {line.split()[0]: "(expired)" in line for line in lines}
+
+    monkeypatch.setattr(tokens, "TOKENS_MAX", 4)
+    secret = make_token(admin, "admin", name="boss")
+    for name in "ab":
+        make_token(admin, "viewer", name=name, expiresIn="PT0.001S")
+    until(lambda: listed() == {"a": True, "b": True, "boss": False})
+    make_token(admin, "viewer", name="a")
+    assert listed() == {"a": False, "b": True, "boss": False}
+    for name in "cd":
+        make_token(admin, "viewer", name=name)
+    assert listed() == dict.fromkeys(["a", "boss", "c", "d"], False)
+    assert "at most 4" in admin.refused("POST /tokens", 409, json={"name": "e", "role": "viewer"})
+
+
+def test_a_token_makes_none_that_outlasts_it(urls, admin):
+    maker = admin.ok("POST /tokens", json={"name": "brief", "role": "admin", "expiresIn": "PT1H"})
+    cookie = cookie_for(urls[0], headers={"Authorization": f"Bearer {maker['secret']}"})
+    for secret, life in ((maker["secret"], "never"), (cookie, "P1D"), (cookie, "PT1M")):
+        create = "token", "create", life, "--role", "admin", "--expires-in", life
+        assert (maker["expires"] in run_with(secret, admin, urls[0], *create).err) == (life != "PT1M")
+
+
+def test_a_deploy_into_another_teams_namespace_names_the_role_that_it_needs(urls, admin, tmp_path):
+    save(file := tmp_path / "flow.yaml", PAUSES)
+    ended = run_with(make_token(admin, "author", "ads"), admin, urls[0], "flow", "deploy", "--prune", file)
+    assert "needs the role author on the namespace" in ended.refusal()
+
+
+def test_the_first_of_two_approvers_is_not_told_that_it_has_resumed(urls, admin):
+    admin.deploy("tasks: [{id: ask, type: Pause, approvals: 2}]")
+    paused = admin.reach(admin.start()["id"], "PAUSED")["id"]
+    secrets = [make_token(admin, "approver", name=name) for name in ("ann", "bob")]
+    told = [run_with(each, admin, urls[0], "execution", "resume", paused).err for each in secrets]
+    assert told == ["Approved ask, which needs more approvals\n", "Resumed ask\n"]
 
 
 def test_a_session_outlives_its_server_but_not_its_password(server, urls):
