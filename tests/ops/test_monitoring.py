@@ -53,6 +53,7 @@ def invented(scrapes):
         "waiting_jobs": (0, 3),
         "slots": (0, 0),
         "failing_triggers": (0, 1),
+        "access_file_wrong": (0, 1),
         "dead_letters_total": (7, scrapes),
         "dead_letters_waiting": (7, 0),
         "events_expired_total": (7, scrapes),
