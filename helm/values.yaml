@@ -76,7 +76,7 @@ vault:
   audience: vault  # of the service account's token
   secret: ""  # a Secret whose key `credential` is the AppRole's secret id, or the token
 
-# pluginDefaults, dialects, globals, url, environment, writableTopics and fences, as in a --config file.
+# pluginDefaults, pluginConfigurations, dialects, globals, url, environment, writableTopics and fences, as in a --config file.
 # With `writableTopics: {main: [orders.*]}`, an Emit may write to those topics.
 # With `fences: {main/company.team: {inherits: [secrets]}}`, that namespace's flows stay inside it.
 config: {}

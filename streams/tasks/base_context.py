@@ -43,6 +43,7 @@ class Services(NamedTuple):
     container_privileges: tuple[str, ...] = ()  # what a flow may ask of Docker beyond an isolated container
     pods: WorkerPods | None = None  # where flows may start pods as the worker
     java_options: tuple[str, ...] = ()  # for the JVMs that run Java plugins
+    plugin_configurations: tuple[object, ...] = ()  # for those plugins, each with a `type` and `values`
     cipher: Cipher = Keyring([])
     installation_id: str | None = (
         None  # None where the engine dies with its worker, so nothing is redelivered

@@ -20,3 +20,4 @@ class Harness:
     allow_process_fallback: bool = False
     private_paths: tuple[Path, ...] = ()
     pods: WorkerPods | None = None
+    plugin_configurations: tuple[object, ...] = ()

@@ -84,6 +84,7 @@ class OfflineWorker:
             private_paths=harness.private_paths,
             container_privileges=harness.container_privileges,
             pods=harness.pods,
+            plugin_configurations=harness.plugin_configurations,
         )
         for name, value in (case.kv or {}).items():
             namespace, _, key = name.rpartition("/")

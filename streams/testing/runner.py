@@ -61,6 +61,7 @@ def run_tests(
                 allow_process_fallback,
                 (*private_paths, DATA_DIR_DEFAULT.absolute()),
                 config.pods,
+                config.plugin_configurations,
             )
             flow = each.suite.flow
             for number, case in enumerate(each.suite.tests):

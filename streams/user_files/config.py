@@ -27,8 +27,16 @@ CONTAINER_ENGINES = {
 }
 
 
+class PluginConfiguration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """An entry of Kestra's `plugins.configurations`, which only Java plugins read."""
+
+    type: str
+    values: dict[str, Any]
+
+
 class Config(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     plugin_defaults: list[dict[str, Any]] = msgspec.field(default_factory=list)
+    plugin_configurations: tuple[PluginConfiguration, ...] = ()
     dialects: dict[str, Any] = msgspec.field(default_factory=dict)
     globals: dict[str, Any] = msgspec.field(default_factory=dict)
     url: str | None = None

@@ -84,6 +84,7 @@ class EngineSettings:
             container_privileges=self.allow_container,
             identity_borrowers=self.lend_identity,
             java_options=self.java_option,
+            plugin_configurations=self.config.plugin_configurations,
             pods=self.config.pods,
         )
         return Installation(log, settings, made)

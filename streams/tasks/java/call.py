@@ -138,6 +138,8 @@ def _outputs(context: Context, end: _End) -> dict[str, Any] | None:
         context.log("TRACE", end.trace)
     if end.is_out_of_memory:
         raise TaskError(f"the JVM ran out of memory; give it more with --java-option=-Xmx2g ({end.error})")
+    if end.error and "kestra.plugins.configurations" in end.error:
+        raise TaskError(f"{end.error}\nIn Headrace, that list is `pluginConfigurations` in the --config file")
     if end.error is not None or end.state not in ("SUCCESS", "WARNING"):
         raise TaskError(end.error or f"the plugin ended the task as {end.state}", outputs)
     if end.state == "WARNING":

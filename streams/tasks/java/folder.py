@@ -30,6 +30,7 @@ class JavaType(msgspec.Struct, frozen=True):
     aliases: list[str]
     description: str
     properties: dict[str, JavaProperty]
+    server_classes: tuple[str, ...] = ()  # those of Kestra's server that it refers to
 
 
 class PluginFolder:

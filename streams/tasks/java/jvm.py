@@ -2,9 +2,10 @@
 
 A plugin may run a flow's own code, so tenants never share one, and it is confined as a script is.
 
-The worker writes lines of JSON, each with the number of a `call` and one of `start`, `value`, `error`,
-`cancel` and `abandon`. The JVM writes `NUMBER NAME JSON`: a request, whose answer the call waits for, or the
-call's `end`. Only the call's own thread parses that JSON, so one task's bad value harms no other.
+The worker writes lines of JSON: first `configure`, then each with the number of a `call` and one of `start`,
+`value`, `error`, `cancel` and `abandon`. The JVM writes `NUMBER NAME JSON`: a request, whose answer the call
+waits for, or the call's `end`. Only the call's own thread parses that JSON, so one task's bad value harms no
+other.
 """
 
 import atexit
@@ -81,6 +82,7 @@ class Jvm:
         finally:
             os.close(their_input)
             os.close(their_output)
+        self.send(0, configure=context.services.plugin_configurations)
         self._printing = _thread(self._keep_printed, self.process.stderr)
         _thread(self._write, os.fdopen(our_output, "wb"))
         self._reading = _thread(self._read, os.fdopen(our_input, "rb", 2**16))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from itertools import count
-from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from streams import pebble
@@ -56,7 +56,6 @@ class Requests:
         self._context = context
         self._tenant = who.tenant
         self._files: dict[int, _OpenFile] = {}
-        self._text_copies: dict[str, Path] = {}
         self._file_numbers = count()
 
     def answer(self, name: str, arguments: Mapping[str, Any]) -> Any:
@@ -98,26 +97,11 @@ class Requests:
 
     @request
     def open(self, uri: str) -> int:
-        return self._hold(uri, self._open_as_text)
+        return self._hold(uri, self._context.open)
 
     @request
     def create(self, uri: str) -> int:
         return self._hold(open_to_flows(uri), self._context.create)
-
-    def _open_as_text(self, uri: str) -> BinaryIO:
-        copy = self._text_copy(uri)
-        return copy.open("rb") if copy else self._context.open(uri)
-
-    def _text_copy(self, uri: str) -> Path | None:
-        """Plugins run on Kestra 1.3, which reads only text Ion, so they get a copy of a binary file."""
-        if not is_binary_ion(self._context, uri):
-            return None
-        if uri not in self._text_copies:
-            copy = self._context.scratch_dir / f"text-{next(self._file_numbers)}.ion"
-            with copy.open("xb") as file:
-                file.writelines(map(encode_line, read_lines(self._context, uri)))
-            self._text_copies[uri] = copy
-        return self._text_copies[uri]
 
     def _hold(self, uri: str, opener: Callable[[str], Any]) -> int:
         if len(self._files) >= OPEN_FILES_MAX:
@@ -125,6 +109,16 @@ class Requests:
         closing, number = ExitStack(), next(self._file_numbers)
         self._files[number] = _OpenFile(uri, closing.enter_context(opener(uri)), closing)
         return number
+
+    @request
+    def turn_to_text(self, file: int) -> None:
+        """Kestra 1.3 parses only text Ion, so a plugin that decodes a binary file gets its rows as lines."""
+        held = self._files[file]
+        if is_binary_ion(self._context, held.uri):
+            copy = held.closing.enter_context(TemporaryFile(dir=self._context.scratch_dir))
+            copy.writelines(map(encode_line, read_lines(self._context, held.uri)))
+            copy.seek(0)
+            self._files[file] = held._replace(stream=copy)
 
     @request
     def read(self, file: int, size: int) -> bytes:
@@ -147,8 +141,7 @@ class Requests:
     def stat(self, uri: str) -> dict[str, Any]:
         if (found := self._context.services.files.stat(self._tenant, open_to_flows(uri))) is None:
             raise MissingFile(uri)
-        copy = self._text_copy(uri)
-        return {"size": copy.stat().st_size if copy else found.size, "modified": found.modified}
+        return {"size": found.size, "modified": found.modified}
 
     @request
     def delete(self, uri: str) -> bool:

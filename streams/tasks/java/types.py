@@ -58,7 +58,7 @@ def _plugin(folder: PluginFolder, class_name: str, spellings: tuple[str, ...]) -
         properties=properties,
         aliases=spellings[1:],
         description=described.description,
-        rules=(partial(_withheld_faults, withheld),),
+        rules=(partial(_server_faults, described.server_classes), partial(_withheld_faults, withheld)),
         is_java=True,
     )
     # A plugin renders and converts for itself. `Any` passes a value on, and the type settles unquoted YAML.
@@ -73,6 +73,12 @@ def _plugin(folder: PluginFolder, class_name: str, spellings: tuple[str, ...]) -
         return resolve_name("streams.tasks.java.call:run")(context, class_name, described.kind, typed)
 
     return Plugin(spec, run, parameters, False, None)
+
+
+def _server_faults(server_classes: tuple[str, ...], node: dict[str, Any]) -> Iterator[Finding]:
+    if server_classes:
+        message = f"this Java type needs Kestra's own server or database: it uses {', '.join(server_classes)}"
+        yield Finding(("type",), message, "use another type, or call the API with an HTTP request")
 
 
 def _withheld_faults(withheld: list[str], node: dict[str, Any]) -> Iterator[Finding]:

@@ -152,6 +152,17 @@ def test_a_flow_is_checked_without_a_jvm(own, no_java, tmp_path, properties, wor
     assert words in called("validate", greeting(tmp_path, **properties), "--plugin-dir", own).out
 
 
+@pytest.mark.parametrize(
+    ("type", "used"),
+    [("log.Fetch", "LogRepositoryInterface"), ("log.PurgeLogs", "ExecutionLogService")],
+)
+def test_a_type_that_needs_kestras_server_is_refused(own, no_java, tmp_path, type, used):
+    plugins(own, "prefer", type := f"io.kestra.plugin.core.{type}")
+    flow = save(tmp_path / "flow.yaml", {"tasks": [{"id": "t", "type": type}]})
+    said = called("validate", flow, "--plugin-dir", own).out
+    assert f"needs Kestra's own server or database: it uses {used}" in said
+
+
 def test_the_editors_schema_has_the_type(own, no_java, tmp_path):
     is_valid = jsonschema.Draft7Validator(called("schema", "--plugin-dir", own).json).is_valid
     flow = partial(greeting, tmp_path, name="Al")

@@ -1,6 +1,8 @@
 """Java tasks and triggers, in a real JVM. They share one until the last tests, which each end one."""
 
+import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -13,6 +15,7 @@ import pytest
 
 from streams.engine.records.flows import DeleteFlow
 from streams.flow.fence import NO_FENCE
+from streams.pebble.formats.ion import BINARY_ION
 from streams.runtime.topics import shipped_topics
 from streams.storage import namespace_file_uri
 from streams.tasks.files.rows import read_rows, write_rows
@@ -127,6 +130,18 @@ def test_files_pass_both_ways_whole(worker):
     assert worker.read_bytes(uri) == b"".join(parts)
     assert worker.outputs("core.storage.Size", uri=uri) == {"size": 700_003}
     assert [worker.outputs("core.storage.Delete", uri=uri)["deleted"] for _ in range(2)] == [True, False]
+
+
+def test_binary_ion_is_carried_as_it_is_and_parsed_as_text(worker):
+    worker.identity = worker.identity._replace(dialect="2.0")
+    rows = [{"a": 1}, {"a": "two\nlines"}]
+    whole = worker.read_bytes(uri := write_rows(worker.context(), rows)["uri"])
+    assert whole.startswith(BINARY_ION)
+    assert worker.outputs(PROBE, does="read rows", at=uri)["value"] == rows
+    for content in (whole, whole[:-3]):
+        copy, size = worker.outputs(PROBE, does="carry", at=(uri := worker.store(content)))["value"]
+        assert (worker.read_bytes(copy), size) == (content, len(content))
+    assert "damaged Ion" in worker.error(PROBE, does="read rows", at=uri)
 
 
 def test_half_a_file_never_appears(worker):
@@ -423,11 +438,26 @@ def test_a_jvm_that_cannot_start_says_why(worker):
     assert "the JVM did not start: Unrecognized option: -Xwrong" in worker.error(PROBE)
 
 
-def test_the_jvm_dies_with_its_worker(java, processes, tmp_path):
-    flow = save(tmp_path / "flow.yaml", {"tasks": [{"id": "t", "type": PROBE, "does": "ignore its kill"}]})
-    options = ["--plugin-dir", java.path, f"--java-option={OPTIONS[0]}"]
+def test_a_command_configures_its_plugins_and_its_jvm_dies_with_it(java, processes, tmp_path):
+    (config := tmp_path / "config.yaml").write_text("""
+        pluginConfigurations:
+          - {type: com.acme.Probe, values: {allowed-paths: [/data, /in], camelCase: 1, level: 1}}
+          - {type: com.acme.Hello, values: {outputs: {enabled: true}}}
+          - {type: com.acme.Probe, values: {level: 2}}
+    """)
+    tasks = [
+        {"id": "a", "type": PROBE, "does": "configuration"},
+        {"id": "b", "type": PROBE, "does": "runner's configuration"},
+        {"id": "say", "type": f"{CORE}log.Log", "message": "got {{ [outputs.a.value, outputs.b.value] }}"},
+        {"id": "stay", "type": PROBE, "does": "ignore its kill"},
+    ]
+    flow = save(tmp_path / "flow.yaml", {"tasks": tasks})
+    options = ["--plugin-dir", java.path, "--config", config, f"--java-option={OPTIONS[0]}"]
     process = processes.start("env", "-C", tmp_path, HEADRACE, "run", flow, *options)
-    await_output(processes, process, "begun")
+    await_output(processes, process, "ignoring")
+    own, other = json.loads(re.search(r"got (\[.*\])", processes.output(process))[1])
+    assert (own["allowed-paths"], own["camelCase"], own["level"]) == (["/data", "/in"], 1, 2)
+    assert other == {"outputs.enabled": True}
     [child] = [each for each in psutil.Process(process.pid).children() if OPTIONS[0] in each.cmdline()]
     process.send_signal(signal.SIGKILL)
     until(lambda: is_gone(child.pid))

@@ -9,6 +9,7 @@ import io.micronaut.context.ApplicationContext;
 import java.io.OutputStream;
 import java.io.PrintStream;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import org.slf4j.LoggerFactory;
@@ -40,6 +41,7 @@ public final class Main {
             .banner(false)
             .overrideConfigLocations("classpath:/none/")
             .properties(Map.of(
+                "kestra.plugins.configurations", Channel.JSON.convertValue(channel.receive().get("configure"), List.class),
                 "kestra.kv.purge-expired.enabled", false,
                 "kestra.metrics.prefix", "kestra",
                 "micronaut.otel.enabled", false))

@@ -1,6 +1,7 @@
 package io.kestra.core.runners;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import io.kestra.core.models.Plugin;
 import io.kestra.core.models.WorkerJobLifecycle;
 import io.kestra.core.models.conditions.ConditionContext;
 import io.kestra.core.models.executions.Execution;
@@ -46,7 +47,7 @@ final class PluginRun {
         }
         Thread.currentThread().setContextClassLoader(type.getClassLoader());
         plugin = JacksonMapper.ofJson().readValue(start.get("properties").asText(), type);
-        var context = new WorkerRunContext(beans, call, start);
+        var context = new WorkerRunContext(beans, call, start, (Plugin) plugin);
         context.validate(plugin);
         if (isKilled) {
             throw new CancellationException();

@@ -23,8 +23,10 @@ import jakarta.validation.constraints.NotNull;
 import java.io.File;
 import java.lang.reflect.Field;
 import java.net.URL;
+import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.*;
+import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import org.apache.commons.lang3.reflect.FieldUtils;
 
@@ -36,6 +38,9 @@ import org.apache.commons.lang3.reflect.FieldUtils;
  */
 public final class Types {
     private static final int DEPTH_MAX = 3;
+    // These are the ways into Kestra's database and queues, as a class file spells them.
+    private static final Pattern SERVER_CLASS =
+        Pattern.compile("io/kestra/[a-z/]+/(\\w+RepositoryInterface|QueueInterface|Execution(Log)?Service)");
     private static final ObjectMapper JSON = JacksonMapper.ofJson();
     private static final DeserializationConfig CONFIG = JSON.getDeserializationConfig();
     private static final DeserializationContext DESERIALIZERS =
@@ -92,7 +97,19 @@ public final class Types {
         Schema about = type.getAnnotation(Schema.class);
         String description = about == null ? "" : (about.title() + "\n\n" + about.description()).strip();
         return Map.of("kind", kind(plugin), "aliases", new TreeSet<>(Plugin.getAliases(type)),
-            "description", description, "properties", properties);
+            "description", description, "properties", properties, "server_classes", serverClasses(type));
+    }
+
+    /** Finds the classes of Kestra's server that a type, or one that it extends, refers to. */
+    private static Set<String> serverClasses(Class<?> type) throws Exception {
+        Set<String> found = new TreeSet<>();
+        for (Class<?> each = type; each != Object.class; each = each.getSuperclass()) {
+            try (var file = each.getResourceAsStream("/" + each.getName().replace('.', '/') + ".class")) {
+                String code = new String(file.readAllBytes(), StandardCharsets.ISO_8859_1);
+                SERVER_CLASS.matcher(code).results().forEach(match -> found.add(match.group(1)));
+            }
+        }
+        return found;
     }
 
     private static boolean isPlain(Object value) {

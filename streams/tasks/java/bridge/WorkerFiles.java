@@ -12,6 +12,7 @@ import java.net.URI;
 import java.nio.file.Path;
 import java.time.Instant;
 import java.util.Map;
+import java.util.Set;
 import org.slf4j.Logger;
 
 /** The methods of a StorageInterface, over the worker's storage. The worker alone decides the tenant. */
@@ -86,8 +87,13 @@ record WorkerFiles(Call call) {
     }
 
     private static final class Download extends InputStream {
+        // Every InputStreamReader reads through the first. The second copies its rows to a file, and parses that.
+        private static final Set<String> TEXT_READERS =
+            Set.of("sun.nio.cs.StreamDecoder", "io.kestra.plugin.jdbc.AbstractJdbcBatch");
+
         private final Call call;
         private final int file;
+        private boolean hasBegun;
 
         Download(Call call, int file) {
             this.call = call;
@@ -102,6 +108,10 @@ record WorkerFiles(Call call) {
 
         @Override
         public int read(byte[] buffer, int offset, int length) throws IOException {
+            if (!hasBegun && TEXT_READERS.contains(reader())) {
+                call.ask("turn_to_text", "file", file);
+            }
+            hasBegun = true;
             byte[] chunk = call.ask("read", "file", file, "size", Math.min(length, CHUNK_BYTES)).binaryValue();
             System.arraycopy(chunk, 0, buffer, offset, chunk.length);
             return chunk.length == 0 && length > 0 ? -1 : chunk.length;
@@ -110,6 +120,15 @@ record WorkerFiles(Call call) {
         @Override
         public void close() throws IOException {
             call.ask("close_file", "file", file);
+        }
+
+        /** Names the class that is reading this stream, through any of Java's plain wrappers. */
+        private static String reader() {
+            return StackWalker.getInstance().walk(frames -> frames
+                .map(StackWalker.StackFrame::getClassName)
+                .dropWhile(name -> name.equals(Download.class.getName()) || name.startsWith("java.io."))
+                .findFirst()
+                .orElse(""));
         }
     }
 }

@@ -11,6 +11,7 @@ import io.kestra.core.assets.AssetManagerFactory;
 import io.kestra.core.exceptions.IllegalVariableEvaluationException;
 import io.kestra.core.models.Plugin;
 import io.kestra.core.models.executions.AbstractMetricEntry;
+import io.kestra.core.plugins.PluginConfigurations;
 import io.kestra.core.serializers.JacksonMapper;
 import io.kestra.core.storages.kv.KVStore;
 import io.kestra.core.utils.VersionProvider;
@@ -30,18 +31,21 @@ import org.slf4j.Logger;
 final class WorkerRunContext extends DefaultRunContext {
     private final ApplicationContext beans;
     private final Call call;
+    private final JsonNode start;
     private final WorkingDir workingDir;
     private final Logger logger;
 
-    WorkerRunContext(ApplicationContext beans, Call call, JsonNode start) {
+    WorkerRunContext(ApplicationContext beans, Call call, JsonNode start, Plugin plugin) {
         this.beans = beans;
         this.call = call;
+        this.start = start;
         Path folder = Path.of(start.get("folder").asText());
         workingDir = new LocalWorkingDir(folder.getParent(), folder.getFileName().toString());
         logger = newLogger();
         setVariables(Channel.JSON.convertValue(start.get("variables"), JacksonMapper.MAP_TYPE_REFERENCE));
         setTriggerExecutionId(start.at("/variables/execution/id").asText());
-        setPluginConfiguration(Map.of());
+        setPluginConfiguration(beans.getBean(PluginConfigurations.class)
+            .getConfigurationByPluginTypeOrAliases(plugin.getClass().getName(), plugin.getClass()));
         setStorage(WorkerFiles.storage(call, logger, start.get("variables")));
     }
 
@@ -189,7 +193,7 @@ final class WorkerRunContext extends DefaultRunContext {
     @Override public InputAndOutput inputAndOutput() { throw Partial.unsupported("RunContext.inputAndOutput"); }
     @Override public boolean isInitialized() { return true; }
     @Override public DefaultRunContext clone() { return this; }
-    @Override public RunContext cloneForPlugin(Plugin plugin) { return this; }
+    @Override public RunContext cloneForPlugin(Plugin plugin) { return new WorkerRunContext(beans, call, start, plugin); }
 
     private void tell(String request, Object... arguments) {
         try {

@@ -1,5 +1,6 @@
 package com.acme;
 
+import io.kestra.core.models.property.Data;
 import io.kestra.core.models.tasks.*;
 import io.kestra.core.runners.RunContext;
 import io.kestra.core.serializers.FileSerde;
@@ -38,6 +39,12 @@ public class Probe extends Task implements RunnableTask<Probe.Found> {
             case "name classes":
                 var rows = FileSerde.readAll(new InputStreamReader(context.storage().getFile(URI.create(at))));
                 return ((Map<?, ?>) rows.blockFirst()).values().stream().map(each -> each.getClass().getSimpleName()).toList();
+            case "carry":
+                var copy = context.workingDir().createTempFile(context.storage().getFile(URI.create(at)).readAllBytes());
+                return List.of(context.storage().putFile(copy.toFile()), context.storage().getAttributes(URI.create(at)).getSize());
+            case "read rows": return Data.from(at).read(context).collectList().block();
+            case "configuration": return context.pluginConfigurations();
+            case "runner's configuration": return context.cloneForPlugin(new Greet()).pluginConfigurations();
             case "print": System.out.println("1 end {}"); return null;
             case "half a character": return "\ud83d";
             case "call the server": return context.inputAndOutput();
@@ -45,6 +52,7 @@ public class Probe extends Task implements RunnableTask<Probe.Found> {
                 while (!Files.exists(Path.of(at))) Thread.sleep(10);
                 return null;
             case "ignore its kill":
+                context.logger().info("ignoring");
                 while (true) try { Thread.sleep(1000); } catch (InterruptedException ignored) {}
             case "hoard": return new long[Integer.MAX_VALUE / 2].length;
             case "exit": System.exit(7);
