@@ -37,7 +37,9 @@ _PRINTED_BYTES = 2000
 _POLL_SECONDS = 0.05
 _OUT_OF_MEMORY_STATUS = 3
 _OPTIONS = (
-    "-XX:+UseSerialGC",
+    # Collecting a full heap stalls every task. Unlike the serial one, this collector gives up.
+    *("-XX:+UseParallelGC", "-XX:GCTimeLimit=50", "-XX:GCHeapFreeLimit=10"),
+    "-XX:MaxNewSize=64m",  # It would otherwise spend memory on garbage.
     "-Xms32m",  # The heap grows as needed, to Java's limit of a quarter of the memory.
     "-XX:-UsePerfData",
     "-Djdk.virtualThreadScheduler.parallelism=256",  # A virtual thread that computes gives way to no other.
@@ -96,6 +98,7 @@ class Jvm:
             self.is_retired = True
             for inbox in self._calls.values():
                 inbox.put(Message("retired"))
+            self._tidy()
             return len(self._calls)
 
     def stop(self) -> None:
@@ -143,6 +146,8 @@ class Jvm:
                 number, name, body = line.split(b" ", 2)
                 if name == b"ready":
                     self._is_ready.set()
+                elif name == b"crowded":
+                    self.retire()
                 elif inbox := self._calls.get(int(number)):
                     inbox.put(Message(name.decode(), body))
         self._bury()

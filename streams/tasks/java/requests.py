@@ -115,7 +115,7 @@ class Requests:
         """Kestra 1.3 parses only text Ion, so a plugin that decodes a binary file gets its rows as lines."""
         held = self._files[file]
         if is_binary_ion(self._context, held.uri):
-            copy = held.closing.enter_context(TemporaryFile(dir=self._context.scratch_dir))
+            copy = held.closing.enter_context(TemporaryFile(dir=self._context.scratch_dir))  # noqa: SIM115
             copy.writelines(map(encode_line, read_lines(self._context, held.uri)))
             copy.seek(0)
             self._files[file] = held._replace(stream=copy)

@@ -416,6 +416,19 @@ def test_running_out_of_memory_fails_that_task_alone(worker, new_worker, tmp_pat
         until(lambda: is_gone(waiting.result()["pid"]))
 
 
+def test_a_jvm_with_a_nearly_full_heap_is_retired_and_its_task_goes_on(worker, tmp_path):
+    pid = pid_of(worker)
+    [crowded] = [each for each in jvm.running_jvms() if each.process.pid == pid]
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(worker.outputs, PROBE, does="crowd", at=str(tmp_path / "go"))
+        try:
+            until(lambda: crowded.is_retired or waiting.done())
+        finally:
+            (tmp_path / "go").touch()
+        assert waiting.result() == {"value": 155, "pid": pid}
+    until(lambda: is_gone(pid))
+
+
 def test_a_crash_fails_the_running_tasks_and_the_next_jvm_stops_when_idle(worker, new_worker, monkeypatch):
     bystander = new_worker()
     with ThreadPoolExecutor(1) as pool:

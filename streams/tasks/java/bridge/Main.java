@@ -6,17 +6,23 @@ import ch.qos.logback.classic.Logger;
 import com.fasterxml.jackson.databind.JsonNode;
 import io.kestra.core.plugins.DefaultPluginRegistry;
 import io.micronaut.context.ApplicationContext;
+import java.io.IOException;
 import java.io.OutputStream;
 import java.io.PrintStream;
+import java.io.UncheckedIOException;
+import java.lang.management.ManagementFactory;
+import java.lang.management.MemoryType;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
+import javax.management.NotificationEmitter;
 import org.slf4j.LoggerFactory;
 
 /** Runs plugins for a worker. Its arguments are the plugins' folder and the two pipes; see jvm.py. */
 public final class Main {
     private static final int OUT_OF_MEMORY_STATUS = 3;
+    private static final double CROWDED_SHARE = 0.8;
 
     public static void main(String[] arguments) {
         try {
@@ -35,13 +41,14 @@ public final class Main {
         var log = (Logger) LoggerFactory.getLogger(Logger.ROOT_LOGGER_NAME);
         log.setLevel(Level.ERROR);
         DefaultPluginRegistry.getOrCreate().registerIfAbsent(plugins);
+        var configurations = Channel.JSON.convertValue(channel.receive().get("configure"), List.class);
         ApplicationContext beans = ApplicationContext.builder()
             .deduceEnvironment(false)
             .environmentPropertySource(false)
             .banner(false)
             .overrideConfigLocations("classpath:/none/")
             .properties(Map.of(
-                "kestra.plugins.configurations", Channel.JSON.convertValue(channel.receive().get("configure"), List.class),
+                "kestra.plugins.configurations", configurations,
                 "kestra.kv.purge-expired.enabled", false,
                 "kestra.metrics.prefix", "kestra",
                 "micronaut.otel.enabled", false))
@@ -50,6 +57,7 @@ public final class Main {
         log.setLevel(Level.OFF);
         System.setOut(new PrintStream(OutputStream.nullOutputStream()));
         System.setErr(System.out);
+        reportCrowding(channel);
         channel.send(0, "ready", Map.of());
 
         Map<Long, Call> calls = new ConcurrentHashMap<>();
@@ -63,5 +71,21 @@ public final class Main {
                 call.receive(message);
             }
         }
+    }
+
+    /** Tells the worker when a collection leaves the old generation nearly full, so it sends no more tasks. */
+    private static void reportCrowding(Channel channel) {
+        for (var pool : ManagementFactory.getMemoryPoolMXBeans()) {
+            if (pool.getType() == MemoryType.HEAP && pool.isUsageThresholdSupported()) {
+                pool.setCollectionUsageThreshold((long) (pool.getUsage().getMax() * CROWDED_SHARE));
+            }
+        }
+        ((NotificationEmitter) ManagementFactory.getMemoryMXBean()).addNotificationListener((notice, unused) -> {
+            try {
+                channel.send(0, "crowded", Map.of());
+            } catch (IOException error) {
+                throw new UncheckedIOException(error);
+            }
+        }, null, null);
     }
 }

@@ -48,6 +48,11 @@ public class Probe extends Task implements RunnableTask<Probe.Found> {
             case "print": System.out.println("1 end {}"); return null;
             case "half a character": return "\ud83d";
             case "call the server": return context.inputAndOutput();
+            case "crowd":
+                var kept = new byte[155 << 20]; // This is over four fifths of the old generation, of a 256 MB heap.
+                System.gc();
+                while (!Files.exists(Path.of(at))) Thread.sleep(10);
+                return kept.length >> 20;
             case "await":
                 while (!Files.exists(Path.of(at))) Thread.sleep(10);
                 return null;
