@@ -13,13 +13,15 @@ from streams.cli.errors import BadUse
 from streams.flow.limits import Budget
 from streams.flow.loading.document import read_documents
 from streams.flow.problems import FlowError
+from streams.tasks import specs
+from streams.tasks.scripts.runners import DOCKER, KUBERNETES
 from streams.terminal import harmless
 from streams.user_files.flows import read_source
 
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|_")
 _GLOBALS = "kestra.variables.globals."
 # These change what flows do, and a `--config` file has no place for them.
-_NOT_CARRIED = ("kestra.plugins.configurations", "kestra.variables.", "kestra.secret.")
+_NOT_CARRIED = ("kestra.variables.", "kestra.secret.")
 
 
 def converted(file: Path) -> str:
@@ -31,10 +33,12 @@ def converted(file: Path) -> str:
     settings = dict(pair for each in documents if isinstance(each, dict) for pair in _flat(each, ""))
     if not any(name.startswith("kestra.") for name in settings):
         raise BadUse(f"{file} has no setting under `kestra`. Is it Kestra's application.yml?")
+    configurations = settings.get("kestra.plugins.configurations") or ()
     config = {
         "pluginDefaults": [
             each for name in ("tasks", "plugins") for each in settings.get(f"kestra.{name}.defaults") or ()
         ],
+        "pluginConfigurations": [each for each in configurations if _is_for_java(each)],
         "globals": _nested(
             {name.removeprefix(_GLOBALS): it for name, it in settings.items() if _GLOBALS in name}
         ),
@@ -43,6 +47,11 @@ def converted(file: Path) -> str:
     }
     text = exact_json.encode({name: value for name, value in config.items() if value}).decode()
     warnings = [
+        *(
+            f"the configuration of {each['type']} is not carried over"
+            for each in configurations
+            if not _is_for_java(each)
+        ),
         *(
             f"{name} is not carried over"
             for name in settings
@@ -56,6 +65,15 @@ def converted(file: Path) -> str:
     for warning in dict.fromkeys(warnings):
         click.echo(harmless(f"{file}: warning: {warning}"), err=True)
     return _as_yaml(text)
+
+
+def _is_for_java(configuration: Any) -> bool:
+    """Only types that run in Java read a configuration."""
+    if not isinstance(configuration, dict) or not isinstance(kind := configuration.get("type"), str):
+        raise BadUse("Each item of kestra.plugins.configurations needs a `type`.")
+    if spec := specs().get(kind):
+        return spec.is_java
+    return not kind.startswith(("io.kestra.plugin.core.", DOCKER, KUBERNETES))
 
 
 def _flat(settings: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

@@ -364,7 +364,7 @@ def test_kestras_settings_become_a_config_file(folder):
     (folder / "application.yml").write_text(
         "datasources: {pg: {password: hidden}}\n"
         "kestra.plugins:\n  defaults: [{type: a.B, values: {apiKey: '${KEY}', n: '007', at: 1.50}}]\n"
-        "  configurations: [{type: a.B}]\n"
+        "  configurations: [{type: a.B, values: {a-b: 1}}, {type: io.kestra.plugin.core.flow.Subflow}]\n"
         "---\nkestra: {variables: {globals: {myHost: db, A_B: 1}}}"
     )
     done = called("import", "--from", "application.yml")
@@ -373,7 +373,8 @@ def test_kestras_settings_become_a_config_file(folder):
     assert config.plugin_defaults == [{"type": "a.B", "values": {"apiKey": "${KEY}", "n": "007", "at": 1.5}}]
     assert (config.globals, "hidden" in done.out) == ({"my-host": "db", "a-b": 1}, False)
     assert "${KEY}" in done.err
-    assert "configurations is not carried" in done.err
+    assert [(each.type, each.values) for each in config.plugin_configurations] == [("a.B", {"a-b": 1})]
+    assert "flow.Subflow is not carried" in done.err
 
 
 @pytest.mark.parametrize(
