@@ -21,8 +21,11 @@ from streams.cli.options.private import mask_arguments, private_paths
 from streams.engine.effects import Settings
 from streams.engine.records.jobs import DEFAULT_GROUP
 from streams.engine.times import iso_duration
+from streams.flow.grammar.tasks import KINDS
+from streams.flow.grammar.triggers import TRIGGER_KINDS
 from streams.server.settings.engine import EngineSettings
 from streams.storage import Keyring, parse_location
+from streams.tasks import specs
 from streams.tasks.families.kubernetes.privileges import PRIVILEGES as POD_PRIVILEGES
 from streams.tasks.pod_template import ENGINE
 from streams.tasks.scripts.docker_options import PRIVILEGES
@@ -48,6 +51,9 @@ def _completed(engine: EngineSettings) -> EngineSettings:
         keyring_of(engine.encryption_key)
     if engine.container_engine == ENGINE and not engine.config.pods:
         raise BadUse(f"--container-engine {ENGINE} needs `pods.namespace` in the --config file.")
+    for name in (each.type for each in engine.config.plugin_configurations):
+        if name in KINDS or name in TRIGGER_KINDS or (name in specs() and not specs()[name].is_java):
+            click.echo(f"warning: {name} runs in Python, which ignores `pluginConfigurations`", err=True)
     return replace(engine, private_paths=private_paths(starts_pods=engine.config.pods is not None))
 
 

@@ -159,6 +159,13 @@ def test_only_the_api_gets_the_access_file_and_new_grants_restart_nothing(tmp_pa
     assert Access(file=file).policy.current().caller("ann", ("platform",)).may("admin", None)
 
 
+def test_the_configurations_of_plugins_reach_the_config_file(tmp_path):
+    entry = {"type": "io.kestra.plugin.fs.local.List", "values": {"allowed-paths": ["/data"]}}
+    made = render({"config": {"pluginConfigurations": [entry]}}, "headrace")
+    (file := tmp_path / "config.json").write_text(of_kind(made, "ConfigMap")["headrace"]["data"][file.name])
+    assert msgspec.to_builtins(read_config(file).plugin_configurations) == (entry,)
+
+
 def test_every_setting_of_a_fence_reaches_the_executors_which_restart_for_it(tmp_path):
     entry = {"namespaces": ["shared"], "types": ["*.Log"], "workerGroups": ["own"], "runners": ["Process"]}
     entry |= {"inherits": get_args(Inherited), "allow": get_args(Privilege)}

@@ -457,6 +457,8 @@ def test_a_command_configures_its_plugins_and_its_jvm_dies_with_it(java, process
           - {type: com.acme.Probe, values: {allowed-paths: [/data, /in], camelCase: 1, level: 1}}
           - {type: com.acme.Hello, values: {outputs: {enabled: true}}}
           - {type: com.acme.Probe, values: {level: 2}}
+          - {type: io.kestra.plugin.core.trigger.Schedule, values: {recoverMissedSchedules: NONE}}
+          - {type: io.kestra.plugin.core.http.Request, values: {allowed-paths: [/data]}}
     """)
     tasks = [
         {"id": "a", "type": PROBE, "does": "configuration"},
@@ -471,6 +473,7 @@ def test_a_command_configures_its_plugins_and_its_jvm_dies_with_it(java, process
     own, other = json.loads(re.search(r"got (\[.*\])", processes.output(process))[1])
     assert (own["allowed-paths"], own["camelCase"], own["level"]) == (["/data", "/in"], 1, 2)
     assert other == {"outputs.enabled": True}
+    assert re.findall(r"(\w+) runs in Python", processes.output(process)) == ["Schedule", "Request"]
     [child] = [each for each in psutil.Process(process.pid).children() if OPTIONS[0] in each.cmdline()]
     process.send_signal(signal.SIGKILL)
     until(lambda: is_gone(child.pid))
