@@ -109,14 +109,23 @@ KINDS = {
         _kind("BIGDECIMAL", theirs="[0-9]E-"),
         _kind("[0-9]e-?[0-9]", our_error="1,000 digits"),
         _kind(r" % ", theirs=r"\A-?[0-9]+\.[0-9E-]+\Z"),
+        _kind(r" % [0-9]+\.[0-9]+ [<>=]"),
+    ),
+    "a division by zero is an error": _kind(" / ", theirs="Infinity|NaN", our_error="Division by zero"),
+    "a map's method needs its parentheses": _kind(
+        r"\.size\b(?!\()", theirs=r"\A[0-9]+\Z", our_error="Unable to find `size`"
     ),
     "a leading zero is not octal": _kind(r"'0[0-9]+'\)* \| number|yaml\(.*\b0[0-9]"),
-    "the yaml filter quotes text that would change": _kind(r"'[-+.0-9][^']*'.*\| yaml"),
+    "the yaml filter quotes text that would change": _kind(
+        r"('[-+.0-9][^']*'|[0-9] \| (toIon|toJson|json)).*\| yaml"
+    ),
     "bytes that are not UTF-8": _kind("base64decode|urldecode", our_error="not UTF-8 text"),
     "a date that does not exist": _kind("existingFormat", our_error="day is out of range|time of day lacks"),
     "an hour without AM or PM": _kind("existingFormat='[^'a]*[hK][^'a]*'"),
     "a FLOAT keeps its digits": _kind(r"number\('FLOAT'\)"),
-    "only the listed methods exist": _kind(r"\}\)+\.replace\(", our_error="Unable to find `replace`"),
+    "only the listed methods exist": _kind(
+        r"(\}|record(\.b)?)\)+\.replace\(", our_error="Unable to find `replace`"
+    ),
     "a macro's context is its arguments": _kind("{% macro[^%]*Context", our_error="Unable to find"),
     "jq is the jq library": _kind(r"\| jq", our_error=""),
     "words come from babel's locale data": _kind(r"date\(.*(locale='(?!en(_US)?')|\bz)"),
