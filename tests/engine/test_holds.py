@@ -204,3 +204,26 @@ def test_an_sla_does_not_count_the_wait_at_a_hold(engine, has_begun, allowed, en
     assert state(engine, started) == ("RUNNING" if has_begun else "QUEUED")
     engine.do(RemoveHold)
     assert engine.end(started).state == ending
+
+
+def test_an_imported_position_moves_only_forward_unless_the_timing_changes(engine):
+    def deploy(cron):
+        engine.deploy(f"{QUICK}\ntriggers: [{{id: t, type: Schedule, cron: '{cron}'}}]")
+
+    def bring(minutes):
+        last_date = NOON + minutes * MINUTE
+        engine.do(SteerTrigger, namespace="test", flow_id="flow", trigger_id="t", last_date=last_date)
+
+    hold(engine)
+    deploy("0 0 * * *")
+    bring(719)
+    deploy("*/10 * * * *")
+    engine.pass_time(35 * MINUTE)
+    bring(19)
+    bring(9)
+    engine.do(RemoveHold)
+    engine.pass_time(MINUTE)
+    bring(19)
+    engine.pass_time(MINUTE)
+    ran = [engine.get(each)["trigger"]["variables"]["date"][14:16] for each in engine.ids("flow")]
+    assert sorted(ran) == ["20", "30"]

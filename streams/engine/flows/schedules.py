@@ -41,6 +41,8 @@ class Scheduler:
         definition = derived_id(timing, trigger.conditions, self._flow.variables, self._is_off)
         if definition != row.definition:
             row.definition, row.next = definition, self.dates.after(self._context.now)
+            # A position that was imported under the old timing may lie beyond the next dates of the new.
+            row.last = min(row.last, self._context.now) if row.last and row.fired else None
         return self._arm()
 
     def tick(self, tick: Tick) -> list[Effect]:
@@ -86,7 +88,8 @@ class Scheduler:
             row.holder = None
         if command.disabled is not None and command.disabled != row.disabled:
             row.disabled, row.next = command.disabled, self.dates.after(now)
-        if command.last_date is not None:
+        # An imported position only moves on, or dates that either engine has run would run again.
+        if command.last_date is not None and command.last_date >= (row.last or 0):
             row.last, row.next = command.last_date, self.dates.after(command.last_date)
         if row.backfill and command.pause_backfill is not None:
             row.backfill.paused = command.pause_backfill
