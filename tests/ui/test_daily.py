@@ -95,6 +95,28 @@ def test_editing_a_value_keeps_its_type_description_and_expiry(page, api, visit)
     expect(card(page, "Values")).to_have_text("There is no such key.")
 
 
+def test_saving_a_value_changes_only_what_was_edited(page, api, visit):
+    def saved(text=None):
+        press(page, "Edit")
+        if text:
+            page.get_by_role("dialog").locator("textarea").fill(text)
+        press(page.get_by_role("dialog"), "Save")
+        expect(page.get_by_role("dialog")).to_be_hidden()
+        found, [listed] = api.ok("GET /namespaces/shop/kv/k"), api.ok("GET /namespaces/shop/kv")
+        assert (listed["description"], listed["expirationDate"]) == tuple(details.values())
+        return found["type"], found["value"]
+
+    details = {"description": "two\nlines", "expires": "2126-01-01T00:00:00Z"}
+    for kind, value, typed, edited in [
+        ("STRING", "PT5M", "PT6M", "PT6M"),
+        ("DATETIME", "2026-03-01T10:00:00", "2026-03-02T10:00:00", "2026-03-02T10:00:00"),
+        ("STRING", "a\n\r\nb", "a\n\nc", "a\n\r\nc"),
+    ]:
+        api.ok("POST /imports/shop/keys", json=[{"name": "k", "type": kind, "value": value} | details])
+        visit("namespaces/edit/shop/kv")
+        assert [saved(), saved(typed)] == [(kind, value), (kind, edited)]
+
+
 def test_editing_a_file_keeps_its_mark_and_line_ends(page, api, visit):
     visit("namespaces/edit/shop/files")
     dialog = page.get_by_role("dialog")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 from starlette.concurrency import run_in_threadpool
@@ -162,21 +162,37 @@ async def get_value(call: Call, namespace: str, key: str) -> Value:
 
 
 @routes.on("PUT /namespaces/{namespace}/kv/{key}", takes=TEXT, extras=_HEADERS)
-async def set_value(call: Call, namespace: str, key: str, body: str) -> None:
-    """Set a value. Unless all of it is JSON, an ION map or list, a date or a duration, it is text."""
+async def set_value(
+    call: Call,
+    namespace: str,
+    key: str,
+    body: str,
+    prefer: Literal["STRING", "DATETIME"] | None = None,
+    keep: tuple[Literal["value", "description", "ttl"], ...] = (),
+) -> None:
+    """Set a value. Unless all of it is JSON, an ION map or list, a date or a duration, it is text.
+
+    `prefer` makes a duration in quotes text, or a time with no zone a DATETIME. What `keep` names stays.
+    """
     headers, store = call.request.headers, call.installation.services.key_values
     ttl = parse_duration(headers["ttl"]) if "ttl" in headers else None
+    description = _header_text(headers["description"]) if "description" in headers else None
     value, kind = await run_in_threadpool(_typed, body)
-    await run_in_threadpool(
-        store.set,
-        call.tenant,
-        namespace,
-        key,
-        value,
-        type=kind,
-        ttl=ttl,
-        description=_header_text(headers["description"]) if "description" in headers else None,
-    )
+    if isinstance(value, str) and prefer and (prefer == "STRING" or _typed(f"{body}Z")[1] == prefer):
+        kind = prefer
+    details: dict[str, Any] = {"value": value, "type": kind, "ttl": ttl, "description": description}
+    if keep:
+        old = await run_in_threadpool(store.get, call.tenant, namespace, key)
+        if old is None or (old.sealed and "value" in keep):
+            raise ApiError(409, f"The key {key!r} is gone or sealed, so it cannot be kept")
+        kept: dict[str, dict[str, Any]] = {
+            "value": {"value": old.value, "type": old.type},
+            "description": {"description": old.description},
+            "ttl": {"ttl": None, "expires": old.expires},
+        }
+        for part in keep:
+            details |= kept[part]
+    await run_in_threadpool(store.set, call.tenant, namespace, key, **details)
 
 
 @routes.on("DELETE /namespaces/{namespace}/kv/{key}")

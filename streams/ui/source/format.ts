@@ -50,6 +50,16 @@ export const elapsedText = (progress: Progress, now: number) =>
 /** A character for each byte of the text's UTF-8, as a header needs it. */
 export const utf8Bytes = (text: string) => String.fromCharCode(...new TextEncoder().encode(text));
 
-/** A field turns every line end into LF. This gives an edited text the CRLF that its original had. */
-export const withLineEndsOf = (original: string, edited: string) =>
-  original.includes("\r\n") ? edited.replace(/\r?\n/g, "\r\n") : edited;
+/** A field turns every line end into LF. The lines before and after an edit get their own ends back. */
+export function withLineEndsOf(original: string, edited: string) {
+  const linesOf = (text: string): string[] => text.match(/[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+/g) ?? [];
+  const [old, lines] = [linesOf(original), linesOf(edited)];
+  const isSame = (at: number) => old.at(at)?.replace(/\r\n?/, "\n") === lines.at(at);
+  const most = Math.min(old.length, lines.length);
+  let [head, tail] = [0, 0];
+  while (head < most && isSame(head)) head++;
+  while (head + tail < most && isSame(-1 - tail)) tail++;
+  const middle = lines.slice(head, lines.length - tail).join("");
+  const ended = original.includes("\r\n") ? middle.replace(/\r?\n/g, "\r\n") : middle;
+  return [...old.slice(0, head), ended, ...old.slice(old.length - tail)].join("");
+}

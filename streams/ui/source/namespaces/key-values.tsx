@@ -74,7 +74,7 @@ function Row({ url, listed }: { url: string; listed: Key }) {
     async function save(fields: FormData) {
       if ((await request(url)) !== answer)
         throw new Refusal("The value has changed since you opened it.", 409);
-      await set(url, fields, stored);
+      await set(url, fields, stored, listed);
     }
     ask({
       label: "Save",
@@ -123,6 +123,7 @@ const Shown = ({ url, version }: { url: string; version: string }) => (
 
 function ValueFields({ listed, stored }: { listed?: Key; stored?: Value }) {
   const secondsLeft = Math.ceil((Date.parse(listed?.expirationDate ?? "") - Date.now()) / 1000);
+  const ttl = secondsLeft ? `PT${Math.max(1, secondsLeft)}S` : "";
   const text = stored && !stored.sealed ? textOf(stored) : "";
   return (
     <>
@@ -140,12 +141,9 @@ function ValueFields({ listed, stored }: { listed?: Key; stored?: Value }) {
         <input name="description" defaultValue={listed?.description} />
       </Field>
       <Field label="Expires after (optional)">
-        <input
-          name="ttl"
-          placeholder="PT1H"
-          defaultValue={secondsLeft ? `PT${Math.max(1, secondsLeft)}S` : ""}
-        />
+        <input name="ttl" placeholder="PT1H" defaultValue={ttl} />
       </Field>
+      <input type="hidden" name="ttlAtFirst" value={ttl} />
     </>
   );
 }
@@ -159,9 +157,20 @@ async function create(namespace: string, fields: FormData) {
   return set(urlOf(namespace, key), fields);
 }
 
-function set(url: string, fields: FormData, stored?: Value) {
-  const text = withLineEndsOf(stored ? textOf(stored) : "", String(fields.get("value")));
+/** A field cannot show every value exactly, so the server is told to keep what has not been edited. */
+function set(url: string, fields: FormData, stored?: Value, listed?: Key) {
+  const original = stored && !stored.sealed ? textOf(stored) : undefined;
+  const text = withLineEndsOf(original ?? "", String(fields.get("value")));
+  const isText = fields.has("isText");
+  const untouched = {
+    value: text === original && isText === (stored?.type === "STRING"),
+    description: fields.get("description") === (listed?.description ?? "").replace(/[\r\n]/g, ""),
+    ttl: fields.get("ttl") === fields.get("ttlAtFirst"),
+  };
+  const query = new URLSearchParams();
+  for (const [part, isKept] of Object.entries(untouched)) if (stored && isKept) query.append("keep", part);
+  if (isText || stored?.type === "DATETIME") query.set("prefer", isText ? "STRING" : "DATETIME");
   const headers = ["ttl", "description"].map((name) => [name, utf8Bytes(String(fields.get(name)).trim())]);
   const given = Object.fromEntries(headers.filter(([, value]) => value));
-  return write("PUT", url, fields.has("isText") ? JSON.stringify(text) : text, given);
+  return write("PUT", `${url}?${query}`, isText ? JSON.stringify(text) : text, given);
 }
