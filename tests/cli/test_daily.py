@@ -227,6 +227,8 @@ def test_the_overview_has_what_failed_is_late_and_comes_next(api, monkeypatch):
     assert "About to run: 0\n" in run("overview --namespace other").out
     monkeypatch.setattr(overview, "GRACE_MS", -2 * 86_400_000)
     assert "Late schedules: 1\n" in run("overview").out
+    api.ok("PUT /holds/test", json={"reason": "Maintenance"})
+    assert "Late schedules: 0\nAbout to run: 0\n" in run("overview").out
 
 
 def test_the_overview_asks_again_only_about_the_schedules_that_it_lists(api, monkeypatch):

@@ -114,11 +114,14 @@ async def _enabled_triggers(call: Call, now: int) -> list[TriggerState]:
     """Each flow costs a request to its agent, and every open page asks for the overview again and again.
 
     A schedule cannot be late before its date. So until then its state is reused, unless it is to be listed.
+    A trigger that a hold stops is left out, since it is neither late nor about to run.
     """
+    catalog, as_of = call.installation.catalog, await call.backend.agents.catalog_end()
     declared: dict[Hashable, Declared] = {
         (each.revision.flow, each.revision.revision, each.trigger.id): each
         for each in (await matching_declared(call)).results
         if not (each.trigger.disabled or call.flow(each.revision).disabled)
+        and not catalog.stops_polling(each.revision.flow, each.trigger, as_of)
     }
     waiting = call.backend.waiting_schedules
     for key in [key for key, (until, _) in waiting.items() if until <= now]:
