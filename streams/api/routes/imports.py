@@ -13,6 +13,7 @@ from streams.api.http.route_call import Call
 from streams.api.http.routing import MULTIPART, Number, Routes
 from streams.api.imports.checks import Checked, check, load_imported
 from streams.api.imports.executions import KestraExecution, Moment, records_of
+from streams.api.imports.holds import check_held
 from streams.api.limits import PAGE_SIZE_MAX
 from streams.api.notes import Notes
 from streams.engine.records.base import Part, flow_key
@@ -72,7 +73,8 @@ async def get_ledger(call: Call, namespace: str) -> Ledger:
 
 @routes.on("PUT /imports/{namespace}")
 async def set_ledger(call: Call, namespace: str, body: Ledger) -> None:
-    """Replace that record."""
+    """Replace that record. An import does so before it writes a file or deletes anything."""
+    await check_held(call, namespace)
     await run_in_threadpool(_ledger(call, namespace).change, lambda _: body)
 
 
@@ -91,7 +93,7 @@ async def import_revisions(
     call: Call, namespace: str, body: Annotated[list[ImportedFlow], BATCH]
 ) -> Refusals:
     """Deploy flows under Kestra's revision numbers, and say why any was refused."""
-    await call.backend.agents.catalog_end()
+    await check_held(call, namespace, (each.name for each in body))
     reasons = await asyncio.gather(*(_deploy(call, namespace, each) for each in body))
     return {flow.name: reason for flow, reason in zip(body, reasons, strict=True) if reason}
 
@@ -99,6 +101,7 @@ async def import_revisions(
 @routes.on("POST /imports/{namespace}/keys")
 async def import_keys(call: Call, namespace: str, body: Annotated[list[ImportedKey], BATCH]) -> Refusals:
     """Set keys with their types and expiry, and say why any was refused."""
+    await check_held(call, namespace)
     store, refusals = call.installation.services.key_values, Refusals()
 
     def write(keys: list[ImportedKey]) -> None:
@@ -122,6 +125,7 @@ async def import_triggers(
     call: Call, namespace: str, body: Annotated[list[ImportedTrigger], BATCH]
 ) -> Refusals:
     """Set triggers' switches and schedules' next dates, and say why any was refused."""
+    await check_held(call, namespace, (each.flow_id for each in body))
     commands = [
         SteerTrigger(
             namespace=namespace,

@@ -1,7 +1,8 @@
 """Brings one namespace at a time.
 
 The server keeps a ledger of the versions that it has been given. So another run brings only what has changed
-in Kestra, deletes only what an import brought, and leaves alone what was changed here.
+in Kestra, deletes only what an import brought, and leaves alone what was changed here. It also has the
+version that each thing got here, which shows what has been changed on both sides.
 """
 
 import time
@@ -15,7 +16,7 @@ from threading import Lock
 from typing import Any, BinaryIO
 
 from streams import exact_json
-from streams.cli.importing.sources import Json, Kestra, Source, Versions, files_of
+from streams.cli.importing.sources import Json, Kestra, Source, Versions, files_in, files_of
 from streams.cli.importing.threads import one_ahead, side_by_side
 from streams.cli.remote.server import NotFound, Refusal, Server
 
@@ -35,8 +36,10 @@ class Copy:
     namespace: str
     left_out: Collection[str]  # the flows, as NAMESPACE.FLOW, that the user deploys by hand
     advance: Callable[[str, int], None]
+    is_last: bool  # A cut-over follows.
     counts: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._calling = Lock()  # Threads must not use one client at the same time.
@@ -50,16 +53,19 @@ class Copy:
         self._mirror(
             "flow",
             {name: version for name, version in versions.items() if not self._is_left_out(name)},
+            lambda: {it["id"]: str(it["revision"]) for it in self._call("GET", f"/flows/{self.namespace}")},
             partial(flow_of, self.source, self.namespace),
             lambda name: self._call("DELETE", f"/flows/{self.namespace}/{name}"),
         )
 
     def keys(self) -> None:
+        route = f"/namespaces/{self.namespace}/kv"
         self._mirror(
             "key",
             self.source.keys(self.namespace),
+            lambda: {each["key"]: each["updateDate"] for each in self._call("GET", route)},
             lambda name: self.source.key(self.namespace, name) | {"name": name},
-            lambda name: self._call("DELETE", f"/namespaces/{self.namespace}/kv/{name}"),
+            lambda name: self._call("DELETE", f"{route}/{name}"),
         )
 
     def files(self) -> None:
@@ -67,17 +73,18 @@ class Copy:
         self._mirror(
             "file",
             self.source.files(self.namespace),
+            partial(files_in, self.server.get, self.namespace),
             partial(self._copy_file, partial(self.source.read_file, self.namespace), route),
             lambda path: self._call("DELETE", route, params={"path": path}),
         )
 
-    def triggers(self, states: dict[str, Json], *, keeps_switches: bool) -> None:
-        """A switch is brought if it has changed in Kestra or, with `keeps_switches`, only if it is new."""
+    def triggers(self, states: dict[str, Json]) -> None:
+        """A switch is brought if it has changed in Kestra or, at a cut-over, only if it is new."""
         known, changes = self.ledger["trigger"], []
         here = {each["id"] for each in self._call("GET", f"/flows/{self.namespace}")}
         for name, state in states.items():
             flow_id, _, trigger_id = name.partition("/")
-            is_news = name not in known if keeps_switches else known.get(name) != _switch(state)
+            is_news = name not in known if self.is_last else known.get(name) != _switch(state)
             if flow_id in here:
                 change = {"flowId": flow_id, "triggerId": trigger_id, "nextDate": state["nextDate"]}
                 changes.append(change | {"disabled": state["disabled"] if is_news else None})
@@ -87,7 +94,7 @@ class Copy:
         # A flow that is deployed by hand may well lack a trigger that it has in Kestra.
         self._note("trigger", {name: why for name, why in refusals.items() if not self._is_left_out(name)})
         taken = {f"{each['flowId']}/{each['triggerId']}" for each in changes} - refusals.keys()
-        before = known if keeps_switches else {}
+        before = known if self.is_last else {}
         self.ledger["trigger"] = {name: before.get(name) or _switch(states[name]) for name in taken}
         self.counts["trigger"] += len(taken)
         self._save()
@@ -119,17 +126,29 @@ class Copy:
         self,
         kind: str,
         theirs: Versions | None,
+        list_here: Callable[[], Versions],
         fetch: Callable[[str], Json | None],
         delete: Callable[[str], None],
     ) -> None:
         """`fetch` returns what is to be sent in a batch, if anything is."""
         if theirs is None:
             return
-        ours = self.ledger[kind]
+        ours, as_brought = self.ledger[kind], self.ledger[f"{kind} here"]
         changed = sorted(name for name, version in theirs.items() if ours.get(name) != version)
         gone = [name for name in ours if name not in theirs]
+        here = list_here() if ours and (changed or gone or self.is_last) else {}
+        if self.is_last:
+            deleted = [name for name in ours if name not in here and ours[name] == theirs.get(name)]
+            self._remark(kind, deleted, "it was deleted here, and stays so, though Kestra has it")
         if not (changed or gone):
             return
+        edited = {name for name in ours if name in here and as_brought.get(name, here[name]) != here[name]}
+        if kind == "flow":
+            why = "It has been changed here, and deleted in Kestra"
+            self._note(kind, {name: why for name in gone if name in edited})
+            gone = [name for name in gone if name not in edited]
+        # What a run that was cut short has brought only seems to have been edited.
+        edited = {name for name in edited if ours[name]}
         # If this run is cut short, the next knows what it may have brought.
         ours |= dict.fromkeys(changed, "")
         self._save()
@@ -137,16 +156,25 @@ class Copy:
             with suppress(NotFound):
                 delete(name)
             del ours[name]
+            as_brought.pop(name, None)
             self.counts["deletion"] += 1
+        self._remark(kind, edited.intersection(gone), "it was changed here, but is deleted, as in Kestra")
         groups = [changed[start : start + BATCH] for start in range(0, len(changed), BATCH)]
         for names, (found, refusals) in zip(groups, one_ahead(partial(_each, fetch), groups), strict=True):
             refusals.update(self._send(f"{kind}s", found))
             self._note(kind, refusals)
-            ours |= {name: theirs[name] for name in names if name not in refusals}
-            self.counts[kind] += len(names) - len(refusals)
+            taken = [name for name in names if name not in refusals]
+            self._remark(kind, edited.intersection(taken), "it was changed on both sides, and Kestra's wins")
+            for name in taken:
+                ours[name] = theirs[name]
+                as_brought.pop(name, None)
+            self.counts[kind] += len(taken)
             self.advance(f"{kind}s", len(names))
             if time.monotonic() > self._saved_at + SAVE_SECONDS:
                 self._save()
+        as_brought |= {
+            name: it for name, it in list_here().items() if ours.get(name) and name not in as_brought
+        }
         self._save()
 
     def _copy_file(self, read: Callable[[str, BinaryIO], None], route: str, path: str) -> None:
@@ -180,6 +208,9 @@ class Copy:
 
     def _note(self, kind: str, refusals: Refusals) -> None:
         self.problems += [f"{self.namespace}: the {kind} {name}: {why}" for name, why in refusals.items()]
+
+    def _remark(self, kind: str, names: Iterable[str], remark: str) -> None:
+        self.remarks += [f"{self.namespace}: the {kind} {name}: {remark}" for name in sorted(names)]
 
     def _save(self) -> None:
         self._call("PUT", self._route, json=self.ledger)

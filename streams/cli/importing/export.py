@@ -25,6 +25,8 @@ from streams.pebble import TemplateError, from_ion
 from streams.terminal import harmless
 
 _VERSIONED = re.compile(r"(.+?)(?:\.v([2-9]|[1-9]\d+))?", re.DOTALL)
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"', re.DOTALL)
+_NOT_FINITE = re.compile(r"(?:^|[\s:,\[])(nan|[+-]inf)\s*(?:$|[,\]}])")
 # Ion has timestamps without quotes, and Kestra takes any text of this shape for a duration.
 _TIMES = {
     "DATE": r"\d{4}-\d\d-\d\d",
@@ -65,7 +67,9 @@ class Export:
     def keys(self, namespace: str) -> Versions | None:
         newest = self._newest(namespace, "_kv").items()
         self._key_files = {
-            name[1:].removesuffix(".ion"): file for name, file in newest if name.endswith(".ion")
+            name[1:].removesuffix(".ion"): file
+            for name, file in newest
+            if name.endswith(".ion") and not name.startswith("/._")
         }
         return _versions(self._key_files) if self._root else None
 
@@ -77,8 +81,14 @@ class Export:
             value, details = from_ion(text), beside.exists() and from_ion(beside.read_text("utf-8"))
             if text.startswith("{{"):  # These are bytes, such as a trigger's state. Kestra's API gives text.
                 value = b64decode(value).decode()
+        except UnicodeError:
+            raise Refusal(f"{file} holds bytes that are not text. Keep those in a namespace file") from None
         except (TemplateError, ValueError) as error:
             raise Refusal(f"{file} cannot be read: {error}") from None
+        if found := _NOT_FINITE.search(_QUOTED.sub("", text)):
+            raise Refusal(f"{file} holds the number {found[1]}, which JSON does not have")
+        if value is None and "null" not in text:
+            raise Refusal(f"{file} is empty")
         return {
             "type": next((kind for kind, shape in _TIMES.items() if re.fullmatch(shape, text)), None),
             "value": value,
@@ -98,8 +108,10 @@ class Export:
         """Returns the last version of each file in one of a namespace's folders, by its path there."""
         top = self._root and self._root.joinpath(*namespace.split("."), kind)
         numbered = []
-        for folder, _, names in walk(top, onerror=_raise) if top and top.is_dir() else ():
-            for name in set(names) - {f"{each}.metadata" for each in names}:
+        for folder, inner, names in walk(top, onerror=_raise) if top and top.is_dir() else ():
+            # Kestra keeps a file's details beside it, and so does macOS.
+            details = {it for each in (*names, *inner) for it in (f"{each}.metadata", f"._{each}")}
+            for name in set(names) - details:
                 if top and (found := _VERSIONED.fullmatch(name)):
                     path = Path(folder, found[1]).relative_to(top).as_posix()
                     numbered.append((int(found[2] or 1), f"/{path}", Path(folder, name)))

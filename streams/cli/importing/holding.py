@@ -5,11 +5,12 @@ were cut over long ago, and Kestra's old positions must not replace theirs.
 """
 
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 
+from streams.cli.errors import BadUse
 from streams.cli.importing.sources import Json
-from streams.cli.remote.server import Server
-
-REASON = "Runs in Kestra"
+from streams.cli.remote.server import NotFound, Server
+from streams.ops.status.model import IMPORT_REASON as REASON
 
 
 def is_within(namespace: str, parent: str) -> bool:
@@ -35,12 +36,20 @@ class Holds:
         is_parent = any(each.startswith(f"{namespace}.") for each in self._with_flows)
         is_taken = any(it.get("namespace") == namespace and not it.get("flowId") for it in self._holds)
         for flow_id in {each if is_parent or is_taken else None for each in self._free(namespace, flow_ids)}:
-            self._holds.append(self._server.call("PUT", _route(namespace, flow_id), json={"reason": REASON}))
+            try:
+                hold = self._server.call("PUT", _route(namespace, flow_id), json={"reason": REASON})
+            except BadUse as error:
+                if not error.message.endswith(f"reason is: {REASON}"):
+                    raise
+                raise BadUse(f"Another import has just begun on {namespace}. Let it end first.") from None
+            self._holds.append(hold)
 
     def release(self, namespace: str) -> list[Json]:
         """Releases what an import has held, and returns the other holds that still cover the namespace."""
         for each in self.of_import(namespace):
-            self._server.call("DELETE", _route(namespace, each.get("flowId")), params={"ifId": each["id"]})
+            route = _route(namespace, each.get("flowId"))
+            with suppress(NotFound):  # Another cut-over has released it.
+                self._server.call("DELETE", route, params={"ifId": each["id"]})
             self._holds.remove(each)
         return [each for each in self._holds if _reaches(each, namespace)]
 

@@ -8,9 +8,11 @@ import click
 
 from streams.cli.errors import BadUse
 from streams.cli.importing.copying import CAUGHT_UP, Copy
-from streams.cli.importing.holding import REASON, Holds
+from streams.cli.importing.holding import Holds
 from streams.cli.importing.sources import Json, Kestra, Source
 from streams.cli.remote.server import Server
+from streams.engine.records.holds import scope_text
+from streams.ops.status.model import IMPORT_REASON as REASON
 from streams.terminal import harmless
 from streams.user_files.flows import counted
 
@@ -43,24 +45,32 @@ class Move:
         if obstacles := [line for each in held for line in self._obstacles(kestra, each)]:
             raise BadUse(harmless("\n".join(["nothing has been cut over", *obstacles])))
         problems = [problem for each in self.namespaces for problem in self._bring(each, is_last=True)]
+        problems += [line for each in sorted(live) if each not in held for line in _run_twice(kestra, each)]
         # A trigger that somebody switched on meanwhile may have fired after its position was read.
         if problems := problems or [line for each in held for line in self._obstacles(kestra, each)]:
             return [*problems, "Nothing has been cut over."]
         for namespace in filter(kestra.with_flows.__contains__, held):
             self.server.call("PUT", f"/imports/{namespace}", json=self._ledger(namespace) | {CAUGHT_UP: {}})
-            others = [each["reason"] for each in self._holds.release(namespace)]
-            _say(f"{namespace}: cut over" + "".join(f", but still held: {each}" for each in others))
+            others = self._holds.release(namespace)
+            if wider := [each for each in others if each["reason"] == REASON]:
+                problems.append(
+                    f"{namespace}: it is not cut over, since the hold on {_scope(wider[0])} covers it. "
+                    "Cut over all that this covers, and run no plain import before that"
+                )
+                continue
+            still = "".join(f", but the hold on {_scope(each)} stays: {each['reason']}" for each in others)
+            _say(f"{namespace}: cut over{still}")
             for state in self._triggers_here(namespace):
                 if state.get("disabled") or state.get("disabledIn"):
                     _say(f"{namespace}: the trigger {state['flowId']}/{state['triggerId']} stays off")
-        return []
+        return problems
 
     def _bring(self, namespace: str, *, is_last: bool) -> list[str]:
-        copy = Copy(self.source, self.server, namespace, self.left_out, self.advance)
+        copy = Copy(self.source, self.server, namespace, self.left_out, self.advance, is_last)
         flows = self.source.flows(namespace)
         is_live = self._holds.is_live(namespace, flows)
         if is_live and flows and not copy.ledger:
-            hold = f"headrace hold add namespace {namespace} --reason '{REASON}'"
+            hold = _hold_command(namespace)
             copy.problems.append(f"{namespace}: it has flows here already. To import it, first run `{hold}`")
         elif is_live:
             _say(f"{namespace}: it runs here, so its flows, files, keys and triggers are left alone")
@@ -70,9 +80,11 @@ class Move:
             copy.keys()
             copy.flows(flows)
             if flows and isinstance(self.source, Kestra):
-                copy.triggers(self.source.triggers(namespace), keeps_switches=is_last)
+                copy.triggers(self.source.triggers(namespace))
         if self.history_since is not None and isinstance(self.source, Kestra):
             copy.history(self.source, self.history_since)
+        for each in copy.remarks:
+            _say(each)
         if +copy.counts or not is_live:
             done = ", ".join(counted(count, kind) for kind, count in copy.counts.items() if count)
             _say(f"{namespace}: {done or 'nothing new'}")
@@ -87,7 +99,7 @@ class Move:
         found = defaultdict[str, list[str]](list)
         enabled = kestra.enabled_flows(namespace)
         for name, state in kestra.triggers(namespace).items():
-            if name.partition("/")[0] in enabled and not (state["disabled"] or state["offInSource"]):
+            if _is_on(name, state, enabled):
                 found["switch these triggers off in Kestra"].append(name)
             elif state["isAtWork"]:
                 found["let these triggers stop in Kestra, or press Restart on them"].append(name)
@@ -102,6 +114,28 @@ class Move:
     def _triggers_here(self, namespace: str) -> list[Json]:
         found = self.server.search("/triggers/search", None, **{"filters[namespace][EQUALS]": namespace})
         return [each["state"] for each in found]
+
+
+def _run_twice(kestra: Kestra, namespace: str) -> Iterator[str]:
+    """Names the triggers that are still on in Kestra, of a namespace that runs here."""
+    enabled = kestra.enabled_flows(namespace)
+    if on := [name for name, state in kestra.triggers(namespace).items() if _is_on(name, state, enabled)]:
+        yield (
+            f"{namespace}: it has no hold, and these triggers are on in Kestra too: {', '.join(on)}. "
+            f"Run `{_hold_command(namespace)}`, switch them off in Kestra, and cut over again"
+        )
+
+
+def _is_on(name: str, state: Json, enabled_flows: set[str]) -> bool:
+    return name.partition("/")[0] in enabled_flows and not (state["disabled"] or state["offInSource"])
+
+
+def _hold_command(namespace: str) -> str:
+    return f"headrace hold add namespace {namespace} --reason '{REASON}'"
+
+
+def _scope(hold: Json) -> str:
+    return scope_text(hold.get("tenant"), hold.get("namespace"), hold.get("flowId"))
 
 
 def _say(line: str) -> None:

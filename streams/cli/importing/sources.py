@@ -105,18 +105,7 @@ class Kestra:
         }
 
     def files(self, namespace: str) -> Versions:
-        found, folders = Versions(), ["/"]
-        for folder in folders:
-            try:
-                entries = self._get(f"/namespaces/{namespace}/files/directory", path=folder)
-            except NotFound:
-                continue
-            for each in entries:
-                if each["type"] == "Directory":
-                    folders.append(f"{folder}{each['fileName']}/")
-                else:
-                    found[folder + each["fileName"]] = f"{each.get('size')} {each['lastModifiedTime']}"
-        return found
+        return files_in(self._get, namespace)
 
     def read_file(self, namespace: str, path: str, into: BinaryIO) -> None:
         self._ask(Server.download, f"/namespaces/{namespace}/files", into, path=path)
@@ -221,6 +210,22 @@ class Kestra:
             return method(server, *arguments, **query)
         finally:
             self._idle.put(server)
+
+
+def files_in(get: Callable[..., Any], namespace: str) -> Versions:
+    """Lists the files of a namespace, in Kestra or here."""
+    found, folders = Versions(), ["/"]
+    for folder in folders:
+        try:
+            entries = get(f"/namespaces/{namespace}/files/directory", path=folder)
+        except NotFound:
+            continue
+        for each in entries:
+            if each["type"] == "Directory":
+                folders.append(f"{folder}{each['fileName']}/")
+            else:
+                found[folder + each["fileName"]] = f"{each.get('size')} {each['lastModifiedTime']}"
+    return found
 
 
 def files_of(execution: Json) -> dict[str, str]:

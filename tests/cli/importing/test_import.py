@@ -149,6 +149,55 @@ def test_after_a_cut_over_each_tick_has_run_on_one_engine(api, kestra):
     assert (value(api, "last", "shop.eu")[1], holds(api)) == ("stale", {("shop", "parent")})
 
 
+def test_a_cut_over_that_cannot_be_one_says_how_to_go_on(api, kestra):
+    kestra.deploy(flow("report", more=HOURLY))
+    kestra.trigger("shop", "report", "t", "2126-01-01T00:00:00Z")
+    imported()
+    kestra.deploy(flow("child", "shop.eu"))
+    imported()
+    assert "hold on the namespace shop" in imported("--cut-over", "--namespace", "shop.eu", status=1)
+    api.ok("DELETE /holds/shop", 204)
+    said = imported("--cut-over", "--namespace", "shop", status=1)
+    assert "on in Kestra too: report/t. Run `headrace hold add namespace shop" in said
+
+
+def test_what_was_changed_on_both_sides_or_deleted_here_is_named(api, kestra):
+    for name in ("edited", "dropped"):
+        kestra.deploy(flow(name))
+        kestra.set("shop", name, "STRING", "first")
+    kestra.files["shop"] = {"/dropped": b""}
+    imported()
+    api.ok("PUT /flows/shop/edited", content=flow("edited", task="type: Log, message: ours"), headers=YAML)
+    api.ok("PUT /namespaces/shop/kv/edited", content="ours")
+    for route in ("flows/shop/dropped", "namespaces/shop/kv/dropped", "namespaces/shop/files?path=/dropped"):
+        assert api.delete(f"/{route}").is_success
+    del kestra.flows["shop"]["edited"]
+    kestra.set("shop", "edited", "STRING", "theirs")
+    said = imported(status=1)
+    assert "the flow edited: It has been changed here, and deleted in Kestra" in said
+    assert "the key edited: it was changed on both sides" in said
+    assert "the key" not in imported(status=1)
+    said = imported("--cut-over", "--namespace", "shop", "--leave", "shop.edited")
+    assert re.findall(r"the (\w+) /?dropped: it was deleted here", said) == ["file", "key", "flow"]
+    assert "ours" in api.ok("GET /flows/shop/edited?source=true")["source"]
+
+
+def test_a_storages_keys_that_json_cannot_hold_are_refused(api, folder):
+    (keys := folder / "kestra/main/shop/_kv").mkdir(parents=True)
+    stored = {"a": b'"x nan"', "._a": b"\0\5\xff", "b": b"{{/w==}}", "c": b"nan", "d": b"", "e": b"[1,+inf]"}
+    for name, content in stored.items():
+        (keys / f"{name}.ion").write_bytes(content)
+    ZipFile("flows.zip", "w").close()
+    said = imported("--from", "flows.zip", "--from-storage", "kestra", status=1)
+    assert sorted(re.findall(r"the key (\S+): .*(not text|nan|empty|inf)", said)) == [
+        ("b", "not text"),
+        ("c", "nan"),
+        ("d", "empty"),
+        ("e", "inf"),
+    ]
+    assert [each["key"] for each in api.ok("GET /namespaces/shop/kv")] == ["a"]
+
+
 def test_another_hold_does_not_stand_in_for_the_imports(api, kestra):
     kestra.deploy(flow("report"))
     kestra.deploy(flow("report", "tried"))

@@ -129,3 +129,33 @@ def test_a_cut_over_that_stops_between_two_releases_goes_on(server, api, kestra)
     imported("--cut-over", "--namespace", "shop")
     ran = [(it["flowId"], it["trigger"]["variables"]["date"][:10]) for it in api.search(total=2)]
     assert sorted(ran) == [(name, f"{today:%F}") for name in "ab"]
+
+
+@pytest.mark.parametrize("words", [(), ("--cut-over", "--namespace", "shop")])
+def test_a_run_that_a_cut_over_overtakes_is_stopped(server, api, kestra, words):
+    def release(route):
+        if route.endswith("/imports/shop") and holds(api):
+            api.ok("DELETE /holds/shop", 204)
+
+    kestra.deploy(flow("report", more=DAILY))
+    kestra.trigger("shop", "report", "t", "2126-01-01T00:00:00Z")
+    imported()
+    kestra.trigger("shop", "report", "t", "2126-01-01T00:00:00Z", disabled=True)
+    kestra.set("shop", "late", "STRING", "x")
+    with relay(server, release) as url:
+        assert "may have cut it over" in imported(*words, "--server", url, status=2)
+    assert value(api, "late") == (None, None)
+    api.refused("POST /imports/shop/triggers", 409, json=[{"flowId": "report", "triggerId": "t"}])
+    api.refused("POST /imports/shop/flows", 409, json=[{"name": "a", "revisions": [{"source": flow("a")}]}])
+    api.refused("PUT /imports/shop", 409, json={})
+
+
+def test_the_slower_of_two_first_imports_says_so(server, api, kestra):
+    def overtake(route):
+        if route.endswith("/holds/a"):
+            api.ok("PUT /holds/shop", json={"reason": "Runs in Kestra"})
+
+    kestra.deploy(flow("report", "a"))
+    kestra.deploy(flow("report"))
+    with relay(server, overtake) as url:
+        assert "Another import has just begun on shop" in imported("--server", url, status=2)
