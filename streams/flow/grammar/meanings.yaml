@@ -555,6 +555,7 @@ s3 minio:
   requestPayer: Set it to `requester` for a bucket that charges its callers.
   serverSideEncryption: How the service encrypts the object.
   startAfter: The listing starts after this key, like `marker`.
+  stateKey: The key in which Kestra listed the objects that it had seen, before an import.
   storageClass: The object's storage class, such as STANDARD_IA.
   tagging: The object's tags.
   versionId: The version to read. By default, the latest.
