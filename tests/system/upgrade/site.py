@@ -65,7 +65,8 @@ class UpgradedSite(Site):
         self.serve(name, *words, *places, program=self.program, answers=partial(self._answers, port))
 
     def await_ready(self):
-        self.wait("the replicas to start", lambda: self.crashes or self.is_ready)
+        # Beside the chaos run on two cores, a restore under load can take minutes.
+        self.wait("the replicas to start", lambda: self.crashes or self.is_ready, seconds=360)
         assert not self.crashes, self.crashes[0]
 
     def remove(self, replica):

@@ -19,7 +19,7 @@ RATE = 5  # starts a second
 LIMIT = 2
 ENDINGS = 8  # that each mix of replicas must bring about
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = pytest.mark.timeout(900)
 
 
 @pytest.mark.parametrize("tables", ["kept", "lost"])
