@@ -66,6 +66,7 @@ KINDS = {
         _kind(rf"{_ARRAY}.*(\||~|\+|-|#\{{|\}}b|toString|isIn|contains|==|!=|equals|empty)"),
         _kind(rf"(~|\+|#\{{|isIn|contains| - |==|!=|equals|macro|filter|merge|replace|for y).*{_ARRAY}"),
         _kind(rf"({_VIEW}).*(replace|escapeChar| [-+] |==|!=|equals|flatten)|(==|!=|equals).*({_VIEW})"),
+        _kind(rf"({_VIEW}) \| replace", theirs=r"\A\[.*null", our_error="not null"),
         _kind(_ARRAY, theirs=r"(?i)ljava\.lang\.string"),
         _kind(r"render.*(entrySet|merge|keys|values|split)", their_error="cannot be cast"),
     ),
@@ -107,6 +108,7 @@ KINDS = {
     "a fraction is a decimal": _either(
         _only_in_digits,
         _kind("BIGDECIMAL", theirs="[0-9]E-"),
+        lambda found: found.theirs == "0" and re.fullmatch(r"0\.0+", found.ours or ""),
         _kind("[0-9]e-?[0-9]", our_error="1,000 digits"),
         _kind(r" % ", theirs=r"\A-?[0-9]+\.[0-9E-]+\Z"),
         _kind(r" % [0-9]+\.[0-9]+ [<>=]"),
