@@ -2,11 +2,10 @@
 
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from itertools import count
-from typing import Any
 
 from streams.engine.ids import derived_id
 from streams.engine.records.base import Message
@@ -16,10 +15,8 @@ from streams.engine.records.flows import DeleteFlow, Deploy, FlowRequest, SetSki
 from streams.engine.records.gates import DescribeGate, PoolRequest
 from streams.engine.records.holds import AddHold, HoldRequest, RemoveHold
 from streams.engine.records.mailboxes import EventRequest
-from streams.flow.model import Input
 from streams.installation import Installation
 from streams.installation.mirror import stamp
-from streams.pebble import to_text
 from streams.runtime.errors import TooNew, Unavailable, Unreadable
 
 REPLY = "reply"
@@ -116,30 +113,6 @@ class Client:
                         future.set_result(reply)
         if unclaimed:
             self._listener(unclaimed)
-
-    def pack_inputs(
-        self,
-        tenant: str,
-        execution: tuple[str, str, str],
-        declared: Sequence[Input],
-        given: Mapping[str, Any],
-        secrets_used: set[str] | None = None,
-    ) -> Any:
-        """Makes inputs fit for a topic, by encrypting secrets and putting large values in storage.
-
-        `execution` is its namespace, flow id and id. Raises TemplateError if there is no key or no storage.
-        """
-        vault = self.installation.vault(tenant, execution, secrets_used)
-        secret_ids = {each.id for each in declared if each.type == "SECRET"}
-
-        def protect(name: str, value: Any) -> Any:
-            if name in secret_ids:
-                return None if value is None else vault.encrypt_input(to_text(value))
-            if isinstance(value, Mapping) and any(each.startswith(f"{name}.") for each in secret_ids):
-                return {key: protect(f"{name}.{key}", each) for key, each in value.items()}
-            return vault.seal(value)
-
-        return vault.fit({name: protect(name, value) for name, value in given.items()})
 
     def close(self) -> None:
         self._replies.close()

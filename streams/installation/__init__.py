@@ -23,8 +23,10 @@ from streams.engine.records import (
     unstarted,
 )
 from streams.engine.records.base import Message, Row
+from streams.flow.model import Input
 from streams.installation.mirror import Mirror
 from streams.installation.vault import StorageVault
+from streams.pebble import to_text
 from streams.runtime.codec import Codec
 from streams.runtime.log import Log
 from streams.runtime.memory import MemoryLog
@@ -91,6 +93,30 @@ class Installation:
     ) -> StorageVault:
         """Opens a tenant's values. To store any, it needs their execution's namespace, flow id and id."""
         return StorageVault(self.settings.cipher, tenant, self.services.files, execution, secrets)
+
+    def pack_inputs(
+        self,
+        tenant: str,
+        execution: tuple[str, str, str],
+        declared: Sequence[Input],
+        given: Mapping[str, Any],
+        secrets_used: set[str] | None = None,
+    ) -> Any:
+        """Makes inputs fit for a topic, by encrypting secrets and putting large values in storage.
+
+        `execution` is its namespace, flow id and id. Raises TemplateError if there is no key or no storage.
+        """
+        vault = self.vault(tenant, execution, secrets_used)
+        secret_ids = {each.id for each in declared if each.type == "SECRET"}
+
+        def protect(name: str, value: Any) -> Any:
+            if name in secret_ids:
+                return None if value is None else vault.encrypt_input(to_text(value))
+            if isinstance(value, Mapping) and any(each.startswith(f"{name}.") for each in secret_ids):
+                return {key: protect(f"{name}.{key}", each) for key, each in value.items()}
+            return vault.seal(value)
+
+        return vault.fit({name: protect(name, value) for name, value in given.items()})
 
     def close(self) -> None:
         self.mirror.close()

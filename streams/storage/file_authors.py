@@ -34,7 +34,7 @@ def create_as(files: Files, tenant: str, uri: str, reach: Sequence[str] | None) 
     def renew_note(_old: bytes | None) -> bytes:
         return msgspec.json.encode(_Note(list(reach or ()), secrets.token_hex(8)))
 
-    before = notes.read(ACCESS_FOLDER, note_uri)
+    before = notes.read(ACCESS_FOLDER, note_uri) if reach is None else None
     with files.create(tenant, uri) as file:
         yield file
         if reach is not None:

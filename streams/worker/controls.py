@@ -58,8 +58,7 @@ class TaskControls:
         if fault := unknown_input([each.id for each in declared], inputs):
             raise TaskError(fault)
         owner = pause.namespace, pause.flow_id, pause.execution_id
-        with shared_client(self._installation) as client:
-            packed = client.pack_inputs(self._tenant, owner, declared, inputs, self._vault.secrets)
+        packed = self._installation.pack_inputs(self._tenant, owner, declared, inputs, self._vault.secrets)
         command = Resume(
             execution_id=pause.execution_id,
             task_run_id=pause.task_run_id,

@@ -37,7 +37,7 @@ def run_subflow(
     execution = call["namespace"], call["id"], execution_id
     with shared_client(installation) as client:
         vault = installation.vault(tenant, execution, context.secrets_used)
-        packed = client.pack_inputs(tenant, execution, catalog.compile(revision).inputs, call["inputs"])
+        packed = installation.pack_inputs(tenant, execution, catalog.compile(revision).inputs, call["inputs"])
         start = Start(
             execution_id=execution_id,
             tenant=tenant,

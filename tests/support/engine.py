@@ -156,7 +156,7 @@ class Engine:
                 given[name] = input_uri(*execution, name, value["$file"]["name"])
                 with self.installation.services.files.create(self.tenant, given[name]) as file:
                     file.write(value["$file"]["content"].encode())
-        return self.client.pack_inputs(self.tenant, execution, declared, given)
+        return self.installation.pack_inputs(self.tenant, execution, declared, given)
 
     def try_start(
         self, flow_id="flow", inputs=None, namespace="test", execution_id=None, labels=None, **fields

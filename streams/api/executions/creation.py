@@ -120,7 +120,7 @@ async def form_inputs(
             else:
                 given[name] = part if isinstance(part, str) else _text_of(name, part)
                 _check_files_named(call, given[name])
-        return call.backend.agents.client.pack_inputs(call.tenant, execution, declared, given)
+        return call.installation.pack_inputs(call.tenant, execution, declared, given)
 
     try:
         async with bodies.form(call.request) as form:

@@ -49,7 +49,7 @@ async def run_tool(call: Call, named: Sequence[Tool], arguments: Mapping[str, An
     check_input_names([each.id for each in flow.inputs], arguments)
 
     async def start(execution_id: str) -> Reply:
-        owner, pack = (flow.namespace, flow.id, execution_id), call.backend.agents.client.pack_inputs
+        owner, pack = (flow.namespace, flow.id, execution_id), call.installation.pack_inputs
         command = Start(
             execution_id=execution_id,
             namespace=flow.namespace,

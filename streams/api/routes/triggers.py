@@ -186,7 +186,7 @@ async def update_trigger(
         check_input_names([each.id for each in flow.inputs], given.inputs or {})
         trigger = _schedule(flow, body.trigger_id)
         await run_in_threadpool(backfills.check_inputs, call, flow, trigger, given.inputs or {})
-        pack, owner = call.backend.agents.client.pack_inputs, (flow.namespace, flow.id, "backfill")
+        pack, owner = call.installation.pack_inputs, (flow.namespace, flow.id, "backfill")
         backfill = flows.Backfill(
             start=_millis(given.start),
             end=None if given.end is None else _millis(given.end),
@@ -340,7 +340,7 @@ def reprocess_of(cursor: Cursor | None) -> Reprocess | None:
 
 
 def _schedule(flow: Flow, trigger_id: str) -> Trigger:
-    trigger = next((each for each in flow.triggers if each.id == trigger_id), None)
+    trigger = flow.trigger(trigger_id)
     if trigger is None:
         raise ApiError(404, f"The flow has no trigger {trigger_id}")
     if trigger.kind != "schedule":

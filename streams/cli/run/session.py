@@ -127,7 +127,7 @@ class Session:
             if each.type == "FILE" and (text := given.get(each.id)) and not text.startswith(SCHEME):
                 values[each.id] = self._upload(execution, each.id, Path(text))
         try:
-            return self.client.pack_inputs(MAIN_TENANT, execution, declared, values)
+            return self.installation.pack_inputs(MAIN_TENANT, execution, declared, values)
         except TemplateError as error:
             raise BadUse(str(error)) from None
 
