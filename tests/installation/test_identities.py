@@ -4,14 +4,15 @@ import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
 from streams.engine.effects import Settings
-from streams.installation import Installation
+from streams.installation import Installation, identities
 from streams.installation.identities import Identities
-from streams.runtime.errors import SetupError
+from streams.runtime.errors import SetupError, Unavailable
 from streams.runtime.kafka.broker import free_port
 from streams.runtime.kafka.log import KafkaLog
 from streams.runtime.memory import MemoryLog
@@ -80,6 +81,27 @@ def test_of_two_claims_at_once_the_first_counts_for_both():
     assert one.record("storage", "first").value == other.record("storage", "second").value == "first"
     other.adopt("storage", "moved")
     assert one.read()["storage"].value == Identities(log).read()["storage"].value == "moved"
+
+
+def test_a_start_waits_for_a_slow_broker_but_not_for_ever(monkeypatch):
+    log, clock = MemoryLog(shipped_topics(), retain=True), SimpleNamespace(seconds=0)
+    Identities(log).record("storage", "first")
+    monkeypatch.setattr(identities, "time", SimpleNamespace(monotonic=lambda: clock.seconds))
+
+    def read_when_served_after(seconds):
+        reader, served_at = MemoryLog.reader(log, identities.TOPIC, {0: None}), clock.seconds + seconds
+        serve = reader.poll
+
+        def poll(timeout):
+            clock.seconds += 1
+            return serve(timeout) if clock.seconds >= served_at else []
+
+        reader.poll, log.reader = poll, lambda *_: reader
+        return Identities(log).read()
+
+    assert read_when_served_after(25)["storage"].value == "first"
+    with pytest.raises(Unavailable, match="did not serve layout within 30 s"):
+        read_when_served_after(35)
 
 
 def test_a_run_refuses_a_storage_of_kestras_until_it_is_adopted(folder):

@@ -4,9 +4,10 @@ import re
 from collections import Counter
 
 import pytest
+from xdist.scheduler import LoadFileScheduling
 
 from tests.support.programs import MissingProgram
-from tests.support.slow import SLOW
+from tests.support.slow import CLUSTERS, SLOW
 
 _PATTERNS = {row: re.compile(".*".join(map(re.escape, f"tests/{row}".split("*")))) for row in SLOW}
 
@@ -44,6 +45,18 @@ def pytest_collection_modifyitems(config, items):
     for path, row in {(item.path, row) for item, row in rows.items() if row}:
         seconds[path] += SLOW[row]
     items.sort(key=lambda item: (-seconds[item.path], item.path))
+
+
+class ByFile(LoadFileScheduling):
+    """A worker takes a whole file at a time, and the files that run clusters count as one."""
+
+    def _split_scope(self, nodeid):
+        return "clusters" if nodeid.startswith(CLUSTERS) else super()._split_scope(nodeid)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    return ByFile(config, log)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -78,3 +78,12 @@ SLOW = {
     "tasks/scripts/test_dependencies.py": 10,
     "test_events.py::test_an_agent_that_raises": 5,
 }
+
+# Each of these runs a cluster of processes under load. Two at once starve each other into timeouts on two
+# cores, so one worker takes them all in turn.
+CLUSTERS = (
+    "tests/system/chaos/test_run.py",
+    "tests/system/chaos/test_sabotage.py",
+    "tests/system/upgrade/test_rolling.py",
+    "tests/system/helm/test_rolling_restart.py",
+)

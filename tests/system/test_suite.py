@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.support.shared import CHECKOUT
-from tests.support.slow import SLOW
+from tests.support.slow import CLUSTERS, SLOW
 
 TESTS = CHECKOUT / "tests"
 NEEDS_KCAT = """
@@ -60,6 +60,7 @@ def test_every_row_of_slow_tests_names_something():
         return any(not name or f"def {name}" in file.read_text() for file in TESTS.glob(path))
 
     assert [row for row in SLOW if not exists(row)] == []
+    assert [path for path in CLUSTERS if not (CHECKOUT / path).exists()] == []
 
 
 def test_helpers_are_never_imported_from_a_test_module_or_a_conftest():

@@ -26,7 +26,7 @@ from tests.system.helm.chart import of_kind, pod_of
 START_SECONDS = 240
 PROBE_SECONDS = 0.2
 STARTING_AT_ONCE = 3
-TIMED_OUT = re.compile(r"^Error: .*Kafka.*([Tt]imed out|did not answer)", re.MULTILINE)
+TIMED_OUT = re.compile(r"^Error: (Kafka did not |.*Kafka.*[Tt]imed out)", re.MULTILINE)
 ENTRYPOINT = json.loads(
     re.search(r"^ENTRYPOINT (.*)", (CHECKOUT / "Dockerfile").read_text(), re.MULTILINE)[1]
 )
