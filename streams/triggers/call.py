@@ -113,6 +113,10 @@ class TriggerCall(TriggerContext):
         if plain:
             self.identity = self.identity._replace(execution_id=new_execution_id())
 
+    def stop(self) -> None:
+        """The trigger is no longer to run here."""
+        self.cancel()
+
     def conclude(self, error: str | None) -> None:
         """Records that the call took place, and its error. The next call's read follows it in the log."""
         if error or not self._has_committed:

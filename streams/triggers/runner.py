@@ -16,6 +16,7 @@ from streams.flow.vault import SEALED
 from streams.tasks import Cancelled, TaskError, run_task, specs
 from streams.triggers.call import TriggerCall
 from streams.triggers.kafka.call import KafkaCall, Share
+from streams.triggers.kept_poll import KeptPollCall
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ class TriggerRunner(Thread):
     def stop(self) -> None:
         self._is_stopped.set()
         if call := self._call:
-            call.cancel()
+            call.stop()
 
     def run(self) -> None:
         pause = 0.0
@@ -74,6 +75,8 @@ class TriggerRunner(Thread):
 
     def _new_call(self) -> TriggerCall:
         known = self._client, self._revision, self._trigger, self._note_error
+        if self._spec and self._spec.is_java and not self._is_realtime:
+            return KeptPollCall(*known)
         if self.share is None:
             return TriggerCall(*known, exclusive=not self._is_realtime)
         return KafkaCall(*known, self.share, self._note_lag)
@@ -107,7 +110,7 @@ class TriggerRunner(Thread):
             return min(self._interval, max(0, self._interval - since))
         try:
             error = self._call_plugin(call) if call.prepare() else None
-        except USER_ERRORS as fault:
+        except (*USER_ERRORS, TaskError) as fault:
             error = str(fault)
         if self._is_stopped.is_set():
             raise Cancelled

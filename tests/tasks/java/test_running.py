@@ -304,6 +304,24 @@ def test_a_poll_commits_its_state_with_its_event_or_not_at_all(engine, tmp_path)
     engine.do(DeleteFlow, namespace="test", flow_id="files")
 
 
+def test_a_file_that_a_poll_has_deleted_fires_though_its_commit_was_refused(engine, tmp_path, monkeypatch):
+    (file := tmp_path / "only").write_text("text")
+    trigger = {"type": "com.acme.NewFiles", "folder": str(tmp_path), "deletes": True, "interval": "PT0.1S"}
+    with monkeypatch.context() as refusing:
+        refusing.setattr("streams.triggers.call.FIRINGS_MAX", 0)
+        first = engine.add_triggers()
+        engine.deploy(flow_with(trigger, "taken"))
+        assert "Its event waits in" in engine.error("taken") and not file.exists()
+        first.stop()
+    second = engine.add_triggers()
+    engine.fired(1, "taken")
+    engine.let_poll("taken", 2)
+    second.stop()
+    [event] = engine.fired(1, "taken")
+    assert engine.installation.services.files.read("main", event["uri"]) == b"text"
+    engine.do(DeleteFlow, namespace="test", flow_id="taken")
+
+
 def test_a_trigger_goes_on_from_the_state_that_was_imported(engine, tmp_path):
     for name in ("über", "new"):
         (tmp_path / name).touch()

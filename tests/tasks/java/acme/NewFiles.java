@@ -12,6 +12,7 @@ import java.util.*;
 public class NewFiles extends AbstractTrigger implements PollingTriggerInterface {
     public Duration interval = Duration.ofMinutes(1);
     public String folder;
+    public boolean deletes;
 
     @Override
     public Duration getInterval() { return interval; }
@@ -28,6 +29,9 @@ public class NewFiles extends AbstractTrigger implements PollingTriggerInterface
                     throw new IllegalStateException("failed after writing its state");
                 }
                 var uri = context.storage().putFile(new FileInputStream(file), file.getName());
+                if (deletes) {
+                    file.delete();
+                }
                 return Optional.of(TriggerService.generateExecution(this, conditions, now, Map.of("name", file.getName(), "uri", uri.toString())));
             }
         }
