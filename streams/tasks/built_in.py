@@ -35,6 +35,7 @@ MODULES = (
     "families.git.clone",
     "families.git.sync",
     "families.git.push",
+    "families.git.push_directory",
     "families.kafka.consume",
     "families.kafka.produce",
     "families.kubernetes.kubectl",

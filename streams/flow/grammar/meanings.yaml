@@ -409,6 +409,11 @@ git:
   targetNamespace: The namespace that the flows get.
   trustedCaPemPath: The path of a PEM file with the certificates to trust.
   url: The repository's address.
+git.Push:
+  addFilesPattern: The files and folders to commit. They are names, not patterns.
+  author: The `name` and `email` of the commit's author.
+  directory: The folder to commit, in the working directory.
+  flows: Whether and where to write the namespace's flows.
 
 # Data
 

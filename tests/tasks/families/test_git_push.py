@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from streams.storage import namespace_file_uri
@@ -10,6 +12,7 @@ from tests.support.engine import MemoryEngine, source_of
 from tests.tasks.families.repositories import Repository, git, over_http
 
 FILES = "io.kestra.plugin.git.PushNamespaceFiles"
+DIRECTORY = "io.kestra.plugin.git.Push"
 STORED = "io.kestra.plugin.git.PushExecutionFiles"
 
 
@@ -206,3 +209,36 @@ def test_flows_are_pushed_under_another_namespace_and_can_be_synced_back(tmp_pat
         run("PushFlows", sourceNamespace="dev", includeChildNamespaces=True, flows="{b,gone}")
         assert names(origin) == ["_flows/README.md", "_flows/a.yml", "_flows/eu/b.yml"]
         run("SyncFlows", includeChildNamespaces=True)
+
+
+def test_the_older_push_deletes_only_what_it_could_have_written(tmp_path, origin):
+    others = ["README", "_flows/other.flow.yml", "_flows/tests.flow.yml"]
+    origin.commit(dict.fromkeys([*others, "_flows/test.eu.gone.yml", "gone.py"], ""))
+    task = {"id": "git", "type": DIRECTORY, "url": origin.url, "branch": "main", "commitMessage": "Ours"}
+    task |= {"inputFiles": {"data/a.txt": "a"}, "namespaceFiles": {"include": ["*.py"]}}
+    with MemoryEngine(tmp_path) as engine:
+        ended = engine.run({"tasks": [task | {"author": {"name": "Bo", "email": "bo@example.org"}}]})
+    assert names(origin) == sorted([*others, "_flows/test.flow.yml", "data/a.txt"])
+    commit = ended.run("git")["outputs"]["commitId"]
+    assert git(origin.folder, "log", "-1", "--format=%H %an %s") == f"{commit} Bo Ours"
+
+
+def test_the_older_push_commits_a_changed_clone_and_runs_none_of_its_hooks(worker, origin, tmp_path):
+    first = origin.commit({"out/kept": "", "out/gone": "", "other": "old"})
+    pushing = {"commitMessage": "Ours", "flows": {"enabled": False}, "addFilesPattern": ["out/"]}
+    worker.directory = "shared"
+    assert "give `url`, or put a Clone" in worker.error(DIRECTORY, branch="main", **pushing)
+    folder = Path(worker.outputs("io.kestra.plugin.git.Clone", url=origin.url)["directory"])
+    (folder / "out/gone").unlink()
+    (hook := folder / ".git/hooks/pre-commit").write_text(f"#!/bin/sh\ntouch {tmp_path}/ran")
+    hook.chmod(0o755)
+    git(folder, "config", "core.fsmonitor", str(hook))
+    origin.commit({"out/later": ""})
+    pushing["inputFiles"] = {"out/new": "", "other": "new"}
+    assert "rejected" in worker.error(DIRECTORY, branch="main", **pushing)
+    worker.outputs(DIRECTORY, branch="feature", **pushing)
+    assert (
+        git(origin.folder, "diff", "--name-status", "--no-renames", first, "feature")
+        == "D\tout/gone\nA\tout/new"
+    )
+    assert not (tmp_path / "ran").exists()

@@ -15,6 +15,7 @@ from typing import IO, Annotated, Any
 
 from streams.storage import namespace_file_uri
 from streams.tasks import Context, Inline, Refused, TaskError, task
+from streams.tasks.deployments import FlowSource
 from streams.tasks.families.git.files import ignore_test, place_in, synced_files
 from streams.tasks.families.git.repository import IGNORED, IGNORED_WITH_FLOWS, Repository
 from streams.tasks.files import globs
@@ -178,12 +179,9 @@ def push_flows(
     git_directory: str = "_flows",
 ) -> _Outputs:
     """Commits a namespace's flows to a folder in git. The output `flows` lists what changed."""
-    if (deployments := context.deployments) is None:
-        raise TaskError("this task runs only on a worker, which can read the flows")
     source = context.identity.namespace if source_namespace is None else source_namespace
     for each in (source, target := target_namespace or source):
         namespace_file_uri(each)  # This refuses a malformed namespace.
-    context.fence.check_change(source)  # Otherwise it would seem to have no flows, and git would lose them.
     matches = globs.matcher([flows] if isinstance(flows, str) else flows, str)
     named = re.compile(rf"""(?m)^([ \t]*namespace:[ \t]*["']?){re.escape(source)}(?![\w-])""")
 
@@ -193,11 +191,10 @@ def push_flows(
         return extension in ("yml", "yaml") and matches(flow_id) and (include_child_namespaces or not folder)
 
     files = {}
-    for flow in deployments.current():
+    for flow in flows_under(context, source):
         name = "/".join([*flow.namespace.removeprefix(source).split(".")[1:], f"{flow.id}.yml"])
-        if f"{flow.namespace}.".startswith(f"{source}.") and covers(name):
-            text = named.sub(rf"\g<1>{target}", re.sub(r"(?m)^revision:.*\n?", "", flow.source))
-            files[name] = partial(io.BytesIO, text.encode())
+        if covers(name):
+            files[name] = partial(io.BytesIO, named.sub(rf"\g<1>{target}", flow.source).encode())
     message = f"Add flows from {source} namespace"
     return push.run(context, Content(git_directory, files, covers, message, "flows"))
 
@@ -239,6 +236,18 @@ def push_execution_files(
     )
     message = f"Add files from execution {context.identity.execution_id}"
     return push.run(context, Content(git_directory, found, lambda name: True, message, "files"))
+
+
+def flows_under(context: Context, namespace: str) -> Iterator[FlowSource]:
+    """The flows of a namespace and of those below it, with no `revision` in their sources."""
+    if (deployments := context.deployments) is None:
+        raise TaskError("this task runs only on a worker, which can read the flows")
+    context.fence.check_change(
+        namespace
+    )  # Otherwise it would seem to have no flows, and git would lose them.
+    for flow in deployments.current():
+        if f"{flow.namespace}.".startswith(f"{namespace}."):
+            yield flow._replace(source=re.sub(r"(?m)^revision:.*\n?", "", flow.source))
 
 
 def _openers(
