@@ -58,11 +58,17 @@ def test_a_file_comes_back_whole_or_not_at_all(worker, compression):
     assert "raise `maxBytes`" in worker.error(*decompress, from_=uri, maxBytes=1000)
 
 
-def test_every_member_of_a_gzip_file_is_read(worker):
-    uri = worker.store(gzip.compress(b"a") + gzip.compress(b"b"))
-    assert (
-        worker.read(worker.outputs(COMPRESS + "FileDecompress", from_=uri, compression="GZIP")["uri"]) == "ab"
-    )
+@pytest.mark.parametrize("compression", get_args(files.Compression))
+def test_every_stream_of_a_file_is_read_and_none_may_be_damaged(worker, compression):
+    uri = worker.outputs(COMPRESS + "FileCompress", from_=worker.store("a"), compression=compression)["uri"]
+    packed, decompress = worker.read_bytes(uri), (COMPRESS + "FileDecompress", {"compression": compression})
+    assert worker.read(worker.outputs(*decompress, from_=worker.store(packed * 2))["uri"]) == "aa"
+    assert "cannot be read" in worker.error(*decompress, from_=worker.store(packed + b"\xff" + packed[1:]))
+
+
+def test_a_file_is_not_packed_under_a_folders_name(worker):
+    named = {"data/": worker.store("a")}
+    assert "is a folder's" in worker.error(COMPRESS + "ArchiveCompress", from_=named, algorithm="ZIP")
 
 
 @pytest.mark.parametrize("compression", [None, "GZIP", "ZSTD", "LZ4FRAME"])

@@ -42,6 +42,8 @@ def pack(
 ) -> dict[str, str]:
     """Makes an archive of stored files. `from` gives each its name."""
     sources = {_checked(name): context.host.file_uri(uri.strip(), None) for name, uri in from_.items()}
+    if folders := [name for name in sources if name.endswith("/")]:
+        raise TaskError(f"the name {folders[0]!r} is a folder's, so its file would not be unpacked")
     uri = context.new_uri(f".{algorithm.lower()}{extension_for(compression)}")
     with context.create(uri) as file, coded(file, compression, "wb") as target:
         (_write_tar if algorithm == "TAR" else _write_zip)(context, sources, _Stream(context, target))

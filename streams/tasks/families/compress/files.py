@@ -71,7 +71,11 @@ def coded(file: IO[bytes], compression: Compression | None, mode: Literal["rb", 
     if compression in ("ZSTD", "LZ4FRAME"):
         require_extra("compress", "lz4")
     options = _WRITING.get(compression, {}) if mode == "wb" else {}
-    return import_module(_CODECS[compression][0]).open(file, mode, **options)
+    plain = import_module(_CODECS[compression][0]).open(file, mode, **options)
+    if mode == "rb" and compression in ("BZIP2", "XZ", "LZMA"):
+        # Python would take a damaged second stream for the end, and has no public way to forbid that.
+        plain._buffer.raw._trailing_error = ()
+    return plain
 
 
 class Unpacking:
