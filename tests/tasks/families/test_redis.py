@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
-from redis import Redis
+from redis import Redis, RedisError
 
 from streams.tasks.files.rows import read_rows
 from tests.support.servers import PASSWORD, redis_server
@@ -106,6 +106,15 @@ def test_a_pop_whose_worker_is_lost_gives_the_same_values_once(redis, kept):
     attempt.lose(1, kept=kept)
     assert redis.rows(attempt.deliver().outputs) == redis.rows(attempt.deliver().outputs) == ["a", "b"]
     assert (redis.client.lrange("k", 0, -1), redis.client.keys()) == ([b"c"], [b"k"])
+
+
+def test_a_pop_that_loses_its_connection_at_the_end_still_gives_its_values(redis, monkeypatch):
+    def hang_up(*_):
+        raise RedisError("Connection closed by server.")
+
+    redis.client.rpush("k", "a", "b")
+    monkeypatch.setattr("streams.tasks.families.redis.lists._give_back", hang_up)
+    assert redis.rows(redis.outputs("list.ListPop", maxRecords=2)) == ["a", "b"]
 
 
 @pytest.mark.parametrize(("name", "count"), [("list.ListPush", Redis.llen), ("string.Increment", Redis.get)])

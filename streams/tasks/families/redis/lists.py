@@ -71,18 +71,23 @@ def pop(
         raise TaskError("give `maxRecords` or `maxDuration`")
     # Values wait in this list until their file is noted, so that the next delivery finds them if need be.
     held = f"{key}:held:{context.identity.idempotency_key}"
+    outputs = context.note
     try:
         with connect(context, url) as redis:
-            if not (outputs := context.note):
+            if not outputs:
                 deadline = time.monotonic() + (inf if max_duration is None else max_duration.total_seconds())
                 _hold(redis, key, held, max_records or inf, deadline, min(count, _PAGE))
                 stored = write_rows(context, (deserialize(each, serde_type) for each in _values(redis, held)))
-                context.leave_note(outputs := {"uri": stored["uri"], "count": stored["size"]})
+                context.leave_note(noted := {"uri": stored["uri"], "count": stored["size"]})
+                outputs = noted
             # A paused worker that wakes may have added to it since it was read.
             redis.call("LTRIM", held, outputs["count"], -1)
             _give_back(redis, held, key)
             return outputs
-    except BaseException:
+    except BaseException as failure:
+        if outputs and isinstance(failure, TaskError):  # Only the file may have them by now.
+            context.log("WARN", f"the values are stored, and the list {held!r} may be left over: {failure}")
+            return outputs
         if not context.is_let_go:
             try:
                 with connect(None, url) as redis:
