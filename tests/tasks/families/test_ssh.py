@@ -213,6 +213,20 @@ def test_downloads_outlasts_its_worker_and_removes_only_what_it_has_stored(sftp,
     assert sftp.contents() == {}
 
 
+def test_downloads_does_not_take_again_what_it_has_moved_to_a_subfolder(sftp):
+    sftp.put("in/deep/a", "in/done/old")
+    moving = {"from_": "in", "recursive": True, "action": "MOVE", "moveDirectory": "/in/done/"}
+    assert [list(sftp.outputs("Downloads", **moving)["outputFiles"]) for _ in "12"] == [["a"], []]
+    assert sftp.contents() == {"in/done/a": "in/deep/a", "in/done/old": "in/done/old"}
+
+
+def test_a_second_delivery_of_delete_gives_the_same_outputs(sftp):
+    sftp.put("a")
+    attempt = sftp.attempt("Delete", {"uri": "a", "errorOnMissing": True})
+    first = attempt.deliver()
+    assert first.outputs["deleted"] and attempt.deliver() == first
+
+
 def test_move_and_delete(sftp):
     sftp.put("a", "b", "old/c.csv", "old/d.txt")
     assert "already has /b" in sftp.error("Move", from_="a", to="b")

@@ -141,11 +141,17 @@ class RemoteFiles:
                 await self._client.rename(source, target)
 
     async def delete(self, path: str, recursive: bool = False) -> None:
-        """Deletes a link, and never what it points to."""
+        """Deletes a link, and never what it points to. What has gone already is no error."""
+        from asyncssh import SFTPNoSuchFile, SFTPNoSuchPath
+
         if absolute(path) == "/":
             raise TaskError("the root folder is not deleted; to empty it, give a `regExp`")
         async with self._at(path) as remote:
-            if not stat.S_ISDIR((await self._client.lstat(remote)).permissions or 0):
+            try:
+                mode = (await self._client.lstat(remote)).permissions or 0
+            except (SFTPNoSuchFile, SFTPNoSuchPath):
+                return
+            if not stat.S_ISDIR(mode):
                 await self._client.remove(remote)
             elif recursive:
                 await self._client.rmtree(remote)

@@ -4,6 +4,7 @@ import posixpath
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -31,8 +32,10 @@ class Listing:
     max_files: _Count | None = None
     sort: Literal["NONE", "NAME_ASC", "NAME_DESC", "LAST_MODIFIED_ASC", "LAST_MODIFIED_DESC"] = "NONE"
 
-    async def files(self, context: Context, remote: RemoteFiles) -> list[File]:
+    async def files(self, context: Context, remote: RemoteFiles, moved_to: str | None = None) -> list[File]:
         found = await remote.list(self.from_, self.reg_exp, self.recursive)
+        if moved_to is not None and Path(absolute(self.from_)) in (done := Path(absolute(moved_to))).parents:
+            found = [each for each in found if done not in Path(each["path"]).parents]
         if self.sort != "NONE":
             field = "name" if self.sort.startswith("NAME") else "updatedDate"
             found.sort(key=lambda each: each[field], reverse=self.sort.endswith("DESC"))
@@ -78,9 +81,10 @@ async def downloads(
     """Stores the files in a folder of an SFTP server, and then moves or deletes them there."""
     if action == "MOVE" and move_directory is None:
         raise TaskError("`action: MOVE` needs `moveDirectory`")
+    to_folder = move_directory if action == "MOVE" else None
     async with host.files(context) as remote:
         if not (note := context.note):
-            found = await listing.files(context, remote)
+            found = await listing.files(context, remote, to_folder)
             _check_names_differ([each["name"] for each in found])
             note = {"found": found, "uris": [(await remote.download(each["path"]))[0] for each in found]}
             if action != "NONE" and found:  # The next delivery could no longer download what is removed.
@@ -89,7 +93,7 @@ async def downloads(
         outputs = {"files": files, "outputFiles": {each["name"]: each["path"] for each in files}}
         try:
             for each in note["found"] if action != "NONE" else ():
-                await _remove(context, remote, each, move_directory if action == "MOVE" else None)
+                await _remove(context, remote, each, to_folder)
         except TaskError as error:
             raise TaskError(str(error), outputs) from None
     return outputs
@@ -185,17 +189,18 @@ async def delete(
     if reg_exp == "":
         raise TaskError("`regExp` is empty; leave it out to delete the whole folder")
     async with host.files(context) as remote:
-        if not (is_there := await remote.find(uri)) and error_on_missing:
+        paths = (context.note or {}).get("paths", [])
+        if not paths and await remote.find(uri):
+            paths = (
+                [each["path"] for each in await remote.list(uri, reg_exp, recursive)] if reg_exp else [uri]
+            )
+            context.leave_note({"paths": paths})  # The next delivery could no longer find them.
+        elif not paths and error_on_missing:
             raise TaskError(f"the server has no file {absolute(uri)}")
-        matches = await remote.list(uri, reg_exp, recursive) if is_there and reg_exp else []
-        paths = [each["path"] for each in matches] if reg_exp or not is_there else [uri]
         for path in paths:
             await remote.delete(path, recursive)
-    return {
-        "uri": host.url(uri),
-        "deleted": bool(paths),
-        "uris": [host.url(each["path"]) for each in matches],
-    }
+    uris = [host.url(path) for path in paths] if reg_exp else []
+    return {"uri": host.url(uri), "deleted": bool(paths), "uris": uris}
 
 
 async def _check_is_free(remote: RemoteFiles, path: str) -> None:
