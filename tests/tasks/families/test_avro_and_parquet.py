@@ -13,6 +13,7 @@ from streams.tasks.files.rows import read_rows, write_rows
 
 SERDES = "io.kestra.plugin.serdes."
 MILLIS = {"type": "long", "logicalType": "timestamp-millis"}
+DAY = {"type": "int", "logicalType": "date"}
 MONEY = {"type": "bytes", "logicalType": "decimal", "precision": 6, "scale": 2}
 LOCAL = datetime.fromisoformat("2030-03-31T02:30:00.000001")
 
@@ -81,12 +82,9 @@ def test_an_inferred_schema_changes_no_value(form):
         ("string", Decimal("1.50"), "1.50", {}),
         (MONEY, "1234.5", Decimal("1234.50"), {}),
         (MONEY, 12, Decimal("12.00"), {}),
-        (
-            {"type": "int", "logicalType": "date"},
-            "31/01/2030",
-            date(2030, 1, 31),
-            {"dateFormat": "dd/MM/yyyy"},
-        ),
+        (DAY, "31/01/2030", date(2030, 1, 31), {"dateFormat": "dd/MM/yyyy"}),
+        (DAY, "2030-01-31", date(2030, 1, 31), {"timeZoneId": "America/Chicago"}),
+        (DAY, datetime(2030, 1, 30, 23, tzinfo=UTC), date(2030, 1, 31), {"timeZoneId": "Europe/Paris"}),
         ({"type": "long", "logicalType": "time-micros"}, "09:30:00.000001", str(time(9, 30, 0, 1)), {}),
         (MILLIS, "1893456000001", datetime(2030, 1, 1, 0, 0, 0, 1000, UTC), {}),
         (MILLIS, "2030-01-01T01:00+01:00", datetime(2030, 1, 1, tzinfo=UTC), {}),
@@ -117,6 +115,7 @@ def test_text_becomes_what_the_schema_says(form, kind, text, value, spellings):
         (MONEY, 10000, "6 digits"),
         (MILLIS, "2030-01-01T00:00:00.0001Z", "whole milliseconds"),
         (MILLIS, "01/02/2030", "set `datetimeFormat`"),
+        (DAY, "2030-01-31T09:00:00", "a date alone"),
         ("boolean", "maybe", "`trueValues`"),
     ],
 )

@@ -202,7 +202,10 @@ class Fitter:
 
     def _date(self, value: Any) -> date:
         if isinstance(value, str):
-            value = self._parsed(value, self._spellings.date_format, "dateFormat")
+            value = self._parsed(value, pattern := self._spellings.date_format, "dateFormat")
+            _only_if(bool(pattern) or value.time() == time(), value, "a date alone; set `dateFormat`")
+        elif isinstance(value, datetime) and value.utcoffset() == timedelta():
+            value = value.astimezone(self._zone)  # An instant's day depends on the zone.
         return value.date() if isinstance(value, datetime) else _expect(value, date, "a date")
 
     def _time(self, unit: str, value: Any) -> time:
