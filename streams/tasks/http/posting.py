@@ -17,6 +17,7 @@ ANSWER_BYTES_MAX = 64 * 2**20
 
 _SHOWN_CHARACTERS = 500
 _SECRET_CHARACTERS_MIN = 8  # Masking anything shorter would garble an answer.
+_TOKEN = re.compile(r"[^/?&=]{16,}")  # An answer may repeat a part of the URL, such as its path alone.
 
 
 class Options(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
@@ -59,8 +60,9 @@ class Post(NamedTuple):
         """An answer may repeat the URL or a key, and the flow need not have had these from `secret()`."""
         path = self.url.strip().split("/", 3)[3:]
         logins = (value.rpartition(" ")[2] for name, value in self.headers.items() if name != "Content-Type")
+        tokens = _TOKEN.findall("".join(path))
         said = answer.text.strip()
-        for secret in (each for each in (*path, *logins) if len(each) >= _SECRET_CHARACTERS_MIN):
+        for secret in (each for each in (*path, *tokens, *logins) if len(each) >= _SECRET_CHARACTERS_MIN):
             said = said.replace(secret, "******")
         hint = "; the webhook's URL is wrong or incomplete" if 300 <= answer.status < 400 else ""
         shown = context.shorten(said, _SHOWN_CHARACTERS)

@@ -9,7 +9,9 @@ from uuid import UUID
 import pytest
 
 from streams.tasks import specs
+from streams.tasks.families.alerts.incidents import TriggerZap
 from streams.tasks.families.alerts.services import TYPES
+from streams.tasks.http.posting import Answer, Post
 from tests.support.http_server import answering
 
 PREFIX = "io.kestra.plugin."
@@ -118,6 +120,12 @@ def test_telegram_gets_the_payload_as_text_and_its_token_is_never_shown(send, ca
     sent = send("telegram.TelegramSend", properties, (404, "no /bot123:abcdefgh/sendMessage here"))
     assert sent.received == [{"chat_id": "-100", "text": "*hi*", "parse_mode": "MarkdownV2"}]
     assert (sent.outcome.error, caplog.text) == ("the service answered 404 no /****** here", "")
+
+
+def test_an_answer_that_repeats_a_part_of_the_url_shows_no_token(worker):
+    post = Post("https://example.org/api/webhooks/7/a1b2c3d4e5f6a7b8c9?wait=true", {})
+    refusal = post.refusal(worker.context(), "it", Answer(404, {}, "no /api/webhooks/7/a1b2c3d4e5f6a7b8c9"))
+    assert str(refusal) == "it answered 404 no /api/webhooks/7/******"
 
 
 def test_pagerduty_gets_an_event_that_it_can_tell_from_a_repeat(tell, send):
@@ -237,6 +245,11 @@ def test_jira_gets_the_tasks_description_as_the_issues(alerting):
         "description": "in test",
         "labels": ["kestra-bot", "x"],
     }
+
+
+def test_a_zap_says_that_a_get_leaves_out_its_content(worker):
+    TriggerZap(url="", method="GET").post(worker.context(), {"n": 1})
+    assert worker.messages("WARN") == ["a GET has no body, so `content` is not sent"]
 
 
 def test_a_zap_gives_its_answer(send):

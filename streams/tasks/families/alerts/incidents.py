@@ -228,6 +228,8 @@ class TriggerZap(Webhook):
         return (self.content or {}) | (super().message(context) if self.payload else {})
 
     def post(self, context: Context, message: Message) -> Post:
+        if message and self.method == "GET":
+            context.log("WARN", "a GET has no body, so `content` is not sent")
         return Post(self.url, b"" if self.method == "GET" else message, self.headers or {}, self.method)
 
     def is_taken(self, answer: Answer) -> bool:
