@@ -1,12 +1,13 @@
 """Polls that take what they find, as a Java trigger's may. A Python function stands in the JVM's place."""
 
 from dataclasses import replace
+from hashlib import sha256
 from threading import Event
 from uuid import uuid4
 
 import pytest
 
-from streams.engine.records.cursors import Advance
+from streams.engine.records.cursors import Advance, ReadCursor
 from streams.runtime.errors import Unavailable
 from streams.tasks import specs
 from streams.tasks.triggers import TriggerContext, trigger
@@ -66,9 +67,8 @@ def break_commits(role, monkeypatch, *, arrive=False):
 
 
 def kept(engine):
-    files = engine.installation.services.files
-    [uri] = files.list(kept_poll.POLLS_FOLDER, "kestra:///")
-    return files.read(kept_poll.POLLS_FOLDER, uri).decode()
+    uri = "kestra:///" + sha256(b"main:test:flow/watch").hexdigest()
+    return engine.installation.services.files.read(kept_poll.POLLS_FOLDER, uri).decode()
 
 
 @pytest.mark.parametrize("arrive", [False, True])
@@ -98,16 +98,15 @@ def test_a_kept_result_is_sealed_and_its_execution_too(engine, source, monkeypat
 def test_a_deploy_lets_a_poll_end_and_no_other_begins_meanwhile(engine, source, monkeypatch):
     monkeypatch.setattr(kept_poll, "RENEW_SECONDS", 0.01)
     LISTS[source] += [go := Event(), "next"]
-    role = engine.add_triggers()
+    engine.add_triggers()
     deploy(engine, source)
     engine.until(lambda: POLLS[source])
     claim = kept(engine)
     engine.pass_time(kept_poll.CLAIM_MILLIS)
     engine.until(lambda: kept(engine) != claim)
     deploy(engine, source, description="changed")
-    engine.until(
-        lambda: any(watch.revision == 2 and not each._is_new for watch, each in role.runners.copy().items())
-    )
+    reads = len(engine.messages("flow-command", ReadCursor))
+    engine.until(lambda: len(engine.messages("flow-command", ReadCursor)) >= reads + 3)
     assert POLLS[source] == 1
     go.set()
     assert fired_once(engine, 2) == ["awaited", "next"]
