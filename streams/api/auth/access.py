@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from streams.api.auth.addresses import is_loopback
 from streams.api.auth.policy import PolicyFile
-from streams.api.auth.roles import TENANT, Grant
+from streams.api.auth.roles import TENANT, Grant, Proof
 from streams.runtime.errors import SetupError
 
 TOKEN_LENGTH_MIN = 16
@@ -21,9 +21,9 @@ _TOKEN = re.compile(rf"([^:]+):({TENANT}):(read|write):([!-~]{{{TOKEN_LENGTH_MIN
 
 
 class Credential(NamedTuple):
-    """The password or a token: the name that it gives its bearer, and the grant that comes with it."""
+    """The password or a token: what it proves of its bearer, and the grant that comes with it."""
 
-    name: str
+    proof: Proof
     grant: Grant
 
 
@@ -102,7 +102,10 @@ def _password(basic: str) -> tuple[str, Credential]:
     user, _, password = basic.partition(":")
     if not user or not password:
         raise SetupError("Basic credentials are written USER:PASSWORD, and neither may be empty.")
-    return digest("basic", base64.b64encode(basic.encode()).decode()), Credential(user, Grant("admin"))
+    key = digest("basic", base64.b64encode(basic.encode()).decode())
+    # A fingerprint is stored, and a quick digest would let a reader of a backup try passwords.
+    fingerprint = hashlib.scrypt(key.encode(), salt=f"headrace {user}".encode(), n=2**14, r=8, p=1).hex()
+    return key, Credential(Proof(user, fingerprint=fingerprint), Grant("admin"))
 
 
 def _token(token: str, place: int) -> tuple[str, Credential]:
@@ -112,6 +115,5 @@ def _token(token: str, place: int) -> tuple[str, Credential]:
             "characters or more. Make a secret with `openssl rand -hex 24`."
         )
     name, tenant, right, secret = parts.groups()
-    return digest("bearer", secret), Credential(
-        name, Grant("author" if right == "write" else "viewer", tenant)
-    )
+    key, grant = digest("bearer", secret), Grant("author" if right == "write" else "viewer", tenant)
+    return key, Credential(Proof(name, fingerprint=key), grant)

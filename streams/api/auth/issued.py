@@ -17,7 +17,7 @@ import msgspec
 from starlette.concurrency import run_in_threadpool
 
 from streams.api.auth.access import digest
-from streams.api.auth.roles import TENANT, Grant
+from streams.api.auth.roles import TENANT, Grant, Proof
 from streams.engine.records.base import Part
 from streams.storage import Files
 from streams.storage.files import ACCESS_FOLDER
@@ -31,24 +31,19 @@ SESSION_SECRET = re.compile(r"hrs_[\w-]{43}", re.ASCII)
 TOKEN_SECRET = re.compile(rf"hrt_({TENANT})_[\w-]{{43}}", re.ASCII)
 
 _SESSIONS = f"{ROOT}sessions"
+_TOKENS = f"{ROOT}tokens"
 
 
 class Session(Part, kw_only=True):
-    """It began with a provider's word, with a made token, or with a credential from the command line."""
-
-    name: str
+    proof: Proof
     expires: datetime
-    issuer: str | None = None
-    groups: tuple[str, ...] = ()
-    token: tuple[str, str] | None = None  # its tenant and its digest
-    proof: str | None = None  # the digest of both secrets, from which a password cannot be guessed
 
 
 class Token(Part, kw_only=True):
     name: str
     grant: Grant
+    maker: Proof
     created: datetime
-    created_by: str | None = None
     expires: datetime | None = None
 
     @property
@@ -92,22 +87,27 @@ class Issued:
     async def end_sessions(self, user: str) -> int:
         def delete() -> int:
             stored = ((uri, self._read(uri, Session)) for uri in self._files.list(ACCESS_FOLDER, _SESSIONS))
-            own = [uri for uri, each in stored if each and each.name == user]
+            own = [uri for uri, each in stored if each and each.proof.name == user]
             return sum(self._files.delete(ACCESS_FOLDER, uri) for uri in own)
 
         count: int = await self._change(delete)
         return count
 
-    async def token(self, tenant: str, its_digest: str) -> Token | None:
-        """It may have expired."""
+    async def recent_tokens(self, tenant: str, wanted: str) -> Tokens:
+        """Reads them again if they lack the digest `wanted`, which another replica may just have made."""
         recent: Tokens = await self._recent(_tokens_uri(tenant), Tokens) or {}
-        # Another replica may have made it this very moment.
-        return recent.get(its_digest) or (await self.tokens(tenant)).get(its_digest)
+        return recent if wanted in recent else await self.tokens(tenant)
 
-    async def revoke(self, tenant: str, its_digest: str, name: str) -> None:
-        """Its name is kept, so that the audit trail can say whose requests are refused."""
-        await run_in_threadpool(self._write, _revoked_uri(its_digest), name)
-        await self.change_tokens(tenant, lambda old: {key: old[key] for key in old if key != its_digest})
+    async def tenants(self) -> list[str]:
+        """Returns those that have had a token."""
+        files = await run_in_threadpool(self._files.paths, ACCESS_FOLDER, _TOKENS)
+        return sorted(each.removesuffix(".json") for each in files)
+
+    async def revoke(self, tenant: str, revoked: Tokens) -> None:
+        """Their names are kept, so that the audit trail can say whose requests are refused."""
+        for its_digest, token in revoked.items():
+            await run_in_threadpool(self._write, _revoked_uri(its_digest), token.name)
+        await self.change_tokens(tenant, lambda old: {key: old[key] for key in old if key not in revoked})
 
     async def revoked_name(self, its_digest: str) -> str | None:
         name: str | None = await run_in_threadpool(self._read, _revoked_uri(its_digest), str)
@@ -161,4 +161,4 @@ def _revoked_uri(its_digest: str) -> str:
 
 
 def _tokens_uri(tenant: str) -> str:
-    return f"{ROOT}tokens/{tenant}.json"
+    return f"{_TOKENS}/{tenant}.json"

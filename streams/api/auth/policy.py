@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from streams.api.auth.addresses import is_loopback
-from streams.api.auth.roles import TENANT, Caller, Grant, Role
+from streams.api.auth.roles import TENANT, Caller, Grant, Proof, Role
 from streams.runtime.errors import SetupError
 from streams.storage.uris import NAMESPACE
 from streams.user_files import BadFile
@@ -98,8 +98,8 @@ class Policy:
         """A token belongs to its tenant, whose admins choose its name, so no grant takes it further."""
         return tuple(each for each in self._granted("tokens", [name]) if each.tenant == tenant)
 
-    def _caller(self, user: str, groups: tuple[str, ...]) -> Caller:
-        return Caller(user, (*self._granted("users", [user]), *self._granted("groups", groups)), groups)
+    def _caller(self, proof: Proof) -> Caller:
+        return Caller(proof, (*self._granted("users", [proof.name]), *self._granted("groups", proof.groups)))
 
     def _granted(self, kind: Kind, names: Iterable[str]) -> list[Grant]:
         return [grant for name in names for grant in self._grants.get((kind, name), ())]

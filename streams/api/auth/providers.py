@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 import httpx
@@ -16,6 +16,7 @@ from joserfc.errors import InvalidKeyIdError, JoseError
 from joserfc.jwk import KeySet
 
 from streams.api.auth.policy import MADE_TOKEN, ProviderSettings
+from streams.api.auth.roles import Proof
 from streams.api.errors import ApiError
 from streams.proxies import transport_to
 
@@ -33,11 +34,6 @@ _REGISTRY = jws.JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)
 _MALFORMED = (JoseError, msgspec.DecodeError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
 Json = dict[str, Any]
-
-
-class Person(NamedTuple):
-    name: str
-    groups: tuple[str, ...]
 
 
 class Declined(ApiError):
@@ -70,13 +66,13 @@ class Provider:
         self._outage = ""
         self._asked_at = -float("inf")
 
-    def bearer_of(self, token: str) -> Person:
+    def bearer_of(self, token: str) -> Proof:
         if not self.settings.audience:
             raise ApiError(401, "This provider's tokens are not accepted, since it has no `audience` here")
         settings, claims = self.settings, self._claims(token, self.settings.audience)
         if settings.machine_claim and settings.user_claim not in claims:
             # A person's JWT may lack the claim too. With their groups, they could approve under two names.
-            return Person(self._name(claims, settings.machine_claim), ())
+            return Proof(self._name(claims, settings.machine_claim), settings.issuer)
         return self._person(claims)
 
     def authorization_url(self, redirect_uri: str, state: str, nonce: str, verifier: str) -> str:
@@ -92,21 +88,21 @@ class Provider:
         }
         return str(httpx.URL(self._endpoint("authorization")).copy_merge_params(query))
 
-    def redeem_code(self, code: str, redirect_uri: str, nonce: str, verifier: str) -> Person:
+    def redeem_code(self, code: str, redirect_uri: str, nonce: str, verifier: str) -> Proof:
         form = {"code": code, "redirect_uri": redirect_uri, "code_verifier": verifier}
         return self._signed_in(self._post("token", grant_type="authorization_code", **form), nonce=nonce)
 
     def start_device(self) -> Json:
         return self._post("device_authorization", scope=self._scope)
 
-    def redeem_device_code(self, code: str) -> Person:
+    def redeem_device_code(self, code: str) -> Proof:
         return self._signed_in(self._post("token", grant_type=_DEVICE_GRANT, device_code=code))
 
     @property
     def _scope(self) -> str:
         return " ".join(dict.fromkeys(["openid", *self.settings.scopes]))
 
-    def _signed_in(self, tokens: Json, **expected: str) -> Person:
+    def _signed_in(self, tokens: Json, **expected: str) -> Proof:
         claims = self._claims(str(tokens.get("id_token")), str(self.settings.client_id), **expected)
         lacks_some = not claims.keys() >= {self.settings.user_claim, self.settings.groups_claim}
         if lacks_some and (url := self._discovered()[0].get("userinfo_endpoint")):
@@ -131,14 +127,16 @@ class Provider:
             raise ApiError(401, f"The token is refused: {cause}") from None
         return claims
 
-    def _person(self, claims: Json) -> Person:
+    def _person(self, claims: Json) -> Proof:
         settings = self.settings
         name, groups = self._name(claims, settings.user_claim), claims.get(settings.groups_claim)
         if settings.user_claim == "email" and claims.get("email_verified") in (False, "false"):
             raise ApiError(401, "The provider has not verified this email address")
         listed = groups if isinstance(groups, list) else [groups]
         named = (settings.prefix + each for each in listed if isinstance(each, str))
-        return Person(name, tuple(each for each in named if not each.startswith(self._others)))
+        return Proof(
+            name, settings.issuer, tuple(each for each in named if not each.startswith(self._others))
+        )
 
     def _name(self, claims: Json, claim: str) -> str:
         name, prefix = claims.get(claim), self.settings.prefix

@@ -23,6 +23,19 @@ class Grant(Struct, frozen=True, omit_defaults=True):
     namespace: str | None = None
 
 
+class Proof(Struct, frozen=True, omit_defaults=True):
+    """How a caller came by their name, in a form that a session or a token keeps and that is checked again.
+
+    It has a provider's `issuer`, a made `token`, or the `fingerprint` of a credential from the command line.
+    """
+
+    name: str
+    issuer: str | None = None
+    groups: tuple[str, ...] = ()
+    token: tuple[str, str] | None = None  # its tenant and its digest
+    fingerprint: str | None = None
+
+
 class Scope(NamedTuple):
     """Where in one tenant a caller has a role: in all of it, or in these namespaces and their children."""
 
@@ -44,12 +57,20 @@ NOWHERE = Scope()
 
 @dataclass(frozen=True)
 class Caller:
-    """`name` is recorded on what they start, deploy and approve. On an open server nobody has one."""
+    """On an open server nobody has a proof, and so nobody has a name."""
 
-    name: str | None
+    proof: Proof | None
     grants: tuple[Grant, ...]
-    groups: tuple[str, ...] = ()
     expires: datetime | None = None  # when a made token does
+
+    @property
+    def name(self) -> str | None:
+        """It is recorded on what they start, deploy and approve."""
+        return self.proof.name if self.proof else None
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return self.proof.groups if self.proof else ()
 
     def scope(self, role: Role, tenant: str | None) -> Scope:
         """With no tenant, only a grant on every tenant counts."""

@@ -12,11 +12,11 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from streams.api.auth.access import digest, same_secret
+from streams.api.auth.access import same_secret
 from streams.api.auth.callers import Callers, cookie_name, credentials_of
-from streams.api.auth.issued import SESSION_LENGTH, SESSION_SECRET, TOKEN_SECRET, Session, new_session_secret
-from streams.api.auth.providers import Declined, Person, Provider
-from streams.api.auth.roles import Caller
+from streams.api.auth.issued import SESSION_LENGTH, SESSION_SECRET, Session, new_session_secret
+from streams.api.auth.providers import Declined, Provider
+from streams.api.auth.roles import Caller, Proof
 from streams.api.errors import ApiError
 from streams.api.http import bodies
 
@@ -60,22 +60,16 @@ class Sessions:
     async def log_in(self, request: Request) -> Response:
         """Trades the password or a token for a cookie. Neither a session nor a JWT can prolong itself."""
         response = _described(caller := await self._identify(request))
-        (scheme, given), secret = credentials_of(request), new_session_secret()
-        session = _session(caller.name or "")
-        if (key := digest(scheme, given)) in self._callers.access.credentials:
-            session.proof = digest(secret, key)
-        elif caller.name and (made := TOKEN_SECRET.fullmatch(given)):
-            session.token = made[1], digest(given)
-        else:
+        proof = caller.proof
+        if proof is None or proof.issuer or SESSION_SECRET.fullmatch(credentials_of(request)[1]):
             return response
-        await self._add(secret, session)
-        return _with_session(response, request, secret, request.headers.get("origin"))
+        return _with_session(response, request, await self._begin(proof), request.headers.get("origin"))
 
     async def log_out(self, request: Request) -> Response:
         issued, secret = self._callers.issued, credentials_of(request)[1]
         if SESSION_SECRET.fullmatch(secret) and (session := await issued.session(secret)):
             await issued.end_session(secret)
-            await self._record(session.name, "LogOut")
+            await self._record(session.proof.name, "LogOut")
         response = Response(status_code=204)
         response.delete_cookie(cookie_name(request))
         return response
@@ -111,7 +105,7 @@ class Sessions:
                 provider.redeem_code, query.get("code", ""), address + CALLBACK, *proofs
             )
             response = _with_session(
-                _back_to_page(kept.get("next", "")), request, await self._begin(provider, person), address
+                _back_to_page(kept.get("next", "")), request, await self._begin(person), address
             )
         except ApiError as error:
             response = _back_to_page(problem=error)
@@ -130,17 +124,17 @@ class Sessions:
             if declined.code in _NOT_YET:
                 return _json({"waiting": declined.code})
             raise
-        return _json({"actor": person.name, "token": await self._begin(provider, person)})
+        return _json({"actor": person.name, "token": await self._begin(person)})
 
-    async def _begin(self, provider: Provider, person: Person) -> str:
-        secret, session = new_session_secret(), _session(person.name)
-        session.issuer, session.groups = provider.settings.issuer, person.groups
-        await self._add(secret, session)
-        return secret
-
-    async def _add(self, secret: str, session: Session) -> None:
+    async def _begin(self, proof: Proof) -> str:
+        """Returns the secret of a new session."""
+        secret, session = (
+            new_session_secret(),
+            Session(proof=proof, expires=datetime.now(UTC) + SESSION_LENGTH),
+        )
         await self._callers.issued.add_session(secret, session)
-        await self._record(session.name, "LogIn")
+        await self._record(proof.name, "LogIn")
+        return secret
 
     def _provider(self) -> Provider:
         if (provider := self._callers.login_provider) is None:
@@ -153,10 +147,6 @@ class Sessions:
 
 def _described(caller: Caller) -> Response:
     return _json({"actor": caller.name, "groups": caller.groups, "grants": caller.grants})
-
-
-def _session(name: str) -> Session:
-    return Session(name=name, expires=datetime.now(UTC) + SESSION_LENGTH)
 
 
 def _with_session(response: Response, request: Request, secret: str, address: str | None) -> Response:

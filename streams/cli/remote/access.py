@@ -1,7 +1,6 @@
 """`headrace login`, `logout` and `token`."""
 
 import time
-from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -42,13 +41,20 @@ def login(url: str) -> None:
 
 
 @click.command()
-@option("--sessions-of", "user", metavar="NAME", help="As an admin, end all of this user's sessions instead.")
+@option(
+    "--sessions-of",
+    "user",
+    metavar="NAME",
+    help="As an admin, end this user's sessions, and revoke the tokens that they made.",
+)
 @remote_options
 def logout(user: str | None, server: Server) -> None:
     """End the session that `login` began, on every replica."""
     if user is not None:
         ended = server.call("DELETE", f"/sessions/{quote(user, safe='')}")
         click.echo(f"Sessions of {user} that have been ended: {ended['count']}")
+        for name in ended["revokedTokens"]:
+            click.echo(f"Revoked {name}")
     elif secret := logins.saved(server.url):
         Server(server.url, MAIN_TENANT, None, secret).call("DELETE", f"{server.url}/session")
         logins.forget(server.url)
@@ -88,7 +94,7 @@ def create(
 @json_option
 @remote_options
 def list_tokens(as_json: bool, server: Server) -> None:
-    """List the tokens, with those that have expired."""
+    """List the tokens, with those that have expired or are orphaned."""
     found = server.get("/tokens")
     if as_json:
         print_json(found)
@@ -102,14 +108,12 @@ def list_tokens(as_json: bool, server: Server) -> None:
 )
 @remote_options
 def revoke(name: str, server: Server) -> None:
-    """Revoke a token on every replica."""
+    """Revoke a token on every replica, which ends those that it made too."""
     server.call("DELETE", f"/tokens/{checked_name(name)}")
     click.echo(f"Revoked {name}")
 
 
 def _row(found: dict[str, Any]) -> list[str]:
     role, namespace = found["grant"]["role"], found["grant"].get("namespace", "(all)")
-    expires = found.get("expires", "never")
-    if "expires" in found and datetime.fromisoformat(expires) <= datetime.now(UTC):
-        expires += " (expired)"
-    return [found["name"], role, namespace, expires, found.get("createdBy", "")]
+    expires = found.get("expires", "never") + (f" ({found['lapse']})" if "lapse" in found else "")
+    return [found["name"], role, namespace, expires, found["createdBy"]]

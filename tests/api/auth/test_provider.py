@@ -4,6 +4,7 @@ import base64
 import json
 import time
 from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 from joserfc import jwt
@@ -14,7 +15,7 @@ from streams.api.auth.access import Access
 from streams.cli.remote import access as commands
 from streams.cli.remote import logins
 from streams.runtime.kafka.broker import free_port
-from tests.support.access import ADMIN, BASIC, bearing, write_access
+from tests.support.access import ADMIN, BASIC, bearing, make_token, write_access
 from tests.support.api import Caller
 from tests.support.command import called
 from tests.support.flows import named
@@ -135,6 +136,24 @@ def test_an_admin_ends_a_persons_sessions(site):
             ).out
         )
         cy.refused("GET /flows/search", 401)
+
+
+def test_a_persons_tokens_end_with_their_grant_their_provider_or_their_sessions(site, server, tmp_path):
+    def serve(grants, providers):
+        return server.add_api(
+            Access(basic=BASIC, file=write_access(tmp_path / uuid4().hex, grants, providers))
+        )
+
+    def status(url):
+        with bearing(url, "main", secret) as job:
+            return job.get("/flows/pay").status_code
+
+    grants, providers = [{"role": "admin", "tenant": "main", "groups": ["finance"]}], [for_people(site.row)]
+    with bearing(url := serve(grants, providers), "main", session_of(site.url, "bob")) as bob:
+        secret = make_token(bob, "viewer", name="bobs")
+    assert [status(each) for each in (url, serve([], providers), serve(grants, []))] == [200, 401, 401]
+    leave = "logout", "--sessions-of", "bob@example.com", "--server", url, "--basic-auth", BASIC
+    assert called(*leave).out.endswith("Revoked main/bobs\n") and status(url) == 401
 
 
 def test_approvers_are_known_by_their_names_and_groups(site):

@@ -101,6 +101,46 @@ def test_a_token_makes_none_that_outlasts_it(urls, admin):
         assert (maker["expires"] in run_with(secret, admin, urls[0], *create).err) == (life != "PT1M")
 
 
+def test_revoking_a_token_ends_all_that_came_from_it_on_every_replica(urls, admin):
+    secrets = [make_token(admin, "admin", name="leaked")]
+    for name in ("child", "grandchild"):
+        cookie = cookie_for(urls[0], headers={"Authorization": f"Bearer {secrets[-1]}"})
+        with bearing(urls[0], admin.tenant, cookie) as maker:
+            secrets += [cookie, make_token(maker, "admin", name=name)]
+    assert {status(url, admin.tenant, each) for url in urls for each in secrets} == {200}
+    admin.ok("DELETE /tokens/leaked", 204)
+    again = make_token(admin, "admin", name="leaked")
+    until(lambda: {status(url, admin.tenant, each) for url in urls for each in secrets} == {401})
+    assert "grandchild is orphaned" in run_with(secrets[-1], admin, urls[1], "flow", "list").refusal()
+    listed = run_with(again, admin, urls[0], "token", "list").out.splitlines()[1:]
+    assert [(line.split()[0], "(orphaned)" in line, line.split()[-1]) for line in listed] == [
+        ("child", True, "token:leaked"),
+        ("grandchild", True, "token:child"),
+        ("leaked", False, "root"),
+    ]
+    assert status(urls[1], admin.tenant, make_token(admin, "viewer", name="child")) == 200
+
+
+def test_a_token_counts_only_while_its_maker_has_the_role_and_the_same_secret(server, tmp_path, monkeypatch):
+    def serve(secret):
+        return server.add_api(Access(tokens=[f"ops:makers:read:{secret}"], file=file))
+
+    monkeypatch.setattr(reloading, "RELOAD_SECONDS", 0.02)
+    grant = {"role": "admin", "tenant": "makers", "tokens": ["ops"]}
+    file = write_access(tmp_path / "access.yaml", [grant])
+    with bearing(url := serve(FIXED), "makers", FIXED) as ops:
+        secrets = [make_token(ops, "viewer", namespace) for namespace in ("test", None)]
+        assert "maker" not in ops.ok("GET /tokens")[0]
+    assert [status(serve(each), "makers", secrets[0]) for each in (FIXED, "g" * 16)] == [200, 401]
+    for grants, statuses in (
+        ([grant | {"namespace": "test"}], [200, 401]),
+        ([], [401, 401]),
+        ([grant], [200, 200]),
+    ):
+        write_access(file, grants)
+        until(lambda statuses=statuses: [status(url, "makers", each) for each in secrets] == statuses)
+
+
 def test_a_deploy_into_another_teams_namespace_names_the_role_that_it_needs(urls, admin, tmp_path):
     save(file := tmp_path / "flow.yaml", PAUSES)
     ended = run_with(make_token(admin, "author", "ads"), admin, urls[0], "flow", "deploy", "--prune", file)
@@ -115,12 +155,10 @@ def test_the_first_of_two_approvers_is_not_told_that_it_has_resumed(urls, admin)
     assert told == ["Approved ask, which needs more approvals\n", "Resumed ask\n"]
 
 
-def test_a_session_outlives_its_server_but_not_its_password(server, urls):
-    cookie = cookie_for(urls[0], auth=ADMIN)
-    assert [status(url, "main", cookie) for url in (urls[1], server.add_api(Access(basic=f"{BASIC}2")))] == [
-        200,
-        401,
-    ]
+def test_a_session_and_a_token_outlive_their_server_but_not_its_password(server, urls, admin):
+    changed = server.add_api(Access(basic=f"{BASIC}2"))
+    for secret in (cookie_for(urls[0], auth=ADMIN), make_token(admin, "viewer")):
+        assert [status(url, admin.tenant, secret) for url in (urls[1], changed)] == [200, 401]
 
 
 def test_revoking_ends_a_stream(urls, admin, monkeypatch):
@@ -258,6 +296,6 @@ def test_a_provider_cannot_name_anothers_users_or_groups(tmp_path, server):
         tmp_path / "a.yaml", [], [people, {"issuer": "https://b.invalid", "audience": "b", "prefix": "ci:"}]
     )
     provider = Callers(Access(file=file), server.installation.services.files).login_provider
-    assert provider._person({"sub": "ann", "groups": ["ci:main", "data"]}) == ("ann", ("data",))
+    assert provider._person({"sub": "ann", "groups": ["ci:main", "data"]}).groups == ("data",)
     with pytest.raises(ApiError, match="no usable name"):
         provider._person({"sub": "ci:main"})
