@@ -170,7 +170,7 @@ ingress:
   annotations: {}  # An MCP call waits for its flow, so it may need a longer read timeout here.
 
 # The addresses or networks of the proxies before the API, such as [10.0.0.0/8]. Their X-Forwarded-For is believed,
-# so wrong passwords are counted for each caller, and not for all of a proxy's together.
+# so the audit trail has callers' own addresses, and wrong passwords are counted for each even behind two proxies.
 trustedProxies: []
 
 networkPolicy:  # who may connect to the pods, as lists of a NetworkPolicy's peers

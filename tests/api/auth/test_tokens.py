@@ -269,13 +269,26 @@ def test_a_job_that_repeats_a_wrong_password_shuts_nobody_out(guessed):
     assert guessed("ann", "secret") == 200
 
 
-def test_a_guesser_is_stopped_under_any_name_and_proven_callers_go_on(guessed):
+def test_a_guesser_behind_a_proxy_holds_up_nobody_else(guessed):
+    def from_eve(number):
+        return f"192.0.2.{number}, 198.51.100.1:{5000 + number}"  # She chooses the first, and has any port.
+
+    assert {guessed(from_eve(each), f"guess{each}") for each in range(guesses.FREE_GUESSES + 1)} == {401}
+    assert [guessed(from_eve(99), each) for each in ("next", "secret")] == [429, 429]
+    assert guessed("198.51.100.2", "secret") == 200
+
+
+def test_a_guesser_is_stopped_under_any_name_and_proven_callers_go_on(guessed, monkeypatch):
+    monkeypatch.setattr(guesses, "ALLOWANCES_OF_A_PROXY", 2)
     assert guessed("ann", "secret") == guessed("bob", "secret") == 200
-    tries = range(guesses.FREE_GUESSES + 1)
-    assert {guessed(f"eve{each}", f"guess{each}") for each in tries} == {401}
+    assert {guessed(f"eve{each}", f"guess{each}") for each in range(2 * guesses.FREE_GUESSES + 1)} == {401}
     assert [guessed("eve", "next"), guessed("eve", "secret"), guessed("ann", "secret")] == [429, 429, 200]
-    assert {guessed("ann", f"as-ann{each}") for each in tries} == {401}
+    assert {guessed("ann", f"as-ann{each}") for each in range(guesses.FREE_GUESSES + 1)} == {401}
     assert [guessed("ann", "next"), guessed("ann", "secret"), guessed("bob", "secret")] == [429, 429, 200]
+
+
+def test_a_public_address_has_one_allowance_whomever_it_claims_to_forward():
+    assert guesses._allowances("1.2.3.4", "ann") == {"1.2.3.4": 1}
 
 
 def test_a_login_sweeps_away_old_sessions(server):
