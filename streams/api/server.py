@@ -19,6 +19,7 @@ from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from streams.api.auth.addresses import is_loopback
+from streams.api.limits import HEAD_BYTES_MAX
 from streams.ops.metrics import ClusterMetrics, ReplicaMetrics, WithoutTenantNames
 from streams.ops.status.collector import StatusCollector
 from streams.runtime.errors import SetupError
@@ -136,9 +137,25 @@ class _Server(uvicorn.Server):
 
 
 class _Http(HttpToolsProtocol):
-    """ASGI gives header names in lower case, but a flow looks up a webhook's as the sender spelled them."""
+    _head_bytes = 0  # since the last end of a head, or piece of a body
+
+    def data_received(self, data: bytes) -> None:
+        """The parser would gather headers of any size, from a caller who has shown no credentials yet."""
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > HEAD_BYTES_MAX and not self.transport.is_closing():
+            self.send_400_response(f"The headers are over the limit of {HEAD_BYTES_MAX:,} bytes")
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
 
     def on_header(self, name: bytes, value: bytes) -> None:
+        """ASGI gives names in lower case, but a flow looks up a webhook's as the sender spelled them."""
         super().on_header(name, value)
         scope: Any = self.scope
         scope.setdefault(HEADER_NAMES, {})[name.lower()] = name

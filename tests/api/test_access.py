@@ -1,16 +1,25 @@
 import re
+import socket
 from http.client import HTTPConnection
 
 import pytest
 
 from streams.api.auth.access import Access
-from streams.api.limits import BODY_BYTES_MAX, JSON_DEPTH_MAX, PAGE_SIZE_MAX, PARTS_MAX, UPLOAD_BYTES_MAX
+from streams.api.http import bodies
+from streams.api.limits import (
+    BODY_BYTES_MAX,
+    HEAD_BYTES_MAX,
+    JSON_DEPTH_MAX,
+    PAGE_SIZE_MAX,
+    PARTS_MAX,
+    UPLOAD_BYTES_MAX,
+)
 from streams.api.routes import OPERATIONS
 from streams.runtime.errors import SetupError
 from tests.support.api import Caller
 from tests.support.engine import source_of
 from tests.support.flows import HELLO, PAUSES, named
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE_SECONDS, until
 
 WRITER, READER = "w" * 16, "r" * 16
 HOOKED = f"triggers: [{{id: hook, type: Webhook, key: k}}]\n{HELLO}"
@@ -199,6 +208,26 @@ def test_limits(api):
     )
     api.ok(f"GET /executions/search?size={PAGE_SIZE_MAX}")
     assert "`size`" in api.refused(f"GET /executions/search?size={PAGE_SIZE_MAX + 1}", 422)
+
+
+def test_a_forms_texts_have_a_limit_together_and_its_later_files_go_to_disk(api, monkeypatch):
+    def store(_files, _tenant, _uri, content):
+        is_on_disk.append(content._rolled)
+
+    is_on_disk, names = [], [f"file{number}" for number in range(18)]
+    monkeypatch.setattr(bodies, "store", store)
+    monkeypatch.setattr(bodies, "FORM_TEXT_BYTES_MAX", 9)
+    api.deploy(f"inputs: {[{'id': name, 'type': 'FILE'} for name in names]}\n{HELLO}")
+    texts = [(name, (None, "12345")) for name in names[:2]]
+    assert "9 bytes in all" in api.refused("POST /executions/test/flow", 413, files=texts)
+    api.post("/executions/test/flow", files=[(name, (name, bytes(100_000))) for name in names])
+    assert is_on_disk == [False] * 16 + [True] * 2
+
+
+def test_headers_that_do_not_end_are_refused(api):
+    with socket.create_connection((api.base_url.host, api.base_url.port), PATIENCE_SECONDS) as connection:
+        connection.sendall(b"GET / HTTP/1.1\r\nLong: ".ljust(HEAD_BYTES_MAX + 1, b"x"))
+        assert b"headers are over the limit" in connection.recv(1000)
 
 
 def test_an_upload_that_is_too_large_is_refused_before_it_is_sent(api):

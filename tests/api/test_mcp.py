@@ -10,6 +10,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from streams.api.auth.access import Access
 from streams.flow.vault import ENCRYPTED
+from tests.support.access import ADMIN, BASIC, make_token
 from tests.support.api import Caller
 
 GREETER = """
@@ -176,6 +177,16 @@ def test_only_a_token_that_may_start_the_flow_is_served(api, server):
         assert not greet(guarded, ANN, token=WRITER).is_error
     assert api.search(total=1)[0]["actor"] == "agent"
     assert [each["actor"] for each in api.ok("GET /audit?action=start")["results"]] == ["agent"]
+
+
+def test_an_operators_agent_names_no_other_teams_file_and_reads_no_error_made_from_a_secret(api, server):
+    api.deploy(GREETER.replace("not {{ inputs.password }}", "not {{ inputs.password | upper }}"))
+    with Caller(server.add_api(Access(basic=BASIC)), api.tenant, auth=ADMIN) as admin:
+        token = make_token(admin, "operator", "test")
+        told = [
+            greet(admin, {"user": it}, token=token).content[0].text for it in ("Eve", "kestra:///b/_files/a")
+        ]
+    assert told[0].endswith("ended FAILED: ******") and "outside your namespaces" in told[1]
 
 
 def test_a_server_without_the_extra_says_how_to_get_it(api, monkeypatch):

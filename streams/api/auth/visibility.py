@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from itertools import filterfalse
 from typing import Any
 
 from streams.flow.masking import MASK, PIECE_CHARACTERS_MIN
@@ -11,6 +12,7 @@ from streams.pebble import TemplateError, is_template
 
 HIDDEN_KEY = "hidden-from-readers"
 
+_BEFORE_A_KEY = r"""\bkey["']?\s*:\s*(?:[>|][-+]?\s+)?["']?"""
 _CREDENTIAL = re.compile(
     r"token|secret|signature|passw|credential|hmac|jwt|auth(?!ors?\b)|(?<!idempotency)[-_]key\b|api.?key",
     re.IGNORECASE,
@@ -71,16 +73,20 @@ def packed_pairs(vault: Vault, pairs: dict[str, list[str]]) -> dict[str, Any]:
     return packed
 
 
-def without_webhook_keys(flow: Flow) -> str:
-    """Returns the flow's source without the keys with which a reader could start it."""
-    source = flow.source
-    for trigger in flow.triggers:
-        if trigger.kind == "webhook" and not is_template(key := str(trigger.properties["key"]).strip()):
-            written = rf"""(\bkey["']?\s*:\s*(?:[>|][-+]?\s+)?["']?){re.escape(key)}(?![\w-])"""
-            source, count = re.subn(written, rf"\g<1>{HIDDEN_KEY}", source)
-            source = source if count else source.replace(key, HIDDEN_KEY)
-            # A description or a comment often shows the webhook's address.
-            source = re.sub(rf"(/webhook/[^/\n]+/[^/\n]+/){re.escape(key)}", rf"\g<1>{HIDDEN_KEY}", source)
+def without_webhook_keys(source: str, flow: Flow | None) -> str:
+    """Returns a flow's source without the keys with which a reader could start it.
+
+    A flow that does not load may do so again, and then any `key` may be a webhook's.
+    """
+    if flow:
+        keys = {str(each.properties["key"]).strip() for each in flow.triggers if each.kind == "webhook"}
+    else:
+        keys = set(re.findall(rf"""{_BEFORE_A_KEY}([^\s"',}}]+)""", source))
+    for key in sorted(filterfalse(is_template, keys), reverse=True):
+        source, count = re.subn(rf"({_BEFORE_A_KEY}){re.escape(key)}(?![\w-])", rf"\g<1>{HIDDEN_KEY}", source)
+        source = source if count else source.replace(key, HIDDEN_KEY)
+        # A description or a comment often shows the webhook's address.
+        source = re.sub(rf"(/webhook/[^/\n]+/[^/\n]+/){re.escape(key)}", rf"\g<1>{HIDDEN_KEY}", source)
     return source
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData, UploadFile
 
+from streams import exact_json
 from streams.api.errors import ApiError
 from streams.api.executions.lookup import Execution, Found, await_end, complete, find, find_in_history
 from streams.api.http import bodies
@@ -119,7 +120,7 @@ async def form_inputs(
                     stored.append(given[name])
             else:
                 given[name] = part if isinstance(part, str) else _text_of(name, part)
-                _check_files_named(call, given[name])
+                check_files_named(call, given[name])
         return call.installation.pack_inputs(call.tenant, execution, declared, given)
 
     try:
@@ -138,6 +139,19 @@ async def form_inputs(
 def check_input_names(declared: Collection[str], given: Mapping[str, Any]) -> None:
     if message := unknown_input(declared, given):
         raise ApiError(422, message)
+
+
+def check_files_named(call: Call, given: object) -> None:
+    """The flow may reach further than its caller, who must not use it to read another namespace's files."""
+    if call.caller is None or (scope := call.caller.scope("viewer", call.tenant)).is_whole:
+        return
+    for uri in uris_in(given if isinstance(given, str) else exact_json.encode(given).decode()):
+        if uri.startswith(SCHEME):
+            namespace = owner_of(uri)[0]
+        else:
+            namespace = uri.removeprefix("nsfile://").partition("/")[0] if uri.startswith("nsfile") else ""
+        if (namespace or uri.startswith(SCHEME)) and not scope.covers(namespace):
+            raise ApiError(403, f"An input names {uri}, which is outside your namespaces")
 
 
 async def _made_once(
@@ -172,19 +186,6 @@ def _is_small(form: FormData) -> bool:
     parts = form.multi_items()
     size = sum(len(name) + len(part) for name, part in parts if isinstance(part, str))
     return len(parts) <= _SMALL_PARTS and size <= SMALL_BYTES and all(isinstance(it, str) for _, it in parts)
-
-
-def _check_files_named(call: Call, text: str) -> None:
-    """The flow may reach further than its caller, who must not use it to read another namespace's files."""
-    if call.caller is None or (scope := call.caller.scope("viewer", call.tenant)).is_whole:
-        return
-    for uri in uris_in(text):
-        if uri.startswith(SCHEME):
-            namespace = owner_of(uri)[0]
-        else:
-            namespace = uri.removeprefix("nsfile://").partition("/")[0] if uri.startswith("nsfile") else ""
-        if (namespace or uri.startswith(SCHEME)) and not scope.covers(namespace):
-            raise ApiError(403, f"An input names {uri}, which is outside your namespaces")
 
 
 def _text_of(name: str, upload: UploadFile) -> str:

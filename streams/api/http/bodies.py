@@ -15,10 +15,19 @@ from starlette.requests import Request
 
 from streams import exact_json
 from streams.api.errors import ApiError
-from streams.api.limits import BODY_BYTES_MAX, BULK_MAX, JSON_DEPTH_MAX, PARTS_MAX, UPLOAD_BYTES_MAX
+from streams.api.limits import (
+    BODY_BYTES_MAX,
+    BULK_MAX,
+    FORM_TEXT_BYTES_MAX,
+    JSON_DEPTH_MAX,
+    PARTS_MAX,
+    UPLOAD_BYTES_MAX,
+)
 from streams.storage import Files
 from streams.tasks.http.content import BadContent, charset_of, decompressed, text_of
 
+_FILES_IN_MEMORY = 16  # Each may take a megabyte. Later ones stay there only if they are small.
+_SMALL_FILE_BYTES = 2**16
 _TOO_DEEP = f"The JSON is nested deeper than the limit of {JSON_DEPTH_MAX} levels"
 
 
@@ -134,12 +143,24 @@ def zip_files(content: IO[bytes]) -> Iterator[tuple[ZipFile, list[ZipInfo]]]:
 
 
 class _Parts(MultiPartParser):
-    """Decodes a text part by its charset. Starlette ignores that, and falls back to Latin-1."""
+    """Decodes a text part by its charset. Starlette ignores that, and falls back to Latin-1.
+
+    It also bounds the memory of all the parts together, where Starlette bounds only that of each.
+    """
+
+    _text_bytes = 0
 
     def on_part_end(self) -> None:
         part = self._current_part
         if part.file is not None:
+            if self._current_files >= _FILES_IN_MEMORY:
+                self.spool_max_size = _SMALL_FILE_BYTES
             return super().on_part_end()
+        self._text_bytes += len(part.data)
+        if self._text_bytes > FORM_TEXT_BYTES_MAX:
+            raise ApiError(
+                413, f"The form's texts are over the limit of {FORM_TEXT_BYTES_MAX:,} bytes in all"
+            )
         own = dict(part.item_headers).get(b"content-type", b"").decode("latin-1")
         content_type = own if _charset(own) else self.headers["content-type"]
         name = part.field_name

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from threading import Event
@@ -13,7 +14,7 @@ from starlette.requests import Request
 
 from streams import exact_json
 from streams.api.auth import visibility
-from streams.api.auth.auditing import SHOWN_PARAMETERS, Auditor, shortened
+from streams.api.auth.auditing import Auditor, is_recorded_first, shortened, shown_parameters
 from streams.api.auth.callers import Callers
 from streams.api.auth.needs import Need
 from streams.api.auth.roles import NOWHERE, WHOLE, Caller, Scope
@@ -91,7 +92,7 @@ class Call:
     def sees_secrets(self) -> bool:
         """Whether the caller could deploy a flow in every namespace that the answer may be about."""
         authored = self.caller.scope("author", self.tenant) if self.caller else NOWHERE
-        return authored.covers(self.namespace) or authored == self.scope
+        return authored == self.scope or all(map(authored.covers, {self.namespace, *self._checked.values()}))
 
     @property
     def narrowing(self) -> list[Filter]:
@@ -141,6 +142,9 @@ class Call:
             raise ApiError(403, f"This needs the role {role} on its namespace, in the tenant {self.tenant}")
         if execution_id and not self.scope.is_whole:
             self.namespace = await self._allowed_namespace_of(execution_id)
+        elif execution_id and (self.reach or is_recorded_first(self.route)):
+            with suppress(ApiError):  # Its namespace decides who is shown secrets, and the audit entry.
+                self.namespace = await self._allowed_namespace_of(execution_id)
 
     def allows(self, namespace: str | None) -> bool:
         """None stands for the whole tenant."""
@@ -173,8 +177,6 @@ class Call:
         self, outcome: Outcome, namespace: str | None, details: Mapping[str, object] = {}
     ) -> AuditEntry:
         named = self.request.path_params
-        given = {**self.request.query_params, **named}
-        shown = {name: given[name] for name in SHOWN_PARAMETERS if name in given} | dict(details)
         return AuditEntry(
             at=self.installation.log.now(),
             tenant=self.tenant,
@@ -184,7 +186,7 @@ class Call:
             namespace=namespace or named.get("namespace") or self.namespace,
             flow_id=named.get("flow_id"),
             execution_id=named.get("execution_id"),
-            details=shortened(shown),
+            details=shortened({**shown_parameters(self.route, self.request), **details}),
         )
 
     def unbounded(self) -> "Call":
@@ -255,14 +257,17 @@ class Call:
             return revision
         if self.caller.may("author", self.tenant, names_of(revision)[0]):
             return revision
-        try:
-            source = visibility.without_webhook_keys(self.flow(revision))
-        except FlowError:  # The webhooks of a flow that does not load start nothing.
-            return revision
+        source = visibility.without_webhook_keys(revision.source, self.flow_if_it_loads(revision))
         return replace(revision, source=source)
 
     def flow(self, revision: Revision) -> Flow:
         return self.installation.catalog.compile(revision)
+
+    def flow_if_it_loads(self, revision: Revision) -> Flow | None:
+        """A flow that a new release or new plugin defaults have broken must not hide the others."""
+        with suppress(FlowError):
+            return self.flow(revision)
+        return None
 
     def is_off(self, revision: Revision, trigger: Trigger) -> bool:
         """Whether a webhook or a tool is disabled, in the source or by its switch."""

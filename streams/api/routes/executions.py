@@ -26,7 +26,7 @@ from streams.engine.records.rows import CORRELATION_ID
 from streams.engine.records.states import State
 from streams.flow.vault import unquoted
 from streams.history import Filter, History, Page
-from streams.storage.uris import path_of
+from streams.storage.uris import owner_of, path_of
 
 routes = Routes()
 
@@ -193,11 +193,9 @@ async def _search(
 
 async def _check_file(call: Call, execution_id: str, uri: str) -> None:
     """Refuses a file that the caller may not read. It may be another execution's, such as a subflow's."""
-    if "executions" not in (path := path_of(uri)):
+    if "executions" not in path_of(uri):
         raise ApiError(422, f"{uri} is not the file of an execution")
-    # The path is NAMESPACE/FLOW/executions. If that word is in the namespace too, a parent is checked.
-    namespace = ".".join(path[: max(0, path.index("executions") - 1)])
-    if not call.allows(namespace):
+    if not call.allows(namespace := owner_of(uri)[0]):
         raise ApiError(403, f"{uri} is a file of another namespace")
     if call.caller and call.caller.may("author", call.tenant, namespace):
         await find_head(call, execution_id)

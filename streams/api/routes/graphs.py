@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from starlette.concurrency import run_in_threadpool
@@ -16,7 +15,6 @@ from streams.api.routes.flows import is_within
 from streams.engine.records.events import TaskRunView
 from streams.engine.records.flows import Revision
 from streams.flow.model import Flow, Kind
-from streams.flow.problems import FlowError
 from streams.flow.triggers.rings import Name, Rings, calls
 
 routes = Routes()
@@ -132,10 +130,7 @@ async def _flow_graph(call: Call, names: set[Name], destination_only: bool, expa
 
 
 def _dependencies(call: Call, revisions: Sequence[Revision]) -> Iterator[Dependency]:
-    flows: dict[Name, Flow] = {}
-    for revision in revisions:
-        with suppress(FlowError):  # A flow that does not load starts nothing.
-            flows[names_of(revision)] = call.flow(revision)
+    flows = {names_of(each): flow for each in revisions if (flow := call.flow_if_it_loads(each))}
     rings = Rings(flows.get, flows.values())
     for name, flow in flows.items():
         yield from ((name, called, "FLOW_TASK") for _, called in calls(flow))

@@ -64,6 +64,7 @@ async def create_namespace(call: Call, body: dict[str, Any]) -> Namespace:
     """Make a namespace, with an `id` and a `description`, so that it is listed before it has a flow."""
     given = _given(body)
     call.check(given.id)
+    await call.record(given.id)
 
     def add(described: dict[str, Any]) -> dict[str, Any]:
         if given.id in described:

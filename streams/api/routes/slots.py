@@ -1,7 +1,6 @@
 """Who holds a flow's gates, and who waits at them."""
 
 import asyncio
-from contextlib import suppress
 
 from starlette.concurrency import run_in_threadpool
 
@@ -21,7 +20,6 @@ from streams.engine.records.rows import Execution
 from streams.engine.records.states import FINAL, State
 from streams.engine.times import to_millis
 from streams.flow.masking import MASK
-from streams.flow.problems import FlowError
 from streams.history import Filter, Page
 
 routes = Routes()
@@ -54,10 +52,8 @@ async def list_limited_flows(call: Call) -> Page[Limited]:
     """List the flows that have a concurrency limit without a key, with how many slots are taken."""
 
     def is_limited(revision: Revision) -> bool:
-        with suppress(FlowError):
-            limit = call.flow(revision).concurrency if "concurrency" in revision.source else None
-            return limit is not None and limit.key is None
-        return False
+        flow = "concurrency" in revision.source and call.flow_if_it_loads(revision)
+        return bool(flow and flow.concurrency and flow.concurrency.key is None)
 
     limited = await run_in_threadpool(list, filter(is_limited, await call.revisions()))
     statuses = await asyncio.gather(*(status_of(call, each.flow) for each in limited))

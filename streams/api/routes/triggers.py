@@ -8,7 +8,7 @@ from msgspec import Meta
 from starlette.concurrency import run_in_threadpool
 
 from streams.api.errors import ApiError
-from streams.api.executions.creation import check_input_names
+from streams.api.executions.creation import check_files_named, check_input_names
 from streams.api.flows import backfills
 from streams.api.http import searches
 from streams.api.http.route_call import Call, names_of
@@ -155,7 +155,9 @@ async def list_triggers(
     sort: tuple[str, ...] = (),
 ) -> Page[TriggerState]:
     """List the triggers of a flow."""
-    found = await _search(call, [await call.revision(namespace, flow_id)], sort, page, size)
+    revision = await call.revision(namespace, flow_id)
+    await run_in_threadpool(call.flow, revision)  # One that does not load must not seem to have none.
+    found = await _search(call, [revision], sort, page, size)
     return Page(await states_of(call, found.results), found.total)
 
 
@@ -184,6 +186,7 @@ async def update_trigger(
         if reserved := [key for key in labels if key.startswith("system.")]:
             raise ApiError(422, f"`{reserved[0]}` is a system label, which only the engine can set")
         check_input_names([each.id for each in flow.inputs], given.inputs or {})
+        check_files_named(call, given.inputs)
         trigger = _schedule(flow, body.trigger_id)
         await run_in_threadpool(backfills.check_inputs, call, flow, trigger, given.inputs or {})
         pack, owner = call.installation.pack_inputs, (flow.namespace, flow.id, "backfill")
@@ -258,8 +261,8 @@ async def _search(
     declared = (
         Declared(revision, trigger)
         for revision in revisions
-        if "triggers" in revision.source
-        for trigger in call.flow(revision).triggers
+        if "triggers" in revision.source and (flow := call.flow_if_it_loads(revision))
+        for trigger in flow.triggers
     )
     return await run_in_threadpool(searches.search, call, declared, _FIELDS, sort, page, size)
 

@@ -107,7 +107,7 @@ def _validations(
         name = str(written.get("namespace", "")), str(written.get("id", ""))
         errors, warnings = said.get((index, "error"), []), said.get((index, "warning"), [])
         if name in flows:
-            warnings += [*_missing_subflows(flows[name], known), *effects.get(name, ())]
+            warnings += [*_missing_subflows(call, flows[name], known), *effects.get(name, ())]
             if call.caller and call.caller.may("author", call.tenant, name[0]):
                 errors += filter(None, [fence_fault(call, flows[name])])
         elif not errors:
@@ -126,7 +126,7 @@ def _validations(
         )
 
 
-def _missing_subflows(flow: Flow, known: Collection[Name]) -> Iterator[str]:
+def _missing_subflows(call: Call, flow: Flow, known: Collection[Name]) -> Iterator[str]:
     for task, name in calls(flow):
-        if name not in known:
+        if name not in known and call.allows(name[0]):  # The caller is not told what lies elsewhere.
             yield f"The task `{task.id}` calls {'.'.join(name)}, which is not deployed"

@@ -138,18 +138,26 @@ async def _find(call: Call, namespace: str, flow_id: str, key: str) -> tuple[Rev
         revision = await call.revision(namespace, flow_id)
     except ApiError:
         raise unknown from None
-    for trigger in call.flow(revision).triggers:
-        if trigger.kind == "webhook":
-            own = str(trigger.properties["key"])
-            try:
-                own = await run_in_threadpool(_render, call, revision, own, {}) if is_template(own) else own
-            except TemplateError as error:
-                logger.warning(
-                    "The key of the webhook %s of %s cannot be rendered: %s", trigger.id, revision.flow, error
-                )
-                continue
-            if same_secret(own.strip(), key):
-                return revision, trigger
+    flow = call.flow_if_it_loads(revision)
+    webhooks = [each for each in flow.triggers if each.kind == "webhook"] if flow else []
+    for trigger in webhooks:
+        own = str(trigger.properties["key"])
+        try:
+            own = await run_in_threadpool(_render, call, revision, own, {}) if is_template(own) else own
+        except TemplateError as error:
+            logger.warning(
+                "The key of the webhook %s of %s cannot be rendered: %s", trigger.id, revision.flow, error
+            )
+            continue
+        if same_secret(own.strip(), key):
+            return revision, trigger
+    if flow is None:
+        logger.warning("A webhook of %s was called, but the flow does not load", revision.flow)
+    elif webhooks:
+        entry = call.audit_entry(
+            "REFUSED", None, {"address": call.request.client and call.request.client.host}
+        )
+        await call.backend.auditor.refused(entry, unknown.status, webhooks_of=revision.flow)
     raise unknown
 
 

@@ -1,6 +1,7 @@
 """The audit trail: what is in it, what is not, and who may read it."""
 
 from contextlib import ExitStack
+from types import SimpleNamespace
 from unittest.mock import ANY
 
 import httpx
@@ -125,6 +126,23 @@ def test_a_refused_approval_is_in_it_once_and_a_webhooks_start_is_not(admin):
     assert trail(admin) == [("root", "Deploy", "DONE"), ("root", "Resume", "REFUSED")]
 
 
+def test_wrong_keys_get_one_entry_a_minute_for_each_flow_and_no_key_is_shown(admin, monkeypatch):
+    def refusals():
+        found = admin.ok("GET /audit?outcome=REFUSED&action=webhook")["results"]
+        return [(each["flowId"], each["details"]) for each in reversed(found)]
+
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(auditing, "time", clock)
+    hooked = f"triggers: [{{id: hook, type: Webhook, key: its-key}}]\n{HELLO}"
+    admin.deploy(named("a", hooked), named("b", hooked), named("plain"))
+    for flow_id in ("a", "a", "a", "b", "plain", "absent"):
+        admin.refused(f"POST /executions/webhook/test/{flow_id}/its-kez?from=a-value&key=its-key", 404)
+    clock.monotonic = lambda: auditing.WRONG_KEY_SECONDS
+    admin.refused("POST /executions/webhook/test/a/its-kez", 404)
+    details = {"address": "127.0.0.1", "status": "404"}
+    assert refusals() == [("a", details), ("b", details), ("a", details | {"leftOut": "2"})]
+
+
 @pytest.mark.parametrize("cause", ["revoked", "expired"])
 def test_a_token_that_once_was_good_is_named(url, admin, cause):
     secret = make_token(admin, "viewer", name="ci", expiresIn="P1D" if cause == "revoked" else "PT0.001S")
@@ -209,6 +227,24 @@ def test_a_teams_admin_sees_tokens_deletions_and_what_outsiders_were_refused(url
         ("POST", {"name": "ci", "role": "author", "expires": ANY}),
         ("DELETE", {"name": "ci", "role": "author"}),
     ]
+
+
+def test_a_teams_admin_sees_what_the_tenants_did_to_its_namespace_and_its_logs(url, admin):
+    ended = admin.run(named("flow", HELLO, "pay"))["id"]
+    admin.ok("POST /namespaces", json={"id": "pay.new"})
+    admin.ok(f"DELETE /logs/{ended}")
+    with bearing(url, admin.tenant, make_token(admin, "admin", "pay")) as local:
+        assert {"POST /namespaces", "DELETE /logs/{execution_id}"} <= {each[1] for each in trail(local)}
+
+
+def test_validation_calls_no_flow_absent_that_the_caller_cannot_see(url, admin):
+    admin.deploy(named("flow", HELLO, "pay"))
+    calls = ", ".join(f"{{id: {it}, type: Subflow, namespace: {it}, flowId: flow}}" for it in ("pay", "ads"))
+    with bearing(url, admin.tenant, make_token(admin, "viewer", "ads")) as viewer:
+        [found] = viewer.ok(
+            "POST /flows/validate", content=source_of(named("new", f"tasks: [{calls}]", "ads"))
+        )
+    assert found["warnings"] == ["The task `ads` calls ads.flow, which is not deployed"]
 
 
 def test_validation_shows_what_a_fence_would_refuse(url, admin):

@@ -11,6 +11,7 @@ from tests.support.flows import named
 READS = """
 inputs: [{id: file, type: FILE, required: false}]
 tasks: [{id: a, type: Return, format: "{{ kv('key', 'other') }}"}]
+triggers: [{id: yearly, type: Schedule, cron: "0 0 1 7 *"}]
 """
 
 
@@ -40,6 +41,9 @@ def test_a_flow_keeps_its_deployers_reach_until_another_deploys_it(server):
         assert (refused.status_code, "Process runner" in refused.text) == (422, True)
         for uri in ("kestra:///other/_files/a", "nsfile://other/a"):
             assert author.post("/executions/team/flow", files={"file": (None, uri)}).status_code == 403
+            backfill = {"start": "2020-01-01T00:00:00Z", "inputs": {"file": uri}}
+            which = {"namespace": "team", "flowId": "flow", "triggerId": "yearly"}
+            assert uri in author.refused("PUT /triggers", 403, json=which | {"backfill": backfill})
 
 
 @pytest.mark.parametrize("change", ["upload", "move"])

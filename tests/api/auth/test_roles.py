@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from streams.api.auth.access import Access
 from streams.api.auth.needs import declared
@@ -195,6 +196,42 @@ def test_only_an_author_reads_a_webhooks_key(world):
     for role, caller in world.team.items():
         for path in (f"/flows/{OWN}/flow?source=true", "/flows/search", "/triggers/search"):
             assert (KEY in caller.get(path).text) == (role in ("author", "admin"))
+
+
+def test_a_flow_that_no_longer_loads_hides_no_other_and_shows_no_key(world, server, monkeypatch):
+    def compile_all_but_own(revision, as_of=None):
+        return compile_flow(replace(revision, source="tasks: 1") if OWN in revision.flow else revision, as_of)
+
+    compile_flow, viewer = server.installation.catalog.compile, world.tenant["viewer"]
+    monkeypatch.setattr(server.installation.catalog, "compile", compile_all_but_own)
+    assert {each["state"]["namespace"] for each in viewer.ok("GET /triggers/search")["results"]} == {HIDDEN}
+    viewer.refused(f"GET /triggers/{OWN}/flow", 422)
+    assert KEY not in viewer.ok(f"GET /flows/{OWN}/flow?source=true")["source"]
+    assert viewer.refused(f"POST /executions/webhook/{OWN}/flow/guess", 404).endswith("Webhook not found")
+
+
+@pytest.mark.parametrize("viewed", ["b", None])
+def test_a_secret_is_shown_only_where_the_caller_is_an_author(server, tmp_path, viewed):
+    grant = {"role": "viewer", "tenant": (tenant := f"in-{viewed}"), "tokens": ["author-a"]}
+    file = write_access(tmp_path / "access.yaml", [grant | {"namespace": viewed} if viewed else grant])
+    fails = """tasks: [{id: a, type: Fail, errorMessage: "{{ secret('PIN') | upper }}"}]"""
+    calls = "tasks: [{id: call, type: Subflow, namespace: b, flowId: flow}]"
+    server.set_secret(tenant, "PIN", "swordfish")
+    with (
+        Caller(url := server.add_api(Access(basic=BASIC, file=file)), tenant, auth=ADMIN) as admin,
+        bearing(url, tenant, make_token(admin, "author", "a")) as author,
+    ):
+        own, other, parent = (
+            admin.run(named(*each))["id"]
+            for each in (("flow", fails, "a"), ("flow", fails, "b"), ("parent", calls, "a"))
+        )
+        for path in ("/executions/{}", "/executions/{}/why", "/logs/{}"):
+            assert ["SWORDFISH" in author.get(path.format(each)).text for each in (own, other)] == [
+                True,
+                False,
+            ]
+        assert "SWORDFISH" in admin.get(why := f"/executions/{parent}/why").text
+        assert [each["error"] for each in author.ok(f"GET {why}")["causes"]][1:] == ["******"]
 
 
 def test_a_restart_and_a_kill_reach_a_subflow_in_another_namespace(server):
