@@ -189,11 +189,14 @@ def test_a_fenced_flow_has_all_of_its_own(make_world):
         ("tasks: [{id: a, type: Get, key: b, workerGroup: {key: gpu}}]", {}, "worker group gpu"),
         ("tasks: [{id: a, type: Get, key: b}]", {"workerGroups": ["own"]}, "worker group default"),
         ("tasks: [{id: a, type: Get, key: b}]", {"types": [f"{CORE}.log.*"]}, "`types`"),
-        (
-            "tasks: [{id: a, type: io.kestra.plugin.scripts.shell.Commands, commands: [pwd], "
-            "taskRunner: {type: io.kestra.plugin.scripts.runner.docker.Docker, volumes: ['/a:/b']}}]",
-            {},
-            "`volumes`",
+        *(
+            (
+                "tasks: [{id: a, type: io.kestra.plugin.scripts.shell.Commands, commands: [pwd], "
+                f"taskRunner: {{type: io.kestra.plugin.scripts.runner.docker.Docker, {name}: {value}}}}}]",
+                {},
+                f"`{name}`",
+            )
+            for name, value in (("volumes", "['/a:/b']"), ("networkMode", "host"), ("host", "'unix:///a'"))
         ),
         (
             "{tasks: [{id: a, type: Log, message: b}], triggers: [{id: t, type: Flow, "

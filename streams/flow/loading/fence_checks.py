@@ -44,6 +44,10 @@ def _check_task(fence: Fence, task: Task, above: Sequence[Task]) -> None:
         for name in _PRIVILEGES:
             if runner.get(name) and not isinstance(runner[name], str):
                 fence.check_privilege(name)
+        if runner.get("networkMode") == "host":
+            fence.check_privilege("networkMode")
+        if runner.get("host") and _is_plain(runner["host"]):
+            fence.check_privilege("host")
 
 
 def _check_trigger(fence: Fence, trigger: Trigger) -> None:

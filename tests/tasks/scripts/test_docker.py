@@ -156,6 +156,27 @@ def test_a_way_out_of_the_container_needs_the_operators_word(worker, privilege, 
     assert f"--allow-container {privilege}" in worker.error(SHELL, runner, script="true")
 
 
+def test_a_fence_holds_for_containers_whatever_the_worker_allows(worker, engine):
+    (data := engine.home / "data-of-a-fence").mkdir(exist_ok=True)
+    (data / "file").write_text("in a volume")
+    worker.services = worker.services._replace(container_privileges=PRIVILEGES)
+    mounting, script = in_container(volumes=[f"{data}:/data:ro"]), "cat /data/file"
+    worker.fence_in(runners=["Kubernetes"])
+    assert "from the Docker runner" in worker.error(SHELL, in_container(), script=script)
+    worker.fence_in()
+    assert "from `volumes`" in worker.error(SHELL, mounting, script=script)
+    assert "from `privileged`" in worker.error(
+        "io.kestra.plugin.docker.Run", containerImage=IMAGE, privileged=True
+    )
+    assert "from the namespace given" in worker.error(
+        SHELL, in_container(), script=f"cat {worker.store('x')}"
+    )
+    assert not engine.containers()
+    worker.fence_in(allow=["volumes"])
+    worker.outputs(SHELL, mounting, script=script)
+    assert worker.messages() == ["in a volume"]
+
+
 @through("podman", "docker")
 def test_properties_reach_the_engine(worker, engine):
     engine.require_users()
