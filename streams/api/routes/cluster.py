@@ -3,8 +3,11 @@
 import asyncio
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from streams.api.http.route_call import Call
 from streams.api.http.routing import Number, PageSize, Routes
+from streams.flow.masking import MASK
 from streams.ops.status.model import ClusterStatus, Letter, Letters
 
 routes = Routes()
@@ -22,13 +25,15 @@ async def dead_letters(call: Call, page: Number = 1, size: PageSize = 25) -> Let
     letters = (
         await asyncio.to_thread(call.backend.collector.letters, _scope(call)) if call.allows(None) else []
     )
-    return Letters(results=letters[(page - 1) * size : page * size], total=len(letters))
+    return Letters(
+        results=[_shown(call, each) for each in letters[(page - 1) * size : page * size]], total=len(letters)
+    )
 
 
 @routes.on("GET /cluster/dead-letters/{letter}")
 async def dead_letter(call: Call, letter: str) -> Letter:
     """Get one dead letter, with its whole value."""
-    return await asyncio.to_thread(call.backend.collector.letter, int(letter), _scope(call))
+    return _shown(call, await asyncio.to_thread(call.backend.collector.letter, int(letter), _scope(call)))
 
 
 @routes.on("POST /cluster/dead-letters/{letter}/retry")
@@ -39,6 +44,12 @@ async def retry_dead_letter(
     return await asyncio.to_thread(
         call.backend.collector.retry, int(letter), again=again, if_retries=if_retries
     )
+
+
+def _shown(call: Call, letter: Letter) -> Letter:
+    """A record is raw: it may have a webhook's key, or the headers of its request."""
+    is_author = call.caller and call.caller.may("author", letter.tenant)
+    return letter if is_author else replace(letter, value=MASK, shortened=False)
 
 
 def _scope(call: Call) -> str | None:

@@ -14,6 +14,7 @@ from streams.api.routes import OPERATIONS
 from streams.history.filters import RANGES_MAX
 from tests.support.access import ADMIN, BASIC, bearing, make_token, write_access
 from tests.support.api import YAML, Caller, MemoryServer
+from tests.support.dead_letters import bury
 from tests.support.engine import source_of
 from tests.support.flows import FAILS_ONCE, HELLO, PAUSES, named
 from tests.support.waiting import until
@@ -192,7 +193,15 @@ def test_a_purged_execution_and_a_loops_pass_are_known_by_their_namespace(tmp_pa
             own.ok(f"POST /executions/{ended}/labels", status, json=[])
 
 
-def test_only_an_author_reads_a_webhooks_key(world):
+def test_only_an_author_reads_a_webhooks_key(world, server):
+    letter = bury(server, {"type": "Deploy", "tenant": "acme", "source": FLOW}, "flow-command")
+    for role in ("operator", "author"):
+        assert (KEY in world.tenant[role].ok(f"GET /cluster/dead-letters/{letter}")["value"]) == (
+            role == "author"
+        )
+    assert [
+        each["value"] for each in world.tenant["operator"].ok("GET /cluster/dead-letters")["results"]
+    ] == ["******"]
     for role, caller in world.team.items():
         for path in (f"/flows/{OWN}/flow?source=true", "/flows/search", "/triggers/search"):
             assert (KEY in caller.get(path).text) == (role in ("author", "admin"))
