@@ -21,7 +21,7 @@ from streams.api.auth.roles import TENANT, Grant, Proof
 from streams.engine.records.base import Part
 from streams.storage import Files
 from streams.storage.files import ACCESS_FOLDER
-from streams.storage.uris import ROOT
+from streams.storage.uris import ROOT, path_of
 
 SESSION_LENGTH = timedelta(hours=12)
 FRESH_SECONDS = 1.0  # Another replica's revocation takes at most this long to count here.
@@ -100,8 +100,8 @@ class Issued:
 
     async def tenants(self) -> list[str]:
         """Returns those that have had a token."""
-        files = await run_in_threadpool(self._files.paths, ACCESS_FOLDER, _TOKENS)
-        return sorted(each.removesuffix(".json") for each in files)
+        uris = await run_in_threadpool(self._files.list, ACCESS_FOLDER, _TOKENS)
+        return [path_of(each)[-1].removesuffix(".json") for each in uris]
 
     async def revoke(self, tenant: str, revoked: Tokens) -> None:
         """Their names are kept, so that the audit trail can say whose requests are refused."""
