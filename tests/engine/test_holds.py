@@ -5,7 +5,8 @@ import pytest
 from streams.engine.records.commands import Describe, ForceRun, Kill, Restart, Start
 from streams.engine.records.flows import SteerTrigger
 from streams.engine.records.gates import RequestSlot
-from streams.engine.records.holds import AddHold, DescribeHold, RemoveHold
+from streams.engine.records.holds import IMPORT_REASON, AddHold, DescribeHold, RemoveHold
+from streams.installation.mirror import stamp
 from tests.support.cluster import crash
 from tests.support.engine import HOUR, MINUTE, NOON, SECOND
 
@@ -144,6 +145,31 @@ def test_a_held_schedule_goes_on_after_the_last_date_that_another_engine_ran(eng
     engine.do(RemoveHold)
     engine.pass_time(MINUTE)
     assert [engine.get(each)["trigger"]["variables"]["date"][14:16] for each in engine.ids("flow")] == ["30"]
+
+
+@pytest.mark.parametrize("trigger", ["Schedule, cron: '*/10 * * * *'", "Flow"])
+def test_a_copy_that_was_stamped_under_the_hold_does_not_undo_a_cut_over(engine, trigger):
+    names = {"namespace": "test", "flow_id": "flow", "trigger_id": "t"}
+
+    def row():
+        status = engine.do(SteerTrigger, **names).flow
+        return (status.schedules | status.cursors)["t"]
+
+    engine.do(AddHold, reason=IMPORT_REASON)
+    engine.deploy(f"{QUICK}\ntriggers: [{{id: t, type: {trigger}}}]")
+    engine.do(SteerTrigger, **names, imported="cut-over", last_date=NOON)
+    under_the_hold, before = stamp(engine.installation.mirror.current()), row()
+    engine.do(RemoveHold)
+    for change in ({"disabled": True}, {"last_date": NOON + HOUR}):
+        late = SteerTrigger(tenant=engine.tenant, **names, imported="copy", **change)
+        engine.log.write([engine.installation.codec.encode(late, under_the_hold)])
+    assert row() == before
+
+    hold(engine, namespace="test")
+    assert engine.ask(SteerTrigger, **names, imported="cut-over", disabled=True).verdict == "conflict"
+    engine.do(AddHold, reason=IMPORT_REASON)  # This is the way back.
+    engine.do(SteerTrigger, **names, imported="copy", disabled=True)
+    assert row().disabled
 
 
 def test_a_flow_trigger_is_switched_off_by_itself_until_it_is_removed(engine):

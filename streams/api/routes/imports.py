@@ -122,9 +122,9 @@ async def import_keys(call: Call, namespace: str, body: Annotated[list[ImportedK
 
 @routes.on("POST /imports/{namespace}/triggers")
 async def import_triggers(
-    call: Call, namespace: str, body: Annotated[list[ImportedTrigger], BATCH]
+    call: Call, namespace: str, body: Annotated[list[ImportedTrigger], BATCH], cut_over: bool = False
 ) -> Refusals:
-    """Set triggers' switches and schedules' next dates, and say why any was refused."""
+    """Set triggers' switches and schedules' next dates. After one with `cutOver`, only such a one counts."""
     await check_held(call, namespace, (each.flow_id for each in body))
     commands = [
         SteerTrigger(
@@ -133,6 +133,7 @@ async def import_triggers(
             trigger_id=each.trigger_id,
             disabled=each.disabled,
             last_date=to_millis(each.next_date) - 1 if each.next_date else None,
+            imported="cut-over" if cut_over else "copy",
         )
         for each in body
     ]

@@ -90,12 +90,14 @@ class Copy:
                 changes.append(change | {"disabled": state["disabled"] if is_news else None})
         refusals = Refusals()
         for batch in batches(changes):
-            refusals |= self._post("triggers", batch)
+            refusals |= self._post("triggers?cutOver=true" if self.is_last else "triggers", batch)
         # A flow that is deployed by hand may well lack a trigger that it has in Kestra.
         self._note("trigger", {name: why for name, why in refusals.items() if not self._is_left_out(name)})
-        taken = {f"{each['flowId']}/{each['triggerId']}" for each in changes} - refusals.keys()
-        before = known if self.is_last else {}
-        self.ledger["trigger"] = {name: before.get(name) or _switch(states[name]) for name in taken}
+        sent = {f"{each['flowId']}/{each['triggerId']}" for each in changes}
+        taken = sent - refusals.keys()
+        # A cut-over would take a trigger that the ledger has dropped for new, and so switch it off.
+        kept = {name: known[name] for name in known.keys() & (sent if self.is_last else refusals)}
+        self.ledger["trigger"] = {name: _switch(states[name]) for name in taken} | kept
         self.counts["trigger"] += len(taken)
         self._save()
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from streams.cli.errors import BadUse
 from streams.cli.importing.sources import Json
-from streams.cli.remote.server import NotFound, Server
-from streams.ops.status.model import IMPORT_REASON as REASON
+from streams.cli.remote.server import Conflict, NotFound, Server
+from streams.engine.records.holds import IMPORT_REASON as REASON
 
 
 def is_within(namespace: str, parent: str) -> bool:
@@ -20,7 +20,7 @@ def is_within(namespace: str, parent: str) -> bool:
 class Holds:
     def __init__(self, server: Server, in_kestra: Collection[str]) -> None:
         self._server = server
-        self._holds: list[Json] = [each for each in server.get("/holds") if not each.get("perSecond")]
+        self._holds = self._closed()
         self._with_flows = {*in_kestra, *server.get("/flows/distinct-namespaces")}
 
     def is_live(self, namespace: str, in_kestra: Iterable[str]) -> bool:
@@ -29,7 +29,7 @@ class Holds:
         return bool(free.intersection(in_kestra) if self.of_import(namespace) else free)
 
     def of_import(self, namespace: str) -> list[Json]:
-        return [it for it in self._holds if it.get("namespace") == namespace and it["reason"] == REASON]
+        return [it for it in self._holds if _is_of_import(it, namespace)]
 
     def add(self, namespace: str, flow_ids: Iterable[str]) -> None:
         """Holds them one by one if the namespace's hold would cover other flows, or it has another hold."""
@@ -38,8 +38,9 @@ class Holds:
         for flow_id in {each if is_parent or is_taken else None for each in self._free(namespace, flow_ids)}:
             try:
                 hold = self._server.call("PUT", _route(namespace, flow_id), json={"reason": REASON})
-            except BadUse as error:
-                if not error.message.endswith(f"reason is: {REASON}"):
+            except Conflict:
+                now = self._closed()
+                if not any(it.get("flowId") == flow_id and _is_of_import(it, namespace) for it in now):
                     raise
                 raise BadUse(f"Another import has just begun on {namespace}. Let it end first.") from None
             self._holds.append(hold)
@@ -53,9 +54,16 @@ class Holds:
             self._holds.remove(each)
         return [each for each in self._holds if _reaches(each, namespace)]
 
+    def _closed(self) -> list[Json]:
+        return [each for each in self._server.get("/holds", counts=False) if not each.get("perSecond")]
+
     def _free(self, namespace: str, flow_ids: Iterable[str]) -> set[str]:
         held = {it.get("flowId") for it in self._holds if it["reason"] == REASON and _reaches(it, namespace)}
         return set() if None in held else set(flow_ids) - held
+
+
+def _is_of_import(hold: Json, namespace: str) -> bool:
+    return (hold.get("namespace"), hold["reason"]) == (namespace, REASON)
 
 
 def _reaches(hold: Json, namespace: str) -> bool:

@@ -11,8 +11,8 @@ from streams.cli.importing.copying import CAUGHT_UP, Copy
 from streams.cli.importing.holding import Holds
 from streams.cli.importing.sources import Json, Kestra, Source
 from streams.cli.remote.server import Server
+from streams.engine.records.holds import IMPORT_REASON as REASON
 from streams.engine.records.holds import scope_text
-from streams.ops.status.model import IMPORT_REASON as REASON
 from streams.terminal import harmless
 from streams.user_files.flows import counted
 

@@ -35,9 +35,14 @@ class Forbidden(BadUse):
     """The server answered 403."""
 
 
+class Conflict(BadUse):
+    """The server answered 409."""
+
+
 _ERRORS: Mapping[int, type[BadUse]] = {
     403: Forbidden,
     404: NotFound,
+    409: Conflict,
     **dict.fromkeys((400, 410, 413, 422), Refusal),
 }
 

@@ -116,7 +116,8 @@ def _request(context: RuleContext, command: flows.FlowRequest) -> list[Effect]:
     if isinstance(command, flows.SteerTrigger):
         if (keeper := _keeper(context, command.key, command.trigger_id)) is None:
             raise Refused("missing", f"The flow has no trigger {command.trigger_id}")
-        effects = keeper.steer(command)
+        if not command.imported or holds.admits_import(context, command, keeper.row):
+            effects = keeper.steer(command)
     status = slots.status(
         context, command.key, command.execution_id if isinstance(command, flows.DescribeFlow) else None
     )

@@ -13,7 +13,9 @@ from streams.engine.effects import Effect, Refused, SetTimer
 from streams.engine.ids import derived_id
 from streams.engine.records import holds
 from streams.engine.records.commands import SlotVerdict
+from streams.engine.records.cursors import Cursor
 from streams.engine.records.events import FlowStatus, Reply
+from streams.engine.records.flows import Schedule, SteerTrigger
 from streams.engine.records.gates import RequestSlot
 from streams.engine.records.holds import HeldWork, Hold, HoldGate
 from streams.engine.records.rows import Gate
@@ -62,6 +64,24 @@ def hold_tick(context: RuleContext, command: holds.HoldTick) -> list[Effect]:
 def let_through(context: RuleContext, command: holds.LetThrough) -> list[Effect]:
     gate = context.rows.get(command.flow, HoldGate)
     return _take_turn(context, command.flow, gate) if gate and gate.due == command.due else []
+
+
+def admits_import(context: RuleContext, command: SteerTrigger, trigger: Schedule | Cursor) -> bool:
+    """Whether an import may still set the trigger. The caller saves its row.
+
+    The release is decided on another partition, so a request may have been stamped before it and arrive
+    after it. A cut-over therefore marks each trigger first, and no copy counts after that mark.
+    """
+    held = [each.id for each in context.catalog.holds(command.key, context.as_of) if each.is_of_import]
+    if not held:
+        raise Refused("conflict", f"The hold '{holds.IMPORT_REASON}' is gone, so an import may not change it")
+    if command.imported == "cut-over":
+        trigger.cut_over = held
+    elif set(held) <= set(trigger.cut_over):
+        if command.disabled not in (None, trigger.disabled):
+            raise Refused("conflict", "Its cut-over has begun, so its switch stays as it is here")
+        return False
+    return True
 
 
 def _wait(context: RuleContext, name: str, work: HeldWork, since: int) -> list[Effect]:

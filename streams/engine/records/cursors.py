@@ -22,6 +22,7 @@ class Cursor(Row, kw_only=True):
     error: str | None = None
     holders: list[str] = []  # The executions that lock it.
     disabled: bool = False
+    cut_over: list[str] = []  # As in a Schedule.
     steerings: int = 0  # How many times its positions have been steered. Its readers watch this.
     reprocess: Progress | None = None  # The latest.
     positions: dict[str, TriggerPosition] = {}  # Only the reply to ClaimPositions has them.

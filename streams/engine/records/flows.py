@@ -62,6 +62,7 @@ class SteerTrigger(FlowRequest, kw_only=True):
     drop_backfill: bool = False
     if_backfill: int | None = None  # The number of the last backfill, whether or not it has ended.
     last_date: int | None = None  # A schedule goes on after this date, which another engine has run.
+    imported: Literal["copy", "cut-over"] | None = None  # It counts only while Kestra is in charge.
 
 
 class DescribeFlow(FlowRequest, kw_only=True):
@@ -195,6 +196,7 @@ class Schedule(Row, kw_only=True):
     backfill: Backfill | None = None
     fired: int = 0
     backfills: int = 0  # How many it has had.
+    cut_over: list[str] = []  # The holds of an import under which a cut-over has set it.
 
 
 class Window(Row, kw_only=True):

@@ -14,6 +14,7 @@ from streams.engine.records.gates import FlowCommand, RequestSlot
 from streams.engine.records.jobs import Name, Queue
 
 PER_SECOND = 50
+IMPORT_REASON = "Runs in Kestra"
 
 
 def scopes_of(flow: str) -> Iterator[str]:
@@ -48,6 +49,11 @@ class Hold(Part, kw_only=True):
     actor: str | None = None
     drains: bool = False  # What is running goes on to its end.
     per_second: int = 0  # It has been released, and lets so many through.
+
+    @property
+    def is_of_import(self) -> bool:
+        """Whether it says that Kestra is still in charge."""
+        return self.reason == IMPORT_REASON and not self.per_second
 
 
 class Held(Message, kw_only=True):

@@ -7,8 +7,6 @@ from msgspec import Struct
 from streams.engine.records.holds import Hold, names_in
 from streams.engine.times import iso_date
 
-IMPORT_REASON = "Runs in Kestra"  # A hold with this reason says that Kestra is still in charge.
-
 ReplicaState = Literal["ready", "starting", "restoring", "stuck", "silent", "unknown"]
 
 

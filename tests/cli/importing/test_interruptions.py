@@ -150,6 +150,20 @@ def test_a_run_that_a_cut_over_overtakes_is_stopped(server, api, kestra, words):
     api.refused("PUT /imports/shop", 409, json={})
 
 
+def test_a_plain_import_between_a_cut_overs_catch_up_and_its_release_loses_no_tick(api, kestra):
+    today, cut_over = datetime.now(UTC).strftime("%FT00:00:00Z"), ("--cut-over", "--namespace", "shop")
+    kestra.deploy(flow("report", more=DAILY))
+    kestra.trigger("shop", "report", "t", today)
+    imported()
+    kestra.deploy(flow("broken", task="tasks: 1"))
+    kestra.trigger("shop", "report", "t", today, disabled=True)
+    assert "Nothing has been cut over" in imported(*cut_over, status=1)
+    del kestra.flows["shop"]["broken"]
+    assert "report/t: Its cut-over has begun" in imported(status=1)
+    assert "stays off" not in imported(*cut_over)
+    assert api.search(total=1)[0]["trigger"]["variables"]["date"][:10] == today[:10]
+
+
 def test_the_slower_of_two_first_imports_says_so(server, api, kestra):
     def overtake(route):
         if route.endswith("/holds/a"):
