@@ -11,6 +11,8 @@ PluginKind = Literal["task", "polling trigger", "realtime trigger"]
 
 # Every task has these, unlike in Kestra, so a plugin's property of the same name would never get its value.
 OWN_MODIFIERS = ("pool", "delivery")
+# Under this key in its `Meta.extra`, a map has a function that gives the Struct of each `type`, for editors.
+BY_TYPE = "byType"
 
 
 class Refused(str):

@@ -71,6 +71,7 @@ def test_the_schema_takes_every_sample(schema):
         flow(log(level="LOUD")),
         flow(task("flow.Nope")),
         flow(task("kv.Set", kye="k")),
+        flow(task("http.Request", options={"auth": {"type": "NTLM"}})),
         flow(task("flow.Sequential", tasks=[{"type": log()["type"]}])),
         flow(tasks=[]),
         flow(namespace="Acme"),

@@ -4,18 +4,19 @@ It describes shapes and not the rules between fields, and it never asks for a pl
 `pluginDefaults` may supply: so it refuses less than the loader does.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from enum import Enum
-from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
 from streams.flow.grammar.flow import FLOW, Grammar
 from streams.flow.grammar.meanings import meaning_of
 from streams.flow.grammar.shapes import Family, Field, Labels, ListOf, MapOf, Shape, Template, Type, Value
-from streams.flow.spec import Refused, TaskSpec
+from streams.flow.properties import struct_fields
+from streams.flow.spec import BY_TYPE, Refused, TaskSpec
 
 Schema = dict[str, Any]
 Place = tuple[str, ...]  # a type or a part of a flow, and the keys below it
@@ -42,6 +43,7 @@ class _Writer:
     def __init__(self, grammar: Grammar) -> None:
         self.definitions: dict[str, Schema] = {}
         self._grammar = grammar
+        self._struct_names: dict[type, str] = {}
 
     def shape(self, shape: Shape, place: Place, *, may_have_defaults: bool = False) -> Schema:
         properties = {name: self._field(field, (*place, name)) for name, field in shape.fields.items()}
@@ -83,11 +85,11 @@ class _Writer:
                     "maxLength": type_.max_length,
                     "pattern": type_.pattern and f"^{type_.pattern}$",
                 }
-                return _annotation(type_.annotation) | {
+                return self._annotation(type_.annotation, place) | {
                     key: limit for key, limit in limits.items() if limit is not None
                 }
             case Template():
-                plain = {} if type_.annotation is str else _annotation(type_.annotation)
+                plain = {} if type_.annotation is str else self._annotation(type_.annotation, place)
                 text = {"type": "string", "pattern": r"\{[{%]"} if "enum" in plain else {"type": "string"}
                 return {"anyOf": [plain, text]} if plain else {}
             case ListOf():
@@ -111,15 +113,10 @@ class _Writer:
         shapes = {shape.name: shape for name in names if (shape := self._grammar.member(family, name))}
         is_plugin = family.noun in ("task", "trigger", "condition")
         cases = [
-            {
-                "if": {
-                    "properties": {"type": {"enum": [shape.name, *shape.old_names]}},
-                    "required": ["type"],
-                },
-                "then": self.shape(
-                    shape, (shape.name if is_plugin else family.noun,), may_have_defaults=is_plugin
-                ),
-            }
+            _case(
+                [shape.name, *shape.old_names],
+                self.shape(shape, (shape.name if is_plugin else family.noun,), may_have_defaults=is_plugin),
+            )
             for shape in shapes.values()
         ]
         return {
@@ -129,16 +126,44 @@ class _Writer:
             "allOf": cases,
         }
 
+    def _annotation(self, annotation: Any, place: Place) -> Schema:
+        origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
+        if origin is Annotated and (structs := (getattr(arguments[-1], "extra", None) or {}).get(BY_TYPE)):
+            cases = [_case([name], self._struct(each, (name,))) for name, each in structs().items()]
+            kind = {"description": meaning_of(*place, "type")}
+            return {"type": "object", "properties": {"type": kind}, "allOf": cases}
+        if origin is Annotated:
+            return self._annotation(arguments[0], place)
+        if origin is Literal:
+            return {"enum": list(arguments)}
+        if origin in (Union, UnionType):
+            members = [self._annotation(each, place) for each in arguments if each is not NoneType]
+            return {} if {} in members else members[0] if len(members) == 1 else {"anyOf": members}
+        if _is_struct(origin):
+            return self._struct(origin, place)
+        if origin in (list, Sequence) and any(map(_is_struct, arguments)):
+            return {"type": "array", "items": self._type(Template(arguments[0]), place)}
+        if isinstance(origin, type) and issubclass(origin, Enum):
+            return {"enum": list(origin.__members__)}
+        if getattr(origin, "__module__", "") == "datetime":
+            return {"type": ["string", "number"]}
+        return {"type": _JSON_TYPES[origin]} if origin in _JSON_TYPES else {}
 
-def _annotation(annotation: Any) -> Schema:
-    origin = get_origin(annotation) or annotation
-    if origin is Literal:
-        return {"enum": list(get_args(annotation))}
-    if origin in (Union, UnionType):
-        members = [_annotation(member) for member in get_args(annotation) if member is not type(None)]
-        return {} if {} in members else members[0] if len(members) == 1 else {"anyOf": members}
-    if isinstance(origin, type) and issubclass(origin, Enum):
-        return {"enum": list(origin.__members__)}
-    if getattr(origin, "__module__", "") == "datetime":
-        return {"type": ["string", "number"]}
-    return {"type": _JSON_TYPES[origin]} if origin in _JSON_TYPES else {}
+    def _struct(self, struct: type[msgspec.Struct], place: Place) -> Schema:
+        """Many types share one, so it is written once. It allows other keys, which templates may make."""
+        name = self._struct_names.setdefault(struct, f"{struct.__name__}{len(self._struct_names)}")
+        if name not in self.definitions:
+            described = self.definitions[name] = {"properties": {}}
+            for key, each in struct_fields(struct).items():
+                default = None if each.default is msgspec.NODEFAULT else each.default
+                field = Field(Template(each.type), "", default=default)
+                described["properties"][key] = self._field(field, (*place, key))
+        return {"type": "object", "allOf": [{"$ref": f"#/definitions/{name}"}]}
+
+
+def _case(types: list[str], then: Schema) -> Schema:
+    return {"if": {"properties": {"type": {"enum": types}}, "required": ["type"]}, "then": then}
+
+
+def _is_struct(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, msgspec.Struct)

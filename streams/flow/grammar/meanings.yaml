@@ -153,12 +153,6 @@ ForEachItem storage:
   separator: The text that is written after each line.
 WorkingDirectory:
   cache: The files to keep for the next execution.
-  enabled: Whether to copy any namespace files.
-  exclude: Patterns of the files to leave out.
-  folderPerNamespace: Whether each namespace gets a folder of its own.
-  ifExists: What to do if a file of that name is there already.
-  include: Patterns of the files to copy.
-  namespaces: The namespaces to copy files from.
   patterns: Patterns of the files to keep.
   ttl: How long the cache counts after its last change.
 Sleep:
@@ -704,3 +698,141 @@ ChatCompletion Responses:
   topK: Each token is drawn from this many of the likeliest.
   topP: Each token is drawn from the likeliest that add up to this chance.
   user: An id of the end user, for the service's checks on abuse.
+
+# Inside a property. A map that many types share is described by the first place at which it is met.
+
+docker.Docker:
+  delete: Whether to remove the container once it has ended.
+  fileHandlingStrategy: Whether the working directory is copied to a volume, or mounted.
+  image: The image, in place of `containerImage`.
+  killGracePeriod: How long a killed container has to end.
+  resume: Whether the next delivery attaches to the same container.
+credentials:
+  auth: The Base64 of `USER:PASSWORD`.
+  identityToken: A token from which the engine gets an access token.
+  registry: The registry's address. By default, the image's.
+  registryToken: A bearer token for the registry.
+deviceRequests:
+  capabilities: Lists of capabilities, such as `gpu`. A device must have all of one list.
+  count: How many devices to give it, or -1 for all.
+  deviceIds: The devices to give it, by id.
+  driver: The devices' driver, such as `nvidia`.
+  options: The driver's own options.
+cpu memory:
+  cpus: How many processors it may use.
+  kernelMemory: The limit on the kernel's memory.
+  memory: The limit on memory, such as `512MB`.
+  memoryReservation: The soft limit, which applies when the host is short of memory.
+  memorySwap: The limit on memory and swap together.
+  memorySwappiness: How readily its pages are swapped out, from 0 to 100.
+  oomKillDisable: Whether to keep the kernel from killing it when it is out of memory.
+runner.Kubernetes:
+  annotations: The pod's annotations.
+  config: The cluster's address and credentials.
+  containerSpec: A template for the container `main`.
+  credentials: The login to the image's registry.
+  fileSideCarSpec: A template for the containers that move files.
+  labels: The pod's labels.
+  nodeSelector: The labels that the pod's node must have.
+  podSpec: A template for the pod's spec.
+  pullPolicy: When to pull the image.
+  resources: The script's requests and limits.
+  serviceAccountName: The service account that the pod runs as.
+  syncWorkingDirectory: Whether to fetch all of the working directory back.
+  tolerations: The taints that the pod tolerates.
+  waitForLogs: "Has no effect: each log is read to its end."
+  waitUntilCompletion: How long the pod may run.
+resources:
+  limit: The most that it may use, by resource, such as `memory`.
+  request: What is reserved for it, by resource, such as `cpu`.
+fileSidecar:
+  defaultSpec: A template for those containers.
+  image: Their image.
+  resources: Their requests and limits, as in a pod.
+config connection:
+  apiVersion: &tuning "Has no effect: it tunes Kestra's client."
+  caCertData: The certificates to trust.
+  clientCertData: The certificate to log in with.
+  clientKeyAlgo: *tuning
+  clientKeyData: That certificate's key. Take it from `secret()`.
+  disableHostnameVerification: Whether to accept a certificate that names another host.
+  masterUrl: The address of the cluster's API.
+  maxConcurrentRequests: *tuning
+  maxConcurrentRequestsPerHost: *tuning
+  oauthToken: The bearer token to log in with. Take it from `secret()`.
+  trustCerts: Whether to accept any certificate.
+  watchReconnectInterval: *tuning
+namespaceFiles:
+  enabled: Whether to put any there.
+  exclude: Patterns of the files to leave out.
+  folderPerNamespace: Whether each namespace's files go in a folder of their own.
+  ifExists: What to do if the working directory has such a file already.
+  include: Patterns of the files to take. By default, all.
+  namespaces: The namespaces to take them from. By default, the flow's.
+behavior:
+  before: Only versions older than this date are deleted.
+  keepAmount: How many of the newest versions to keep.
+options sslOptions:
+  connectionPoolIdleTimeout: *tuning
+  connectTimeout: How long connecting may take.
+  defaultCharset: *tuning
+  expirationDate: When the key expires.
+  expirationDuration: How long until the key expires.
+  insecureTrustAllCertificates: Whether to accept any certificate.
+  keepTtl: Whether the key keeps the expiry that it has.
+  maxContentLength: *tuning
+  mustExist: Whether to set it only if it exists.
+  mustNotExist: Whether to set it only if it does not exist.
+  readIdleTimeout: How long the server may be silent.
+  readTimeout: *tuning
+Request.options Download.options SseRequest.options http.Trigger.options:
+  allowedResponseCodes: The statuses with which the task succeeds.
+  auth: The login.
+  basicAuthPassword: &auth "Deprecated: use `auth`."
+  basicAuthUser: *auth
+  connectTimeout: &timeout "Deprecated: use `timeout`."
+  defaultCharset: The encoding of an answer that names none.
+  enabledTcpExtendedKeepAlive: *tuning
+  followRedirects: Whether to follow a redirect.
+  logLevel: *tuning
+  logs: *tuning
+  proxy: The proxy to connect through.
+  proxyAddress: &proxy "Deprecated: use `proxy`."
+  proxyPassword: *proxy
+  proxyPort: *proxy
+  proxyType: *proxy
+  proxyUsername: *proxy
+  readIdleTimeout: *timeout
+  readTimeout: *timeout
+  ssl: How the server's certificate is checked.
+  timeout: How long to wait for the server.
+options.timeout options.auth options.proxy:
+  address: The proxy's name or address.
+  connectTimeout: How long connecting may take.
+  readIdleTimeout: How long the server may be silent.
+  token: The bearer token. Take it from `secret()`.
+metrics:
+  name: The metric's name.
+  tags: Names and values that set it apart from others of that name.
+  value: A number, or a duration for a timer.
+schemaRegistryVendor:
+  schemaRegistryUrl: The schema registry's address.
+attachments embeddedImages:
+  name: The file's name in the message.
+embedList:
+  authorName: The name that is shown as its author.
+  color: Its red, green and blue, each from 0 to 255.
+  footer: The text below it.
+  thumbnail: The address of its small picture.
+  title: Its title.
+  websiteUrl: The address that it links to.
+messages:
+  content: The message's text.
+  name: The name of whoever wrote it.
+  role: Who wrote it, such as `user` or `system`.
+functions tools:
+  enumValues: The values that it may have.
+  inputSchema: The JSON Schema of its arguments.
+  name: The name by which the model knows it.
+  parameters: Its arguments.
+  required: Whether the model must give it.

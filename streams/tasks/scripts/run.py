@@ -13,10 +13,13 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, NamedTuple
 
+from msgspec import Meta, Struct
+
 from streams.flow.grammar.tasks import IGNORED_MODIFIERS, MODIFIERS
 from streams.flow.loading.checker import literal_faults
 from streams.flow.problems import Finding, did_you_mean
 from streams.flow.properties import PropertyError, convert, struct_fields
+from streams.flow.spec import BY_TYPE
 from streams.pebble import is_template
 from streams.tasks import Context, Inline, Refused, TaskError, specs, task
 from streams.tasks.files import local
@@ -51,11 +54,15 @@ _PIP = re.compile(r"\bpip3?\b")
 _STORED_FILE = re.compile(r"kestra:///[-\w.+~#=/%]+")
 
 
+def _runner_structs() -> dict[str, type[Struct]]:
+    return {PROCESS: Struct} | {type_: resolve_name(row.options) for type_, row in RUNNERS.items()}
+
+
 @dataclass
 class Options:
     """The properties that every script type has."""
 
-    task_runner: dict[str, Any] | None = None
+    task_runner: Annotated[dict[str, Any] | None, Meta(extra={BY_TYPE: _runner_structs})] = None
     container_image: str | None = None
     runner: Literal["PROCESS", "DOCKER"] | None = None  # This and the next are older than `taskRunner`.
     docker: dict[str, Any] | None = None
