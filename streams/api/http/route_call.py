@@ -57,8 +57,8 @@ class Backend:
     stop: Event
     callers: Callers
     auditor: Auditor
-    # The states of the schedules that wait for a later date, as the overview last found them.
-    waiting_schedules: dict[Hashable, tuple[int, Any]] = field(default_factory=dict)
+    # Triggers' states as the overview last found them, oldest first, each with the time until which it holds.
+    trigger_states: dict[Hashable, tuple[int, Any]] = field(default_factory=dict)
 
 
 @dataclass

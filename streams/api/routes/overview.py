@@ -27,7 +27,8 @@ routes = Routes()
 
 LISTED = 10
 FAILED_WITHIN = timedelta(hours=24)
-REUSED_MS = 60_000
+REUSED_MS = 60_000  # for the state of a trigger that waits for no date
+RENEWED = 50  # Each overview also asks about this many of the states that it could reuse, the oldest first.
 GRACE_MS = 60_000  # Nothing is late by less than this.
 UNKNOWN_DURATION_MS = 3_600_000  # An execution of a flow that has never succeeded is late after this long.
 SUCCESSES_COMPARED = 10
@@ -113,7 +114,8 @@ async def get_inbox(call: Call, page: Number = 1, size: PageSize = 10) -> Page[P
 async def _enabled_triggers(call: Call, now: int) -> list[TriggerState]:
     """Each flow costs a request to its agent, and every open page asks for the overview again and again.
 
-    A schedule cannot be late before its date. So until then its state is reused, unless it is to be listed.
+    A schedule cannot be late before its date. So until then its state is reused, unless it is to be listed,
+    and the schedule costs one request for each of its ticks at most.
     A trigger that a hold stops is left out, since it is neither late nor about to run.
     """
     catalog, as_of = call.installation.catalog, await call.backend.agents.catalog_end()
@@ -123,10 +125,10 @@ async def _enabled_triggers(call: Call, now: int) -> list[TriggerState]:
         if not (each.trigger.disabled or call.flow(each.revision).disabled)
         and not catalog.stops_polling(each.revision.flow, each.trigger, as_of)
     }
-    waiting = call.backend.waiting_schedules
-    for key in [key for key, (until, _) in waiting.items() if until <= now]:
-        del waiting[key]
-    reused = {key: waiting[key][1] for key in declared if key in waiting}
+    kept = call.backend.trigger_states
+    for key in [key for key, (until, _) in kept.items() if until <= now]:
+        del kept[key]
+    reused = dict([(key, state) for key, (_, state) in kept.items() if key in declared][RENEWED:])
     fresh: dict[Hashable, TriggerState] = {}
     while True:
         known = reused | fresh
@@ -137,8 +139,9 @@ async def _enabled_triggers(call: Call, now: int) -> list[TriggerState]:
             return [known[key] for key in declared if not known[key].disabled]
         for key, state in zip(wanted, await states_of(call, [declared[key] for key in wanted]), strict=True):
             fresh[key] = state
-            waits = state.next_evaluation_date and not state.disabled
-            waiting[key] = min(_due(state), now + REUSED_MS) if waits else now, state
+            waits = state.next_evaluation_date and not state.disabled and _due(state) >= now - GRACE_MS
+            kept.pop(key, None)  # This moves it to the end.
+            kept[key] = _due(state) if waits else now + REUSED_MS, state
 
 
 def _is_upcoming(state: TriggerState, now: int) -> bool:
