@@ -1,5 +1,8 @@
+from collections import defaultdict
+
 import pytest
 
+from streams.flow.grammar.triggers import TRIGGER_VARIABLES
 from tests.support.engine import Execution
 from tests.support.flows import FAILS, HELLO, PAUSES, named
 
@@ -101,6 +104,26 @@ def test_a_new_webhook_takes_files(api, fetch_type, sent, template, wanted):
         )
     )
     assert api.end(api.ok(f"POST {HOOK}/k", **sent)["id"]).values("a") == [wanted]
+
+
+def test_validate_knows_just_the_variables_that_each_kind_of_trigger_gives(api):
+    hooks = "{id: a, type: Webhook, key: FETCH}, {id: b, type: Webhook, key: STORE, fetchType: STORE}"
+    listener = "{id: c, type: Flow, dependsOn: [{flowId: caller}]}"
+    triggers = f"triggers: [{hooks}, {listener}, {{id: d, type: Schedule, cron: 0 0 1 1 *}}]"
+    api.deploy(f"dialect: '2.0'\ndescription: It reads lastTaskId\n{triggers}\n{HELLO}")
+    steps = "{id: call, type: Subflow, flowId: flow}, {id: bad, type: Fail}"
+    loop = f"{{id: each, type: ForEach, values: [x], allowFailure: true, tasks: [{steps}]}}"
+    api.run(f"id: caller\ntasks: [{loop}]\noutputs: [{{id: o, type: STRING, value: x}}]")
+    for key, sent in (("FETCH", "content"), ("FETCH", "files"), ("STORE", "content")):
+        api.ok(f"POST {HOOK}/{key}", **{sent: {"f": b"x"} if sent == "files" else b"x"})
+    backfill = {"start": "2020-01-01T00:00:00Z", "end": "2020-01-02T00:00:00Z"}
+    api.ok(
+        "PUT /triggers", json={"namespace": "test", "flowId": "flow", "triggerId": "d", "backfill": backfill}
+    )
+    given = defaultdict(set)
+    for trigger in (each["trigger"] for each in api.search("flowId=flow", total=6)):
+        given[trigger["type"].rpartition(".")[2].lower()] |= trigger["variables"].keys()
+    assert given == {kind: set(names) for kind, names in TRIGGER_VARIABLES.items() if names}
 
 
 def test_a_webhook_that_waits(api):
