@@ -1,5 +1,6 @@
 """The views across flows, a namespace's values and files, and the editor's completion."""
 
+import re
 from pathlib import Path
 
 from playwright.sync_api import expect
@@ -8,6 +9,7 @@ from streams.api.auth.access import Access
 from tests.support.access import ADMIN, BASIC, make_token
 from tests.support.api import Caller
 from tests.support.flows import FAILS, HELLO, named
+from tests.support.importing import ended
 from tests.ui.browser import card, confirm, follow, press, tab
 
 YEARLY = "id: yearly\ntriggers: [{id: july, type: Schedule, cron: 0 0 1 7 *}]\n"
@@ -66,6 +68,22 @@ def test_an_action_on_all_keeps_to_what_it_counted(page, api, visit):
     press(page.get_by_role("dialog"), "Act on all")
     expect(page.get_by_text("Restart: 1 done, 0 skipped.")).to_be_visible()
     assert [api.execution(each["id"])["metadata"]["attemptNumber"] for each in (counted, later)] == [2, 1]
+
+
+def test_an_imported_execution_is_offered_only_what_works(page, api, visit):
+    state = {"histories": [{"state": "FAILED", "date": "2026-01-01T00:00:00Z"}]}
+    runs = [{"id": "r", "taskId": "a", "state": state}]
+    api.ok("POST /imports/shop/executions", json=[ended(api.tenant, state=state, taskRunList=runs)])
+    [imported] = api.search(total=1)
+    visit(imported, f"?taskRunId={imported['taskRunList'][0]['id']}")
+    expect(page.get_by_text("It ran on Kestra")).to_be_visible()
+    expect(card(page, "Task run a")).to_be_visible()
+    expect(page.get_by_role("button", name=re.compile("Restart|Replay"))).to_have_count(0)
+    visit("executions?namespace=shop")
+    press(page, "Act on all")
+    for action, count in (("Restart", 0), ("Delete", 1)):
+        page.get_by_label("Action").select_option(action)
+        expect(page.get_by_role("dialog")).to_contain_text(f"{action} applies to {count} execution")
 
 
 def test_editing_a_value_keeps_its_type_description_and_expiry(page, api, visit):
@@ -153,6 +171,10 @@ def test_the_editor_completes_types_properties_and_choices(page, visit):
     complete("t", "true")
     complete("\n  - type: io.kestra.plugin.core.log.Log\n    leve", "level")
     complete("WA", "WARN")
+    complete("\n  - type: io.kestra.plugin.scripts.shell.Commands\n    taskRun", "taskRunner")
+    complete("\n      type: Docke", "io.kestra.plugin.scripts.runner.docker.Docker")
+    complete("\n      memor", "memory")
+    complete("\n        oomK", "oomKillDisable")
     complete("\ntriggers:\n- type: trigger.Schedul", "io.kestra.plugin.core.trigger.Schedule")
     expect(editor).to_contain_text("allowFailure: true")
     page.keyboard.type("\ntimez")

@@ -9,7 +9,7 @@ import { mayApprove } from "../roles";
 import { useSession } from "../session";
 import { isFinal } from "../states";
 import { Migrate } from "./migration";
-import { nameOf, runsOf } from "./runs";
+import { isImported, nameOf, runsOf } from "./runs";
 
 const PAUSES_MAX = 12; // A further pause gets its button once its task run is selected.
 
@@ -46,6 +46,7 @@ export function Actions({ execution, outline, why }: { execution: Execution; out
     if (made.id !== execution.id) go(executionLink(made, made.id));
   }
 
+  if (isImported(execution)) return null;
   return (
     <>
       {state === "RUNNING" && (

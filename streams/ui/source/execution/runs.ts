@@ -8,6 +8,11 @@ export const runsOf = (execution: Execution) => execution.taskRunList ?? [];
 /** A Loop's pass is a run of the task `LOOP.pass`, which the flow's source does not have. */
 export const isPass = (run: TaskRun) => run.taskId.endsWith(".pass");
 
+export const IMPORTED = "system.importedFrom";
+
+/** One that ran on Kestra can only be read or deleted. */
+export const isImported = ({ labels }: Execution) => labels.some(({ key }) => key === IMPORTED);
+
 export const nameOf = (run: TaskRun) =>
   run.value === undefined ? run.taskId : `${run.taskId} [${run.value}]`;
 

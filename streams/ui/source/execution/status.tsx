@@ -7,6 +7,7 @@ import { SendEvent } from "../events/send";
 import { numberText, uncoloured, withLocalDates } from "../format";
 import { Notice } from "../parts/basics";
 import { isFinal, TONES } from "../states";
+import { isImported } from "./runs";
 
 const WAITS_MAX = 3;
 
@@ -18,6 +19,7 @@ export function Status({ execution, outline, why }: { execution: Execution; outl
     .map((wait) => waitLine(execution, wait, outline));
   if (isFinal(state) && why?.state === state) lines.push(...causeLines(execution, why.causes ?? []));
   if (execution.truncated) lines.unshift("History is behind, so some of its task runs are not shown yet.");
+  if (isImported(execution)) lines.push("It ran on Kestra, so it cannot be restarted or replayed.");
   if (isFinal(state) && !lines.length) return null;
   return (
     <Notice tone={TONES[state]}>
@@ -35,7 +37,7 @@ function causeLines(execution: Execution, causes: Cause[]): ComponentChildren[] 
   const [root, ...callers] = causes.toReversed();
   if (!root) {
     const isMended = execution.state.current === "FAILED" && execution.taskRunList?.length;
-    return isMended
+    return isMended && !isImported(execution)
       ? ["No failed task run accounts for its state. If a subflow has been mended, Restart goes on."]
       : [];
   }

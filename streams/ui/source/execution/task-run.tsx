@@ -5,7 +5,7 @@ import { elapsedText, uncoloured } from "../format";
 import { Badge, Card, Notice, Table, When } from "../parts/basics";
 import { isFinal, TONES } from "../states";
 import { Replay } from "./actions";
-import { nameOf } from "./runs";
+import { isImported, nameOf } from "./runs";
 import { Value } from "./value";
 
 const CAUSES: Record<string, string> = {
@@ -22,7 +22,9 @@ export function TaskRunDetails({ execution, run }: { execution: Execution; run: 
         <span class="muted">{deliveries === 1 ? "1 delivery" : `${deliveries} deliveries`}</span>
       )}
       {typeof child === "string" && <a href={executionLink(execution, child)}>Open its execution</a>}
-      {isFinal(execution.state.current) && <Replay execution={execution} from={run} />}
+      {isFinal(execution.state.current) && !isImported(execution) && (
+        <Replay execution={execution} from={run} />
+      )}
       <button type="button" onClick={() => setQuery({ taskRunId: null })}>
         Close
       </button>

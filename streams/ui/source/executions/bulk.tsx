@@ -5,6 +5,7 @@ import { queryString } from "../address";
 import { api, Refusal, write } from "../api/client";
 import { useLive } from "../api/live";
 import type { Execution, Page, Role } from "../api/types";
+import { IMPORTED } from "../execution/runs";
 import { counted, numberText } from "../format";
 import { Button } from "../parts/action";
 import { Field, Loaded, Notice } from "../parts/basics";
@@ -40,9 +41,13 @@ const ACTIONS: Bulk[] = [
 ];
 const NEWEST = "filters[startDate][LESS_THAN_OR_EQUAL_TO]";
 
-const narrowed = (filters: URLSearchParams, { states }: Bulk, more = {}) =>
+const narrowed = (filters: URLSearchParams, { name, states }: Bulk, more = {}) =>
   queryString(
-    { "filters[state][NOT_IN]": STATES.filter((each) => !states.includes(each)).join(), ...more },
+    {
+      "filters[state][NOT_IN]": STATES.filter((each) => !states.includes(each)).join(),
+      [`filters[labels][NOT_IN][${IMPORTED}]`]: name === "Delete" ? null : "kestra",
+      ...more,
+    },
     filters,
   );
 
