@@ -11,3 +11,7 @@ _CONTROLS = re.compile(
 def harmless(text: str) -> str:
     """Returns the text without anything that a terminal would act on."""
     return _CONTROLS.sub("", text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

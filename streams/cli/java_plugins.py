@@ -10,8 +10,7 @@ from streams.cli.errors import BadUse
 from streams.cli.options.common import option, plugin_dir_option
 from streams.tasks import TaskError, specs
 from streams.tasks.java.folder import plugin_folder, types_in
-from streams.terminal import harmless
-from streams.user_files.flows import counted
+from streams.terminal import counted, harmless
 
 if TYPE_CHECKING:
     from streams.tasks.java.installing import Progress

@@ -12,8 +12,9 @@ from streams.cli.options.common import config_option, option, paths_argument, pl
 from streams.cli.printing import print_json
 from streams.flow.artifacts import artifact_of
 from streams.tasks.java.folder import plugin_folder
+from streams.terminal import counted
 from streams.user_files.config import Config
-from streams.user_files.flows import Findings, check_paths, counted
+from streams.user_files.flows import Findings, check_paths
 
 
 @click.command()

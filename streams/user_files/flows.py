@@ -12,7 +12,7 @@ from streams.flow.problems import Problem, Severity
 from streams.flow.properties import PropertyError
 from streams.flow.triggers.rings import Rings
 from streams.tasks import specs
-from streams.terminal import harmless
+from streams.terminal import counted, harmless
 from streams.user_files import BadFile
 from streams.user_files.config import Config
 
@@ -110,7 +110,3 @@ def read_source(file: Path) -> bytes:
     """Stops one byte past the limit, which is enough for the parser to refuse the file."""
     with file.open("rb") as stream:
         return stream.read(MAX_SOURCE_SIZE + 1)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -134,6 +134,11 @@ def test_many_are_paused_resumed_and_unqueued(api):
             api.reach(each, after)
 
 
+def test_enabling_a_trigger_that_its_source_disables_says_so(api):
+    api.deploy(f"disabled: true\n{DAILY}{HELLO}")
+    assert "stays off while the source disables the flow" in run("trigger enable test.flow daily").out
+
+
 def test_a_next_date_is_shown_only_as_far_as_it_is_known(api):
     api.deploy(
         """
@@ -231,7 +236,7 @@ def test_the_overview_has_what_failed_is_late_and_comes_next(api, monkeypatch):
     assert "Late schedules: 0\nAbout to run: 0\n" in run("overview").out
 
 
-def test_the_overview_asks_again_only_about_the_schedules_that_it_lists(api, monkeypatch):
+def test_the_overview_asks_again_only_about_the_schedules_that_it_lists_and_a_few_in_turn(api, monkeypatch):
     asked, states_of = [], overview.states_of
 
     def noting(call, declared):
@@ -247,7 +252,8 @@ def test_the_overview_asks_again_only_about_the_schedules_that_it_lists(api, mon
         api.deploy(f"triggers: [{', '.join(each.format(*it) for it in years.items())}]\n{HELLO}")
 
     monkeypatch.setattr(overview, "LISTED", 1)
-    monkeypatch.setattr(overview, "REUSED_MS", 3_600_000)
+    monkeypatch.setattr(overview, "REUSED_MS", 0)
+    monkeypatch.setattr(overview, "RENEWED", 0)
     monkeypatch.setattr(overview, "states_of", noting)
     deploy(a=2101, b=2102, c=2103)
     assert (upcoming(), asked) == (["a"], ["a", "b", "c"])
@@ -258,6 +264,8 @@ def test_the_overview_asks_again_only_about_the_schedules_that_it_lists(api, mon
     assert upcoming() == ["a"]
     deploy(a=2101, b=2102, c=2100)
     assert upcoming() == ["c"]
+    monkeypatch.setattr(overview, "RENEWED", 1)
+    assert [upcoming() and list(asked) for _ in range(3)] == [["a", "c"], ["b", "c"], ["a", "c"]]
 
 
 def test_dependencies_follow_calls_and_triggers(api):

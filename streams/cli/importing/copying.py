@@ -45,7 +45,7 @@ class Copy:
         self._calling = Lock()  # Threads must not use one client at the same time.
         self._route = f"/imports/{self.namespace}"
         self.ledger: defaultdict[str, Versions] = defaultdict(dict, self.server.get(self._route))
-        self.ledger.pop(CAUGHT_UP, None)
+        self.was_caught_up = self.ledger.pop(CAUGHT_UP, None) is not None
 
     def flows(self, versions: Versions) -> None:
         for name in filter(self._is_left_out, list(self.ledger["flow"])):
@@ -123,6 +123,10 @@ class Copy:
             refusals = self._send("executions", found)
             self._note("execution", unread | refusals)
             self.counts["execution"] += len(found) - len(refusals)
+
+    def note_caught_up(self) -> None:
+        self.ledger[CAUGHT_UP] = {}
+        self._save()
 
     def _mirror(
         self,

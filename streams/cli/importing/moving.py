@@ -7,14 +7,13 @@ from dataclasses import dataclass
 import click
 
 from streams.cli.errors import BadUse
-from streams.cli.importing.copying import CAUGHT_UP, Copy
+from streams.cli.importing.copying import Copy
 from streams.cli.importing.holding import Holds
 from streams.cli.importing.sources import Json, Kestra, Source
 from streams.cli.remote.server import Server
 from streams.engine.records.holds import IMPORT_REASON as REASON
 from streams.engine.records.holds import scope_text
-from streams.terminal import harmless
-from streams.user_files.flows import counted
+from streams.terminal import counted, harmless
 
 
 @dataclass
@@ -31,26 +30,27 @@ class Move:
 
     def bring(self) -> list[str]:
         """Returns what could not be brought."""
-        return [problem for each in self.namespaces for problem in self._bring(each, is_last=False)]
+        return [problem for each in self.namespaces for problem in self._bring(self._copy(each))]
 
     def cut_over(self, kestra: Kestra) -> list[str]:
         """Releases nothing unless Kestra has stopped, and all of it has been brought since."""
         live = {each for each in self.namespaces if self._holds.is_live(each, kestra.flows(each))}
         held = [each for each in self.namespaces if each not in live or self._holds.of_import(each)]
-        if mixed := [each for each in held if each in live and CAUGHT_UP not in self._ledger(each)]:
+        copies = {each: self._copy(each, is_last=True) for each in self.namespaces}
+        if mixed := [each for each in held if each in live and not copies[each].was_caught_up]:
             raise BadUse(
                 f"Some imported flows of {mixed[0]} run here already, so it cannot catch up. "
                 "Release its others with `headrace hold remove`."
             )
-        if obstacles := [line for each in held for line in self._obstacles(kestra, each)]:
+        if obstacles := [line for each in held for line in _obstacles(kestra, copies[each])]:
             raise BadUse(harmless("\n".join(["nothing has been cut over", *obstacles])))
-        problems = [problem for each in self.namespaces for problem in self._bring(each, is_last=True)]
+        problems = [problem for each in copies.values() for problem in self._bring(each)]
         problems += [line for each in sorted(live) if each not in held for line in _run_twice(kestra, each)]
         # A trigger that somebody switched on meanwhile may have fired after its position was read.
-        if problems := problems or [line for each in held for line in self._obstacles(kestra, each)]:
+        if problems := problems or [line for each in held for line in _obstacles(kestra, copies[each])]:
             return [*problems, "Nothing has been cut over."]
         for namespace in filter(kestra.with_flows.__contains__, held):
-            self.server.call("PUT", f"/imports/{namespace}", json=self._ledger(namespace) | {CAUGHT_UP: {}})
+            copies[namespace].note_caught_up()
             others = self._holds.release(namespace)
             if wider := [each for each in others if each["reason"] == REASON]:
                 problems.append(
@@ -65,8 +65,11 @@ class Move:
                     _say(f"{namespace}: the trigger {state['flowId']}/{state['triggerId']} stays off")
         return problems
 
-    def _bring(self, namespace: str, *, is_last: bool) -> list[str]:
-        copy = Copy(self.source, self.server, namespace, self.left_out, self.advance, is_last)
+    def _copy(self, namespace: str, *, is_last: bool = False) -> Copy:
+        return Copy(self.source, self.server, namespace, self.left_out, self.advance, is_last)
+
+    def _bring(self, copy: Copy) -> list[str]:
+        namespace = copy.namespace
         flows = self.source.flows(namespace)
         is_live = self._holds.is_live(namespace, flows)
         if is_live and flows and not copy.ledger:
@@ -90,30 +93,28 @@ class Move:
             _say(f"{namespace}: {done or 'nothing new'}")
         return copy.problems
 
-    def _obstacles(self, kestra: Kestra, namespace: str) -> Iterator[str]:
-        if namespace not in kestra.with_flows:
-            return
-        if "trigger" not in self._ledger(namespace):
-            yield f"{namespace}: it has not been imported. Do that while its triggers are still on in Kestra"
-            return
-        found = defaultdict[str, list[str]](list)
-        enabled = kestra.enabled_flows(namespace)
-        for name, state in kestra.triggers(namespace).items():
-            if _is_on(name, state, enabled):
-                found["switch these triggers off in Kestra"].append(name)
-            elif state["isAtWork"]:
-                found["let these triggers stop in Kestra, or press Restart on them"].append(name)
-            if state["backfills"]:
-                found["let the backfills of these end in Kestra, or delete them"].append(name)
-        found["let these executions end in Kestra, or kill them"] = kestra.unfinished(namespace)
-        yield from (f"{namespace}: {what}: {', '.join(names)}" for what, names in found.items() if names)
-
-    def _ledger(self, namespace: str) -> Json:
-        return dict(self.server.get(f"/imports/{namespace}"))
-
     def _triggers_here(self, namespace: str) -> list[Json]:
         found = self.server.search("/triggers/search", None, **{"filters[namespace][EQUALS]": namespace})
         return [each["state"] for each in found]
+
+
+def _obstacles(kestra: Kestra, copy: Copy) -> Iterator[str]:
+    if (namespace := copy.namespace) not in kestra.with_flows:
+        return
+    if "trigger" not in copy.ledger:
+        yield f"{namespace}: it has not been imported. Do that while its triggers are still on in Kestra"
+        return
+    found = defaultdict[str, list[str]](list)
+    enabled = kestra.enabled_flows(namespace)
+    for name, state in kestra.triggers(namespace).items():
+        if _is_on(name, state, enabled):
+            found["switch these triggers off in Kestra"].append(name)
+        elif state["isAtWork"]:
+            found["let these triggers stop in Kestra, or press Restart on them"].append(name)
+        if state["backfills"]:
+            found["let the backfills of these end in Kestra, or delete them"].append(name)
+    found["let these executions end in Kestra, or kill them"] = kestra.unfinished(namespace)
+    yield from (f"{namespace}: {what}: {', '.join(names)}" for what, names in found.items() if names)
 
 
 def _run_twice(kestra: Kestra, namespace: str) -> Iterator[str]:

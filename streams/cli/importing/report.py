@@ -8,7 +8,7 @@ from streams.cli.importing.copying import batches, flow_of, post
 from streams.cli.importing.sources import Json, Source
 from streams.cli.importing.threads import side_by_side
 from streams.cli.remote.server import Server
-from streams.user_files.flows import counted
+from streams.terminal import counted
 
 _SECTIONS = {
     "plugins": "Plugins to add with `headrace plugins install`:",

@@ -62,6 +62,7 @@ remote_options = bundle(
 )
 
 
+namespace_option = option("--namespace", help="With its children.")
 labels_option = option("-l", "--label", "labels", type=PAIR, multiple=True, help="Repeatable.")
 
 
@@ -69,7 +70,7 @@ def search_options(command: Callable[..., None]) -> Callable[..., None]:
     """Gives the command `filters`, the parameters of a search of executions."""
     states = click.Choice(list(State.__members__), case_sensitive=False)
 
-    @option("--namespace", help="With its children.")
+    @namespace_option
     @option("--flow", "flow_id", metavar="ID")
     @option("--state", "states", type=states, metavar="STATE", multiple=True, help="Repeatable.")
     @labels_option

@@ -9,6 +9,7 @@ from streams.cli.options.common import DATE, inputs_option, option, priority_opt
 from streams.cli.options.remote import Name, flow_argument, labels_option, remote_options
 from streams.cli.remote.positions import trigger_argument, trigger_path
 from streams.cli.remote.server import Server
+from streams.terminal import counted
 
 # Each flag has its method, its route, and what is said once it is done.
 _CONTROLS = {
@@ -62,7 +63,7 @@ def backfill(
         pairs = [{"key": key, "value": value} for key, value in labels]
         asked = {"start": start, "end": end, "inputs": dict(inputs), "labels": pairs, "priority": priority}
         server.call("PUT", "/triggers", json=which | {"backfill": asked})
-    count = f"{'' if ticks['complete'] else 'more than '}{ticks['count']:,} date{'s' * (ticks['count'] != 1)}"
+    count = ("" if ticks["complete"] else "more than ") + counted(ticks["count"], "date")
     click.echo(f"{'It would run' if dry_run else 'Running'} for {count}, in {ticks['timezone']}:")
     hidden = ticks["count"] - len(ticks["first"])
     last = [ticks["last"]] if hidden and ticks["complete"] else []

@@ -13,7 +13,7 @@ from streams.cli.printing import print_json, print_table
 from streams.cli.remote.server import Server
 from streams.cli.remote.summaries import row_of
 from streams.engine.records.states import FINAL, State
-from streams.terminal import harmless
+from streams.terminal import counted, harmless
 
 SHOWN = 10
 
@@ -61,6 +61,8 @@ def bulk(
         raise BadUse("--latest goes with `restart` and `replay` only.")
     method, route, states = _ACTIONS[action]
     query = filters | {"filters[state][NOT_IN]": ",".join(sorted(set(State) - states))}
+    if action != "delete":  # Nothing else can be done with one that ran on Kestra.
+        query["filters[labels][NOT_IN][system.importedFrom]"] = "kestra"
     found = server.get("/executions/search", size=SHOWN, taskRuns=False, **query)
     if dry_run and as_json:
         print_json(found)
@@ -68,9 +70,7 @@ def bulk(
     if not found["total"]:
         report({"count": 0}, f"found to {action}", as_json=as_json)
         return
-    count = (
-        f"{'about ' * ('totalIsEstimate' in found)}{found['total']:,} execution{'s' * (found['total'] > 1)}"
-    )
+    count = "about " * ("totalIsEstimate" in found) + counted(found["total"], "execution")
     if not as_json and (dry_run or not yes):
         print_table(["ID", "FLOW", "STATE", "STARTED", "TOOK"], map(row_of, found["results"]))
     if dry_run:

@@ -8,7 +8,7 @@ import click
 from streams.cli.errors import BadUse
 from streams.cli.options.common import COUNT, json_option, option, paths_argument
 from streams.cli.options.names import checked_name, flow_name
-from streams.cli.options.remote import Name, flow_argument, remote_options
+from streams.cli.options.remote import Name, flow_argument, namespace_option, remote_options
 from streams.cli.printing import print_json, print_table
 from streams.cli.remote.deployment import Change, carry_out, changes_for
 from streams.cli.remote.server import Server
@@ -50,7 +50,7 @@ def _show(change: Change, *, dry_run: bool) -> None:
 
 
 @flow.command("list")
-@option("--namespace", help="With its children.")
+@namespace_option
 @json_option
 @remote_options
 def list_flows(namespace: str | None, as_json: bool, server: Server) -> None:

@@ -9,7 +9,7 @@ from streams import exact_json
 from streams.cli.errors import BadUse
 from streams.cli.options.common import json_option, option
 from streams.cli.options.names import key_in_path
-from streams.cli.options.remote import namespace_argument, remote_options
+from streams.cli.options.remote import namespace_argument, namespace_option, remote_options
 from streams.cli.printing import print_json, print_table
 from streams.cli.remote.server import Server
 from streams.cli.remote.summaries import local_date
@@ -22,7 +22,7 @@ def kv() -> None:
 
 
 @kv.command("list")
-@option("--namespace", help="With its children.")
+@namespace_option
 @json_option
 @remote_options
 def list_keys(namespace: str | None, as_json: bool, server: Server) -> None:

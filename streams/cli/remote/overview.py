@@ -6,30 +6,24 @@ import click
 
 from streams import exact_json
 from streams.cli.options.common import COUNT, DATE, json_option, option
-from streams.cli.options.remote import remote_options
+from streams.cli.options.remote import namespace_option, remote_options
 from streams.cli.printing import one_line, print_json, print_table, span, task_name
 from streams.cli.remote.server import Server
-from streams.cli.remote.summaries import Json, local_date
+from streams.cli.remote.summaries import Json, flow_of, local_date
 from streams.engine.records.events import LEVELS
 from streams.terminal import harmless
-
-namespace_option = option("--namespace", help="With its children.")
-
-
-def _flow(found: Json) -> str:
-    return f"{found['namespace']}.{found['flowId']}"
 
 
 def _execution_row(found: Json) -> list[str]:
     usual = f"usually takes {span(found['usualSeconds'] * 1000)}" if "usualSeconds" in found else ""
-    return [local_date(found["startDate"]), _flow(found), found["id"], f"{found['state']}  {usual}"]
+    return [local_date(found["startDate"]), flow_of(found), found["id"], f"{found['state']}  {usual}"]
 
 
 def _trigger_row(found: Json) -> list[str]:
     lock = f"locked by {found['executionId']}" if "executionId" in found else ""
     date = local_date(found.get("nextEvaluationDate") or found["date"])
     note = found.get("error") or lock or "if its conditions hold" * found.get("conditional", False)
-    return [date, _flow(found), found["triggerId"], note]
+    return [date, flow_of(found), found["triggerId"], note]
 
 
 # Each list of the overview has its title, its first and third headings, and its row.
@@ -78,7 +72,7 @@ def inbox(namespace: str | None, limit: int, as_json: bool, server: Server) -> N
 def _pause_lines(execution: Json, pause: Json) -> Iterator[str]:
     name = task_name(pause.get("taskId", "paused by hand"), pause.get("value"))
     until = f", until {local_date(pause['until'])}" if "until" in pause else ""
-    yield f"{_flow(execution)}: {name}, since {local_date(pause['since'])}{until}"
+    yield f"{flow_of(execution)}: {name}, since {local_date(pause['since'])}{until}"
     if "description" in pause:
         yield one_line(pause["description"], 320)
     if (approval := pause.get("approval")) is not None:
@@ -110,7 +104,7 @@ def logs(words: Sequence[str], limit: int, as_json: bool, server: Server, **filt
     """Search the logs of all executions for the newest lines that have all the words."""
     found = server.search("/logs/search", limit, q=" ".join(words), **filters)
     for line in reversed(found):
-        source = " ".join(filter(None, [_flow(line), line["executionId"], line.get("taskId")]))
+        source = " ".join(filter(None, [flow_of(line), line["executionId"], line.get("taskId")]))
         text = f"{local_date(line['timestamp'])} {line['level']:<5} {source}: {line['message']}"
         click.echo(exact_json.encode(line) if as_json else harmless(text))
     if len(found) == limit:

@@ -12,7 +12,7 @@ from streams.cli.options.common import json_option, option
 from streams.cli.options.remote import Name, flow_argument, remote_options
 from streams.cli.printing import print_json, print_table
 from streams.cli.remote.server import Server
-from streams.terminal import harmless
+from streams.terminal import counted, harmless
 
 FOLLOW_SECONDS = 1.0
 
@@ -86,7 +86,7 @@ def reprocess(
         click.echo("There is no such record, so nothing runs again.")
         return
     _print_partitions(found["partitions"], start="FROM", end="UNTIL", count="RECORDS")
-    count = f"{'' if query['failed'] else 'up to '}{found['count']:,} record{'s' * (found['count'] > 1)}"
+    count = ("" if query["failed"] else "up to ") + counted(found["count"], "record")
     click.echo("No deduplication key stops them.")
     if dry_run:
         click.echo(f"It would run {count} again.")

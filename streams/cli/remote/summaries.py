@@ -17,10 +17,19 @@ def millis_of(date: str) -> float:
     return datetime.fromisoformat(date).timestamp() * 1000
 
 
+def flow_of(found: Json) -> str:
+    return f"{found['namespace']}.{found['flowId']}"
+
+
 def row_of(execution: Json) -> list[str]:
     state = execution["state"]
-    flow = f"{execution['namespace']}.{execution['flowId']}"
-    return [execution["id"], flow, state["current"], local_date(state["startDate"]), _took(state)]
+    return [
+        execution["id"],
+        flow_of(execution),
+        state["current"],
+        local_date(state["startDate"]),
+        _took(state),
+    ]
 
 
 def purpose_of(execution: Json) -> str:
@@ -36,7 +45,7 @@ def describe_causes(causes: list[Json]) -> Iterator[str]:
     """Yields the root cause first, and then each caller up to the execution itself."""
     for place, cause in enumerate(reversed(causes)):
         task = task_name(cause.get("taskId", "the execution"), ", ".join(cause.get("values", ())) or None)
-        where = f"{cause['namespace']}.{cause['flowId']} {cause['executionId']}"
+        where = f"{flow_of(cause)} {cause['executionId']}"
         if place:
             yield f"  called by {task} of {where}"
         else:

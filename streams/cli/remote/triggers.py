@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from streams.cli.options.common import json_option, option
-from streams.cli.options.remote import Name, flow_argument, remote_options
+from streams.cli.options.common import json_option
+from streams.cli.options.remote import Name, flow_argument, namespace_option, remote_options
 from streams.cli.printing import print_json, print_table
 from streams.cli.remote.backfills import backfill
 from streams.cli.remote.positions import (
@@ -17,6 +17,7 @@ from streams.cli.remote.positions import (
     trigger_path,
 )
 from streams.cli.remote.server import Server
+from streams.cli.remote.summaries import flow_of
 
 
 @click.group(commands=[backfill, positions, seek, reprocess])
@@ -25,7 +26,7 @@ def trigger() -> None:
 
 
 @trigger.command("list")
-@option("--namespace", help="With its children.")
+@namespace_option
 @json_option
 @remote_options
 def list_triggers(namespace: str | None, as_json: bool, server: Server) -> None:
@@ -70,8 +71,9 @@ def unlock(name: Name, trigger_id: str, server: Server) -> None:
 
 def _switch(server: Server, name: Name, trigger_id: str, *, disabled: bool) -> None:
     body = {"namespace": name[0], "flowId": name[1], "triggerId": trigger_id, "disabled": disabled}
-    server.call("PUT", "/triggers", json=body)
-    click.echo(f"{'Disabled' if disabled else 'Enabled'} {trigger_id} of {'.'.join(name)}")
+    place = server.call("PUT", "/triggers", json=body).get("disabledIn")
+    but = f", but it stays off while the source disables the {place}" if place and not disabled else ""
+    click.echo(f"{'Disabled' if disabled else 'Enabled'} {trigger_id} of {'.'.join(name)}{but}")
 
 
 def _row(declared: dict[str, Any], state: dict[str, Any]) -> list[str]:
@@ -82,9 +84,7 @@ def _row(declared: dict[str, Any], state: dict[str, Any]) -> list[str]:
     elif "executionId" in state:
         shown = f"locked by {state['executionId']}"
     elif "nextExecutionDate" in state:
-        shown = f"next at {state['nextExecutionDate']}" + ", if its conditions hold" * (
-            "conditional" in state
-        )
+        shown = f"next at {state['nextExecutionDate']}{', if its conditions hold' * ('conditional' in state)}"
     elif "nextEvaluationDate" in state:
         shown = f"next date unknown, but after {state['nextEvaluationDate']}"
     else:
@@ -95,4 +95,4 @@ def _row(declared: dict[str, Any], state: dict[str, Any]) -> list[str]:
         shown += f"; {progress_text(progress)}"
     lag = f"{state['lag']:,}" if "lag" in state else "-"
     kind = str(declared.get("type")).removeprefix("io.kestra.plugin.")
-    return [f"{state['namespace']}.{state['flowId']}", state["triggerId"], kind, lag, shown]
+    return [flow_of(state), state["triggerId"], kind, lag, shown]

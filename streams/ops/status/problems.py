@@ -7,6 +7,7 @@ from streams.engine.records.reports import Report
 from streams.engine.times import iso_date
 from streams.ops.roles import AGENT_INPUTS
 from streams.ops.status import model
+from streams.terminal import counted
 
 BEHIND_SECONDS = 60
 RETENTION_SHARE_MAX = 0.5
@@ -47,7 +48,7 @@ def of_reports(live: Sequence[Report]) -> Iterator[str]:
 def of_triggers(unwatched: Sequence[str]) -> Iterator[str]:
     if unwatched:
         _, namespace, flow_id = unwatched[0].split(":")
-        others = f" and {_counted(len(unwatched) - 1, 'other flow')}" if len(unwatched) > 1 else ""
+        others = f" and {counted(len(unwatched) - 1, 'other flow')}" if len(unwatched) > 1 else ""
         yield f"No trigger replica is running, so nothing from outside starts {namespace}.{flow_id}{others}."
 
 
@@ -59,7 +60,7 @@ def of_failing_triggers(
         whose = "" if viewer else f" in the tenant {each.tenant}"
         yield f"{which} of {each.namespace}.{each.flow_id}{whose} is failing: {each.error.rstrip('.')}."
     if count > len(first):
-        others = _counted(count - len(first), "failing trigger")
+        others = counted(count - len(first), "failing trigger")
         yield f"That leaves out {others}. See `headrace trigger list`."
 
 
@@ -80,9 +81,9 @@ def of_agents(agents: Iterable[model.AgentStatus], replicas: Sequence[model.Repl
         if restoring := [each for each in partitions if each.restoring is not None]:
             # It is 0 until a restore has found its end.
             left = sum(each.restoring or 0 for each in restoring)
-            progress = f", with {_counted(left, 'record')} left" if left else ""
+            progress = f", with {counted(left, 'record')} left" if left else ""
             yield f"Work on {_named(restoring)} of {topic} waits for a restore{progress}."
-        behind = f"The {agent.name} agent is {_counted(agent.lag, 'record')} behind on {topic}"
+        behind = f"The {agent.name} agent is {counted(agent.lag, 'record')} behind on {topic}"
         if agent.retention_seconds and age > agent.retention_seconds * RETENTION_SHARE_MAX:
             yield (
                 f"{behind}, and the oldest will be lost in {_span(agent.retention_seconds - age)}. "
@@ -94,7 +95,7 @@ def of_agents(agents: Iterable[model.AgentStatus], replicas: Sequence[model.Repl
 
 def of_workers(groups: Iterable[model.WorkerGroupStatus]) -> Iterator[str]:
     for group in groups:
-        waiting = f"The worker group {group.name} has {_counted(group.waiting, 'job')} waiting"
+        waiting = f"The worker group {group.name} has {counted(group.waiting, 'job')} waiting"
         if group.waiting and not group.slots:
             yield f"{waiting} and no worker. Start one with --worker-group {group.name}."
         elif group.waiting and group.busy >= group.slots:
@@ -106,7 +107,7 @@ def of_workers(groups: Iterable[model.WorkerGroupStatus]) -> Iterator[str]:
 def of_letters(unretried: Iterable[model.Letter], now: int) -> Iterator[str]:
     since = iso_date(now - NEW_LETTER_MS)
     if count := sum(each.date > since for each in unretried):
-        yield f"The last hour has left {_counted(count, 'dead letter')}. See `headrace dead-letter list`."
+        yield f"The last hour has left {counted(count, 'dead letter')}. See `headrace dead-letter list`."
 
 
 def _runs(role: str | None, replicas: Iterable[model.ReplicaStatus]) -> bool:
@@ -117,10 +118,6 @@ def _named(partitions: Sequence[model.PartitionStatus]) -> str:
     return f"partition{'s' * (len(partitions) > 1)} {', '.join(str(each.partition) for each in partitions)}"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _span(seconds: float) -> str:
     size, unit = next((each for each in _UNITS if seconds >= 2 * each[0]), _UNITS[-1])
-    return _counted(max(0, int(seconds // size)), unit)
+    return counted(max(0, int(seconds // size)), unit)
