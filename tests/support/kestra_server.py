@@ -23,6 +23,8 @@ class FakeKestra:
         )
         self.logs, self.by_id, self.passes = {}, {}, {}  # These are by id alone.
         self.stored = {}  # the files of executions, by URI
+        self.before_upgrade = set()  # the executions that 1.3 ran, whose outputs 2.0 does not list
+        self.asked = []
 
     def deploy(self, source):
         namespace, name = (re.search(rf"\b{key}: ([\w.]+)", source)[1] for key in ("namespace", "id"))
@@ -50,6 +52,7 @@ class FakeKestra:
 
     def answer(self, path, query):
         namespace = query.get(NAMESPACE)
+        self.asked.append(path)
         match path.removeprefix("/api/v1/").split("/"):
             case ["configs"]:
                 return {"version": self.version}
@@ -104,13 +107,15 @@ class FakeKestra:
             case ["executions", name, "file"] if f"/executions/{name}/" in query["path"]:
                 return self.stored[query["path"]]
             case ["outputs", "executions", name]:
-                return known[name].get("outputs", {})
+                return known[name]["outputs"]
+            case ["outputs", "tasks", name] if name in self.before_upgrade:
+                return []
             case ["outputs", "tasks", name]:
                 return [
                     {"taskRunId": each["id"]} for each in known[name]["taskRunList"] if each.get("outputs")
                 ]
             case ["outputs", "tasks", name, run]:
-                return next(each["outputs"] for each in known[name]["taskRunList"] if each["id"] == run)
+                return next(it.get("outputs") or {} for it in known[name]["taskRunList"] if it["id"] == run)
         raise KeyError(path)
 
     def _folder(self, namespace, folder):

@@ -3,15 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from contextlib import suppress
+from functools import cache, cached_property
 from itertools import chain, count
-from queue import LifoQueue
 from typing import Any, BinaryIO, Protocol
 
 from streams import exact_json
 from streams.cli.errors import BadUse
-from streams.cli.importing.threads import REQUESTS_AT_ONCE, side_by_side
-from streams.cli.remote.server import NotFound, Server
+from streams.cli.importing.kestra_client import KestraClient
+from streams.cli.importing.threads import side_by_side
+from streams.cli.remote.server import NotFound
 from streams.engine.records.states import FINAL, State
 from streams.engine.times import iso_date
 from streams.pebble import Dialect
@@ -22,6 +23,7 @@ LINES_AT_ONCE = 1000
 
 _OLDEST_FIRST = ["state.startDate:asc", "id:asc"]
 _OF_PASSES = {"filters[kind][EQUALS]": "LOOP"}
+_OUTPUTS = re.compile(r"""outputs["']?\s*:""")
 _URI = re.compile(r'kestra:///[^"\\\s]+')
 
 Json = dict[str, Any]
@@ -44,25 +46,18 @@ class Source(Protocol):
     def read_file(self, namespace: str, path: str, into: BinaryIO) -> None: ...
 
 
-class _KestraServer(Server):
-    url_option, product = "--from", "Kestra"
-    credentials = "--from-basic-auth or --from-token"
-    if_unreachable = "Check --from"
-
-
 class Kestra:
     """Kestra 1.3 or 2.0, over its API. It sends nothing but GET."""
 
     def __init__(self, url: str, tenant: str, basic_auth: str | None, token: str | None) -> None:
-        self._idle = LifoQueue[Server]()
-        for _ in range(REQUESTS_AT_ONCE):
-            self._idle.put(_KestraServer(url, tenant, basic_auth, token))
-        self._get, self._search = partial(self._ask, Server.get), partial(self._ask, Server.search)
+        self._client = KestraClient(url, tenant, basic_auth, token)
+        self._get, self._search = self._client.get, self._client.search
         self._listed_keys: dict[str, Json] = {}  # those of the namespace that was last listed
+        self._without_outputs = cache(self._revisions_without_outputs)
 
     @cached_property
     def dialect(self) -> Dialect:
-        version = str(self._get("/../configs").get("version"))
+        version = self._client.version()
         if not version.startswith(("1.", "2.")):
             raise BadUse(f"This Kestra is version {version}. Upgrade it to 1.3, or import its export.")
         return "1.3" if version.startswith("1.") else "2.0"
@@ -108,7 +103,7 @@ class Kestra:
         return files_in(self._get, namespace)
 
     def read_file(self, namespace: str, path: str, into: BinaryIO) -> None:
-        self._ask(Server.download, f"/namespaces/{namespace}/files", into, path=path)
+        self._client.download(f"/namespaces/{namespace}/files", into, path=path)
 
     def triggers(self, namespace: str) -> dict[str, Json]:
         """Returns the states by FLOW/TRIGGER. Kestra keeps one for a trigger that its flow no longer has."""
@@ -150,22 +145,39 @@ class Kestra:
         """Adds what Kestra 2.0 leaves out of a search's results: task runs, outputs and a Loop's passes."""
         if self.dialect == "1.3":
             return execution
-        name = execution["id"]
-        whole: Json = self._get(f"/executions/{name}")
-        whole["outputs"] = self._get(f"/outputs/executions/{name}")
-        with_outputs = {each["taskRunId"] for each in self._get(f"/outputs/tasks/{name}")}
-        for run in (runs := whole.setdefault("taskRunList", [])):
-            if run["id"] in with_outputs:
-                run["outputs"] = self._get(f"/outputs/tasks/{name}/{run['id']}")
-        if any("terminatedIterations" in (run.get("outputs") or ()) for run in runs):
-            runs += self._runs_of_passes(whole)
+        whole = self._with_runs(execution["id"])
+        if whole["flowRevision"] not in self._without_outputs(whole["namespace"], whole["flowId"]):
+            with suppress(NotFound):  # It has none.
+                whole["outputs"] = self._get(f"/outputs/executions/{whole['id']}")
         return whole
+
+    def _revisions_without_outputs(self, namespace: str, flow_id: str) -> set[int]:
+        with suppress(NotFound):  # The flow has been deleted.
+            found = self.revisions(namespace, flow_id)
+            return {it["revision"] for it in found if it["source"] and not _OUTPUTS.search(it["source"])}
+        return set()
+
+    def _with_runs(self, name: str) -> Json:
+        """No route gives the outputs of several task runs, but one lists the runs that have any.
+
+        That list saves nothing for two runs, and it is empty for an execution from before Kestra's upgrade.
+        """
+        execution: Json = self._get(f"/executions/{name}")
+        runs = execution["taskRunList"] = execution.get("taskRunList") or []
+        listed = {each["taskRunId"] for each in self._get(f"/outputs/tasks/{name}")} if runs[2:] else set()
+        for run in runs:
+            if run["id"] in listed or not listed:
+                run["outputs"] = self._get(f"/outputs/tasks/{name}/{run['id']}") or None
+        if any("terminatedIterations" in (run.get("outputs") or ()) for run in runs):
+            runs.extend(self._runs_of_passes(execution))
+        return execution
 
     def _runs_of_passes(self, parent: Json) -> Iterator[Json]:
         """Gives each the place and the value that it would have in a ForEach, and its pass's id."""
         query = _within(parent["namespace"]) | _since(0) | _OF_PASSES
         query["filters[parentId][EQUALS]"] = parent["id"]
-        for each in map(self.whole, self._search("/executions/search", None, sort=_OLDEST_FIRST, **query)):
+        passes = self._search("/executions/search", None, sort=_OLDEST_FIRST, **query)
+        for each in (self._with_runs(found["id"]) for found in passes):
             loop = each["loopRun"]
             place = {"parentTaskRunId": loop["taskRunId"], "value": loop["value"], "iteration": loop["index"]}
             for run in each["taskRunList"]:
@@ -173,7 +185,7 @@ class Kestra:
                 yield {"passId": each["id"]} | run | (place if is_top else {})
 
     def read_execution_file(self, execution_id: str, uri: str, into: BinaryIO) -> None:
-        self._ask(Server.download, f"/executions/{execution_id}/file", into, path=uri)
+        self._client.download(f"/executions/{execution_id}/file", into, path=uri)
 
     def with_logs(self, executions: list[Json]) -> list[Json]:
         own = {each["id"]: each["id"] for each in executions}
@@ -202,14 +214,6 @@ class Kestra:
             return self._lines(kind, group, max(1, fitting // 2))
 
         return list(chain(*side_by_side(read, (ids[at : at + step] for at in range(0, len(ids), step)))))
-
-    def _ask(self, method: Callable[..., Any], /, *arguments: Any, **query: Any) -> Any:
-        """Threads do not share a client, since httpx may close a connection that another has just taken."""
-        server = self._idle.get()
-        try:
-            return method(server, *arguments, **query)
-        finally:
-            self._idle.put(server)
 
 
 def files_in(get: Callable[..., Any], namespace: str) -> Versions:

@@ -1,6 +1,7 @@
 """A server's API, with its refusals turned into messages."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO
@@ -39,7 +40,7 @@ class Conflict(BadUse):
     """The server answered 409."""
 
 
-_ERRORS: Mapping[int, type[BadUse]] = {
+ERRORS: Mapping[int, type[BadUse]] = {
     403: Forbidden,
     404: NotFound,
     409: Conflict,
@@ -47,12 +48,20 @@ _ERRORS: Mapping[int, type[BadUse]] = {
 }
 
 
-class Server:
-    # How its errors speak of it.
-    url_option, product = "--server", "Headrace"
-    credentials = "--basic-auth or --token, or run `headrace login`"
-    if_unreachable = "Start `headrace dev`, or give another --server"
+class Searchable(ABC):
+    @abstractmethod
+    def get(self, path: str, /, **query: Any) -> Any: ...
 
+    def search(self, path: str, most: int | None, **query: Any) -> list[Any]:
+        size, found = min(most or PAGE_SIZE_MAX, PAGE_SIZE_MAX), list[Any]()
+        while True:
+            results = self.get(path, page=len(found) // size + 1, size=size, **query)["results"]
+            found += results
+            if len(results) < size or (most and len(found) >= most):
+                return found[:most]
+
+
+class Server(Searchable):
     def __init__(self, url: str, tenant: str, basic_auth: str | None, token: str | None) -> None:
         user, _, password = (basic_auth or "").partition(":")
         try:
@@ -69,7 +78,7 @@ class Server:
                 transport=transport_to(address, verify=address.scheme != "http"),  # CAs are slow to load.
             )
         except (httpx.InvalidURL, UnicodeError):
-            raise BadUse(f"{self.url_option} must be a URL, and --token plain ASCII.") from None
+            raise BadUse("--server must be a URL, and --token plain ASCII.") from None
         except httpx.ProxyError as error:
             raise BadUse(f"The server cannot be reached: {error}.") from None
         self._shown_url = address.copy_with(userinfo=b"")
@@ -106,14 +115,6 @@ class Server:
         return self.call(
             method, path, content=source, headers={"Content-Type": "application/x-yaml", **headers}
         )
-
-    def search(self, path: str, most: int | None, **query: Any) -> list[Any]:
-        size, found = min(most or PAGE_SIZE_MAX, PAGE_SIZE_MAX), list[Any]()
-        while True:
-            results = self.get(path, page=len(found) // size + 1, size=size, **query)["results"]
-            found += results
-            if len(results) < size or (most and len(found) >= most):
-                return found[:most]
 
     def events(self, path: str, **query: Any) -> Iterator[tuple[str, Any]]:
         """Yields kinds and values until the stream ends or breaks. Only a failure to connect raises."""
@@ -155,9 +156,9 @@ class Server:
             raise BadUse("--token has a character that a header cannot carry.") from None
         except httpx.HTTPError as error:
             failure = f"Cannot reach {self._shown_url}: {str(error).rstrip('.')}"
-            raise BadUse(f"{failure}. {self.if_unreachable}.") from None
+            raise BadUse(f"{failure}. Start `headrace dev`, or give another --server.") from None
         except msgspec.DecodeError:
-            raise BadUse(f"{self._shown_url} does not answer as a {self.product} server does.") from None
+            raise BadUse(f"{self._shown_url} does not answer as a Headrace server does.") from None
 
     def _checked(self, response: httpx.Response) -> httpx.Response:
         if response.is_success:
@@ -165,14 +166,13 @@ class Server:
         try:
             message = harmless(str(exact_json.decode(response.read())["message"]))
         except (msgspec.DecodeError, KeyError, TypeError):
-            message = f"{self._shown_url} answered {response.status_code} {response.reason_phrase}"
-            if self.product == Server.product:  # A bare 404 is then not about what was asked for.
-                raise BadUse(message) from None
-        if self.product != Server.product:
-            message = f"{self.product}: {message}"
+            # A bare 404 is not about what was asked for.
+            raise BadUse(
+                f"{self._shown_url} answered {response.status_code} {response.reason_phrase}"
+            ) from None
         if response.status_code == httpx.codes.UNAUTHORIZED and "/api/" in response.url.path:
-            message = f"{message.rstrip('.')}. Use {self.credentials}"
-        raise _ERRORS.get(response.status_code, BadUse)(message)
+            message = f"{message.rstrip('.')}. Use --basic-auth or --token, or run `headrace login`"
+        raise ERRORS.get(response.status_code, BadUse)(message)
 
 
 def _given(query: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from base64 import b64encode
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from textwrap import dedent
 from zipfile import ZipFile
@@ -21,6 +22,7 @@ from streams.user_files.config import read_config
 from tests.support.api import YAML, Caller
 from tests.support.command import called
 from tests.support.engine import source_of
+from tests.support.http_server import serving
 from tests.support.importing import ended, file, flow, holds, imported, lines, log_of, revisions, value
 from tests.support.shared import CHECKOUT
 from tests.support.waiting import until
@@ -258,6 +260,30 @@ def test_logs_come_whole_however_they_fit_on_kestras_pages(api, kestra, monkeypa
     until(lambda: all(log_of(api, name) == list(map(str, range(size))) for name, size in sizes.items()))
 
 
+@pytest.mark.parametrize("kestra", ["2.0.0"], indirect=True)
+def test_kestra_2_is_asked_for_no_outputs_that_cannot_be_there_and_for_all_that_can(api, kestra):
+    kestra.deploy(flow("report"))
+    kestra.deploy(flow("report", more="outputs: [{id: o, type: STRING, value: x}]"))
+    run = {"taskId": "a", "state": ended("")["state"]}
+    runs = [run | {"id": "r0", "outputs": {"n": 1}}, *(run | {"id": f"r{n}"} for n in (1, 2, 3))]
+    requests = {  # how many each may cost, and what it has
+        "short": (2, {"taskRunList": runs[:1]}),
+        "long": (3, {"taskRunList": runs}),
+        "upgraded": (6, {"taskRunList": runs}),
+        "gives": (3, {"taskRunList": runs[:1], "flowRevision": 2, "outputs": {"o": "x"}}),
+        "failed": (3, {"taskRunList": runs[:1], "flowRevision": 2}),
+        "orphan": (3, {"taskRunList": runs[:1], "flowId": "gone", "outputs": {"o": "x"}}),
+    }
+    for name, (_, parts) in requests.items():
+        kestra.record(ended(api.tenant + name, **parts))
+    kestra.before_upgrade.add(f"{api.tenant}upgraded")
+    imported("--with-history")
+    for ours in api.search(total=len(requests)):
+        count, theirs = requests[ours["id"].removeprefix(api.tenant)]
+        assert (ours.get("outputs"), runs_of(ours)) == (theirs.get("outputs"), runs_of(theirs))
+        assert sum(ours["id"] in path for path in kestra.asked) == count
+
+
 def test_history_keeps_to_its_tenant_and_namespace(server, api, kestra):
     kestra.deploy(flow("report"))
     kestra.record(ended(api.tenant, inputs={"purged": f"kestra:///shop/report/executions/{api.tenant}/a/b"}))
@@ -345,6 +371,10 @@ def test_history_is_read_only_fires_nothing_and_survives_a_rebuild(server, api, 
     failed = api.search("state=FAILED")[0]["id"]
     for action in ("restart", "replay"):
         assert "ran on Kestra" in api.refused(f"POST /executions/{failed}/{action}", 409)
+    counts = [
+        called("execution", "bulk", it, "--state", "FAILED", "--dry-run") for it in ("replay", "delete")
+    ]
+    assert ["It would" in each.out for each in counts] == [False, True]
     api.ok(f"DELETE /executions/{failed}", 204)
     api.search(total=len(kestra.by_id) - 1)
     assert "execution" not in imported("--with-history")
@@ -433,12 +463,36 @@ def test_kestras_settings_become_a_config_file(folder):
         ("--cut-over", "--namespace"),
         ("--dry-run --cut-over", "only one"),
         ("--from-tenant other", "Kestra: Not Found"),
+        ("--from ftp://127.0.0.1", "must be an http://"),
+        ("--from-token \x01", "--from-token has a character"),
         ("--from none.zip", "none.zip"),
         ("--from none.zip --shadow", "only in Kestra's API"),
     ],
 )
 def test_a_mistake_is_named(kestra, words, cause):
     assert cause in called("import", *words.split()).refusal()
+
+
+@pytest.mark.parametrize("is_proxied", [False, True])
+def test_kestra_gets_the_login_and_its_refusal_says_how_to_give_one(monkeypatch, is_proxied):
+    seen = []
+
+    class Refuses(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append((self.headers["Authorization"], self.headers["Proxy-Authorization"]))
+            self.send_error(401)
+
+    def basic(pair):
+        return f"Basic {b64encode(pair.encode()).decode()}"
+
+    with serving(Refuses) as server:
+        monkeypatch.setenv("no_proxy", "")
+        monkeypatch.setenv("http_proxy", server.url.replace("//", "//p:q@") * is_proxied)
+        for words in (("--from-basic-auth", "ü:b"), ("--from-token", "t"), ()):
+            said = called("import", "--from", server.url.replace("//", "//u:hidden@"), *words).refusal()
+            assert "Use --from-basic-auth" in said and "hidden" not in said
+    of_proxy = basic("p:q") if is_proxied else None
+    assert seen == [(each, of_proxy) for each in (basic("ü:b"), "Bearer t", basic("u:hidden"))]
 
 
 def test_each_difference_of_the_dry_run_is_in_the_manual():
