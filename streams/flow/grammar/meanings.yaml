@@ -815,6 +815,12 @@ metrics:
   name: The metric's name.
   tags: Names and values that set it apart from others of that name.
   value: A number, or a duration for a timer.
+author:
+  email: The address of the commit's author.
+  name: The name of the commit's author.
+Push.flows:
+  childNamespaces: Whether the flows of the namespace's children are pushed too.
+  enabled: Whether to push the namespace's flows.
 schemaRegistryVendor:
   schemaRegistryUrl: The schema registry's address.
 attachments embeddedImages:
