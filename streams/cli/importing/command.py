@@ -133,6 +133,8 @@ def _progress() -> Callable[[str, int], None]:
         totals[kind] += count
         if time.monotonic() > due:
             due = time.monotonic() + PROGRESS_SECONDS
-            click.echo(f"So far: {', '.join(f'{n:,} {each}' for each, n in totals.items())}", err=True)
+            click.echo(
+                f"So far: {', '.join(f'{n:,} {each}' for each, n in sorted(totals.items()))}", err=True
+            )
 
     return advance

@@ -73,7 +73,9 @@ class Copy:
         self._mirror(
             "file",
             self.source.files(self.namespace),
-            partial(files_in, self.server.get, self.namespace),
+            partial(
+                files_in, lambda route, /, **query: self._call("GET", route, params=query), self.namespace
+            ),
             partial(self._copy_file, partial(self.source.read_file, self.namespace), route),
             lambda path: self._call("DELETE", route, params={"path": path}),
         )
@@ -101,7 +103,9 @@ class Copy:
         self.counts["trigger"] += len(taken)
         self._save()
 
-    def history(self, kestra: Kestra, since: int) -> None:
+    def history(self, kestra: Kestra, since: int) -> Iterator[None]:
+        """Yields after each page."""
+
         def missing(page: list[Json]) -> dict[str, Json]:
             self.advance("executions", len(page))
             by_id = {each["id"]: each for each in page}
@@ -123,6 +127,7 @@ class Copy:
             refusals = self._send("executions", found)
             self._note("execution", unread | refusals)
             self.counts["execution"] += len(found) - len(refusals)
+            yield
 
     def note_caught_up(self) -> None:
         self.ledger[CAUGHT_UP] = {}

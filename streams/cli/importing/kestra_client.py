@@ -84,8 +84,9 @@ class KestraClient(Searchable):
             finally:
                 response.drain_conn()  # This gives its connection back.
         except urllib3.exceptions.HTTPError as error:
-            reason = getattr(error, "reason", error)
-            raise BadUse(f"Cannot reach {self._url}: {reason.__cause__ or reason}. Check --from.") from None
+            reason = getattr(error, "reason", error)  # urllib3 wraps the cause once or twice.
+            cause = reason.__cause__ or reason.args[-1]
+            raise BadUse(f"Cannot reach {self._url}: {cause}. Check --from.") from None
         except msgspec.DecodeError:
             raise BadUse(f"{self._url} does not answer as a Kestra server does.") from None
 

@@ -10,6 +10,7 @@ from streams.cli.errors import BadUse
 from streams.cli.importing.copying import Copy
 from streams.cli.importing.holding import Holds
 from streams.cli.importing.sources import Json, Kestra, Source
+from streams.cli.importing.threads import meanwhile
 from streams.cli.remote.server import Server
 from streams.engine.records.holds import IMPORT_REASON as REASON
 from streams.engine.records.holds import scope_text
@@ -79,17 +80,19 @@ class Move:
             _say(f"{namespace}: it runs here, so its flows, files, keys and triggers are left alone")
         else:
             self._holds.add(namespace, flows)
-            copy.files()
-            copy.keys()
-            copy.flows(flows)
-            if flows and isinstance(self.source, Kestra):
-                copy.triggers(self.source.triggers(namespace))
-        if self.history_since is not None and isinstance(self.source, Kestra):
-            copy.history(self.source, self.history_since)
+        kestra, since = self.source if isinstance(self.source, Kestra) else None, self.history_since
+        # History waits mostly for Kestra, and the rest for the server.
+        with meanwhile(copy.history(kestra, since) if kestra and since is not None else ()):
+            if not is_live:
+                copy.files()
+                copy.keys()
+                copy.flows(flows)
+                if flows and kestra:
+                    copy.triggers(kestra.triggers(namespace))
         for each in copy.remarks:
             _say(each)
         if +copy.counts or not is_live:
-            done = ", ".join(counted(count, kind) for kind, count in copy.counts.items() if count)
+            done = ", ".join(counted(count, kind) for kind, count in sorted(copy.counts.items()) if count)
             _say(f"{namespace}: {done or 'nothing new'}")
         return copy.problems
 

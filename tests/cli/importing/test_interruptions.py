@@ -79,7 +79,8 @@ def test_the_command_is_killed_again_and_again(server, check_whole, tmp_path):
 
     with Processes(tmp_path) as processes, relay(server, cuts) as url:
         while points:
-            assert processes.start(HEADRACE, "import", "--with-history", "--server", url).wait(60) == -SIGKILL
+            history = ["--with-history"] * (len(points) == 1)  # It would otherwise come before its turn.
+            assert processes.start(HEADRACE, "import", *history, "--server", url).wait(60) == -SIGKILL
             del points[0]
     imported("--with-history")
     check_whole()
