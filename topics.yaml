@@ -37,9 +37,9 @@ flow-command:
     [Deploy, DeleteFlow, SteerTrigger, DescribeFlow, RequestSlot, ReleaseSlot, AdmitQueued, Tick, Unlock, Latch,
      SetSkip, ReadCursor, Advance, CloseRing, ForgetRing, NoteWait, TakePlace, FillPlace, WatchPlaces, DescribeGate,
      DescribePools, SetPool, DeletePool,
-     SendEvent, DescribeMailbox, ListExpired, AwaitEvent, StopAwaiting, ReturnEvent, ExpireEvent, KeepExpired,
-     ForgetRow, ClaimKey, FindKey, ClaimPositions, SteerPositions, AddHold, RemoveHold, DescribeHold, HoldTick,
-     LetThrough]
+     SendEvent, DescribeMailbox, ClearMailbox, ListExpired, AwaitEvent, StopAwaiting, ReturnEvent, ExpireEvent,
+     KeepExpired, ForgetRow, ClaimKey, FindKey, ClaimPositions, SteerPositions, AddHold, RemoveHold, DescribeHold,
+     HoldTick, LetThrough]
 
 catalog:
   purpose: Every revision of every flow, the settings, the holds and the skip list. Each process keeps a mirror of it

@@ -39,6 +39,7 @@ _DETAILS: dict[type, str] = {
     holds.AddHold: "reason drains everything",
     holds.RemoveHold: "everything",
     mailboxes.SendEvent: "name",
+    mailboxes.ClearMailbox: "name",
 }
 _OF_EVERY_DAY = (commands.Start, mailboxes.SendEvent)  # Only one that names its sender is recorded.
 

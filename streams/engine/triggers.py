@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from streams import exact_json
 from streams.engine import rings
 from streams.engine.catalog import interest_key
@@ -91,13 +93,18 @@ def fire(
         return []
     flow = context.compile(revision)
     child = derived_id(head.id, change.change, audience.flow_key, audience.trigger_id)
+    _, namespace, flow_id = revision.flow.split(":")
     effects: list[Effect] = []
+    if "warning" in match:  # It is for the listener's author, so it goes to that flow's logs.
+        unborn = replace(head, id=child, namespace=namespace, flow_id=flow_id)
+        effects.append(log_line_of(unborn, derived_id(child, "when"), 1, change.at, "WARN", match["warning"]))
+    if "latches" not in match:
+        return effects
     start = None
     if "error" in match:
         effects.append(log_line_of(head, child, 1, change.at, "WARN", match["error"]))
     if "error" not in match or flow.dialect == "2.0":
         [trigger] = (each for each in flow.triggers if each.id == audience.trigger_id)
-        _, namespace, flow_id = revision.flow.split(":")
         start = Start(
             execution_id=child,
             tenant=head.tenant,

@@ -11,11 +11,11 @@ from contextlib import closing, suppress
 from streams.engine.records.reports import Identity, PassOver
 from streams.runtime.codec import Codec, RecordId
 from streams.runtime.errors import TooNew, Unavailable, Unreadable
-from streams.runtime.kafka.retrying import START_SECONDS
 from streams.runtime.log import Log
 from streams.runtime.topics import shipped_topics
 
 TOPIC = "layout"
+READ_SECONDS = 30  # A start ends if this read fails, so it has to outlast a busy broker.
 
 
 class Identities:
@@ -31,11 +31,11 @@ class Identities:
     def read(self) -> dict[str, Identity]:
         """Returns the current identity of each part."""
         if (end := self._log.ends(TOPIC, [0])[0]) > self._position:
-            deadline = time.monotonic() + START_SECONDS  # No loop would try again for a start.
+            deadline = time.monotonic() + READ_SECONDS
             with closing(self._log.reader(TOPIC, {0: self._position or None})) as reader:
                 while self._position < end:
                     if time.monotonic() > deadline:
-                        raise Unavailable(f"Kafka did not serve {TOPIC} within {START_SECONDS:g} s")
+                        raise Unavailable(f"Kafka did not serve {TOPIC} within {READ_SECONDS} s")
                     for record in reader.poll(0.1):
                         with suppress(Unreadable, TooNew):
                             self._apply(self._codec.decode(record))

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import pytest
 
+from streams.api.flows.failed_records import failed_offsets
 from streams.runtime.kafka.broker import free_port
 from tests.support.api import Caller, MemoryServer, in_thread
 from tests.support.command import called, save
@@ -130,6 +131,26 @@ def test_only_the_records_whose_latest_run_failed_run_again(api, server, topic, 
     label = state(api)["reprocess"]["id"]
     assert [value for value, by in ran(api, 11) if by == label] == ["bad 1", "bad 2", "bad 4"]
     assert "nothing runs again" in trigger(api, "reprocess", "--failed")
+
+
+def test_a_failure_is_made_up_for_once_though_history_has_not_heard_of_that(api, topic, monkeypatch):
+    topic.create().send("bad 1", "bad 2")
+    api.deploy(flow_with(topic.trigger(), tasks=CHARGE))
+    ran(api, 2)
+    seen = []
+
+    async def as_first_seen(call, surveyed):
+        seen.append(await failed_offsets(call, surveyed))
+        return seen[0]
+
+    with monkeypatch.context() as behind:
+        behind.setattr("streams.api.routes.positions.failed_offsets", as_first_seen)
+        for _ in range(2):
+            assert "2 of 2 read" in trigger(api, "reprocess", "--failed", "--wait")
+    topic.send("last")
+    assert [value for value, _ in ran(api, 5)] == ["bad 1", "bad 1", "bad 2", "bad 2", "last"]
+    trigger(api, "reprocess", "--failed", "--wait")  # They have failed anew.
+    assert [value for value, _ in ran(api, 7)] == [*["bad 1"] * 3, *["bad 2"] * 3, "last"]
 
 
 def test_a_request_that_cannot_be_meant_changes_nothing(api, topic, monkeypatch):

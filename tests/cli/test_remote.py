@@ -316,6 +316,10 @@ def test_an_order_is_started_once_migrated_and_given_its_event(folder):
     assert called(*send, "--body", "[1]").out.startswith("Kept")
     assert called("event", "show", *address).out.endswith("[1]\n")
     assert called("event", "expired", "test", "--json").json == []
+    assert called("event", "clear", *address).out.startswith("1 cleared")
+    assert [each["body"] for each in until(lambda: called("event", "expired", "test", "--json").json)] == [
+        [1]
+    ]
 
 
 def test_maintenance_under_a_hold(folder):

@@ -7,7 +7,13 @@ import pytest
 from streams.engine.records.commands import Describe, Kill, Restart, Start
 from streams.engine.records.flows import FindKey
 from streams.engine.records.jobs import Job
-from streams.engine.records.mailboxes import DescribeMailbox, ListExpired, ReturnEvent, SendEvent
+from streams.engine.records.mailboxes import (
+    ClearMailbox,
+    DescribeMailbox,
+    ListExpired,
+    ReturnEvent,
+    SendEvent,
+)
 from streams.runtime.log import Record
 from tests.support.engine import DAY, HOUR, MINUTE, NOON
 
@@ -99,6 +105,23 @@ def test_an_event_that_expires_is_counted_and_listed_page_by_page(engine):
     assert (len(pages), [key for page in pages for key in page]) == (3, [f"k{n}" for n in range(12)])
     assert engine.do(ListExpired, namespace="other").mailbox.events == []
     engine.pass_time(30 * DAY)
+    assert mailbox_rows(engine) == []
+
+
+def test_a_cleared_mailbox_keeps_only_what_came_after_the_request(engine, monkeypatch):
+    monkeypatch.setattr("streams.engine.flows.mailboxes.LISTED_MAX", 2)
+    address = {"namespace": "test", "name": "paid", "event_key": "a"}
+    for number in range(7):
+        send(engine, body=number)
+    engine.client.send([ClearMailbox(**address), SendEvent(**address, body="later")])
+    engine.settle()
+    monkeypatch.undo()
+    expired = engine.do(ListExpired, namespace="test").mailbox.events
+    assert sorted(each.body for each in expired) == [*range(7)]
+    engine.deploy(ORDER)
+    assert body(engine, waiting(engine)) == "later"
+    assert engine.do(ClearMailbox, **address).mailbox.kept == 0
+    engine.pass_time(30 * DAY + MINUTE)
     assert mailbox_rows(engine) == []
 
 

@@ -201,3 +201,18 @@ def test_a_schedule_whose_when_cannot_be_rendered_says_so_on_each_date(engine):
         for each in engine.messages("task-log")
     ]
     assert (engine.ids("flow"), lines) == ([], [("WARN", True, True)] * 2)
+
+
+@pytest.mark.parametrize(
+    "properties",
+    ["when: '{{ absent }}', dependsOn: [{flowId: a}]", "dependsOn: [{flowId: a, when: '{{ absent }}'}]"],
+)
+def test_a_flow_trigger_whose_when_cannot_be_rendered_says_so_in_its_own_flows_logs(engine, properties):
+    listen(engine, f"states: [SUCCESS], {properties}")
+    assert fired_after(engine, "ab") == 0
+    [line] = (each for each in engine.messages("task-log") if each.level == "WARN")
+    assert (line.flow_id, "`when` fails" in line.message, "absent" in line.message) == (
+        "listener",
+        True,
+        True,
+    )

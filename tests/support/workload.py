@@ -100,6 +100,7 @@ def _use_events(engine):
     engine.do(flows.FindKey, namespace="test", flow_id="waits", deduplication_key="a")
     engine.ask(commands.Migrate, killed)
     engine.do(mailboxes.DescribeMailbox, **box)
+    engine.do(mailboxes.ClearMailbox, **box | {"event_key": "empty"})
     engine.client.send([commands.Kill(execution_id=killed), mailboxes.SendEvent(**box, keep_days=1)])
     engine.pass_time(DAY + HOUR)
     engine.do(mailboxes.ListExpired, namespace="test")

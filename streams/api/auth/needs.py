@@ -56,7 +56,7 @@ TABLE: Mapping[Need | None, str] = {
         POST /executions/({}/(actions/)?resume|resume/by-(ids|query))
     """,
     Need("operator"): """
-        POST /events/{}/{}/{}
+        (POST|DELETE) /events/{}/{}/{}
         POST /executions/{}/{}
         POST /executions/{}/(actions/)?(pause|restart|replay|replay-with-inputs|unqueue|force-run)
         POST /executions/{}/(actions/)?(state|change-status|labels|migrate)

@@ -28,8 +28,11 @@ class _Run(NamedTuple):
     has_failed: bool
 
 
-async def failed_offsets(call: Call, surveyed: Surveyed) -> dict[tuple[str, int], list[int]]:
-    """A record's first run has no label that tells it. But any other has, so only those need be compared."""
+async def failed_offsets(call: Call, surveyed: Surveyed) -> dict[tuple[str, int], dict[int, int]]:
+    """Returns, by topic and partition, when the run of each such offset failed.
+
+    A record's first run has no label that tells it. But any other has, so only those need be compared.
+    """
     ends = await run_in_threadpool(ends_of_input, call.installation.log)
     if not await call.history.until(lambda history: history.has_read(ends)):
         raise HistoryUnavailable(
@@ -50,10 +53,10 @@ async def failed_offsets(call: Call, surveyed: Surveyed) -> dict[tuple[str, int]
         async for run in _runs(call, surveyed, *filters):
             if run.record in latest and run.ended > latest[run.record].ended:
                 latest[run.record] = run
-    offsets = defaultdict(list)
+    offsets = defaultdict[tuple[str, int], dict[int, int]](dict)
     for (topic, partition, offset), run in latest.items():
         if run.has_failed:
-            offsets[topic, partition].append(offset)
+            offsets[topic, partition][offset] = int(run.ended)
     return offsets
 
 

@@ -112,16 +112,17 @@ def _look(call: Call, revision: Revision, trigger: Trigger, times: list[int]) ->
         return Surveyed(revision, trigger, context.steerings, found, shown)
 
 
-def span_of(where: Standing, start: Point, end: Point, only: Sequence[int] | None) -> Span:
+def span_of(where: Standing, start: Point, end: Point, failures: Mapping[int, int] | None) -> Span:
     """It ends at the trigger's position at the latest, since the records after that have yet to run."""
     first, stop = start.offset_in(where), end.offset_in(where)
     if first > stop and not (start.word or end.word):
         raise ApiError(422, "The range ends before it begins")
     stop = max(first, min(stop, where.offset or 0))
-    if only is None:
+    if failures is None:
         return Span(offset=first, end=stop)
-    if wanted := sorted(each for each in only if first <= each < stop):
-        return Span(offset=wanted[0], end=wanted[-1] + 1, only=wanted)
+    if wanted := sorted(each for each in failures if first <= each < stop):
+        failed_at = [failures[each] for each in wanted]
+        return Span(offset=wanted[0], end=wanted[-1] + 1, only=wanted, failed_at=failed_at)
     return Span(offset=first, end=first)
 
 

@@ -51,6 +51,10 @@ class Mailbox(Part, kw_only=True):
     execution_ids: list[str]
 
 
+class Cleared(Part, kw_only=True):
+    count: int
+
+
 class ExpiredEvents(Part, kw_only=True):
     results: list[Event]
     next: str | None
@@ -99,6 +103,14 @@ async def get_mailbox(call: Call, namespace: str, name: str, business_key: str) 
     return Mailbox(
         kept=status.kept, events=_shown(status.events), waiting=status.waiting, execution_ids=status.waiters
     )
+
+
+@routes.on(f"DELETE {_MAILBOX}", status=202)
+async def clear_mailbox(call: Call, namespace: str, name: str, business_key: str) -> Cleared:
+    """Let the events that are kept for a name and a key expire now. Waits are left alone."""
+    _check(call, business_key, name)
+    command = mailboxes.ClearMailbox(namespace=namespace, name=name, event_key=business_key)
+    return Cleared(count=(await _status(call, command)).kept)
 
 
 @routes.on("GET /events/{namespace}/expired")

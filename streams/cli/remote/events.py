@@ -91,6 +91,17 @@ def show(namespace: str, name: str, key: str, as_json: bool, server: Server) -> 
 
 @event.command()
 @_name_argument("namespace")
+@_name_argument("name")
+@click.argument("key")
+@remote_options
+def clear(namespace: str, name: str, key: str, server: Server) -> None:
+    """Let the events that are kept for a name and a key expire now, so that no wait takes them."""
+    cleared = server.call("DELETE", f"/events/{namespace}/{name}/{key_in_path(key)}")
+    click.echo(f"{cleared['count']} cleared. `headrace event expired` lists them")
+
+
+@event.command()
+@_name_argument("namespace")
 @option("--limit", type=COUNT, help="The default is all of them.")
 @json_option
 @remote_options

@@ -295,4 +295,5 @@ _HANDLERS: Mapping[type, Callable[[RuleContext, Any], list[Effect]]] = {
     events.KeepExpired: mailboxes.keep_expired,
     events.ListExpired: mailboxes.list_expired,
     events.DescribeMailbox: mailboxes.describe,
+    events.ClearMailbox: mailboxes.clear,
 }

@@ -9,6 +9,8 @@ behind the agents are.
 
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from streams.engine import queues
 from streams.engine.context import RuleContext
 from streams.engine.effects import CancelTimer, Count, Effect, Refused, SetTimer
@@ -74,9 +76,21 @@ def expire(context: RuleContext, command: records.ExpireEvent) -> list[Effect]:
     kept = context.rows.get(queues.key_of(box.events, command.place), KeptEvent)
     if kept is None or kept.event.expires != command.expires:
         return []
-    queues.remove(context.rows, box.events, box.row.events, command.place)
-    expired = records.KeepExpired(flow=records.expired_of(box.name), event=kept.event)
-    return [*box.close(), expired, Count("events_expired")]
+    box.expire(kept.event)
+    return box.close()
+
+
+def clear(context: RuleContext, command: records.ClearMailbox) -> list[Effect]:
+    box = _Box(context, command.key)
+    status, before = MailboxStatus(kept=box.row.events.size), command.before or box.row.events.next
+    oldest = queues.peek(context.rows, box.events, box.row.events, LISTED_MAX, KeptEvent)
+    page = list(_fitting(row.event for place, row in oldest if place < before))
+    for event in page:
+        box.expire(replace(event, expires=context.now))
+        box.effects.append(CancelTimer(event.expires, box.timer(event.place)))
+        box.row.events.first = event.place + 1
+    rest = [replace(command, before=before, request=None, actor=None)] if page else []
+    return [*box.close(), *rest, *_reply(command, status=status)]
 
 
 def keep_expired(context: RuleContext, command: records.KeepExpired) -> list[Effect]:
@@ -125,13 +139,18 @@ class _Box:
             self._rows, self.events, self.row.events, event.place, KeptEvent(event=event)
         )
         expiry = records.ExpireEvent(flow=self.name, place=event.place, expires=event.expires)
-        self.effects.append(SetTimer(event.expires, self._timer(event.place), expiry))
+        self.effects.append(SetTimer(event.expires, self.timer(event.place), expiry))
         return None
+
+    def expire(self, event: Event) -> None:
+        queues.remove(self._rows, self.events, self.row.events, event.place)
+        expired = records.KeepExpired(flow=records.expired_of(self.name), event=event)
+        self.effects += expired, Count("events_expired")
 
     def add_wait(self, wait: records.AwaitEvent) -> None:
         if self.row.events.size:
             event = queues.pop(self._rows, self.events, self.row.events, KeptEvent).event
-            self.effects.append(CancelTimer(event.expires, self._timer(event.place)))
+            self.effects.append(CancelTimer(event.expires, self.timer(event.place)))
             self.answer(wait, event)
             return
         name = _name_of(wait)
@@ -169,7 +188,7 @@ class _Box:
             self._rows.delete(self.name)
         return self.effects
 
-    def _timer(self, place: int) -> str:
+    def timer(self, place: int) -> str:
         return derived_id(self.name, place)
 
 

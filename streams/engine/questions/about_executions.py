@@ -8,7 +8,7 @@ from typing import Any
 from streams.engine.ids import digest_of_key
 from streams.engine.questions.about_events import purpose_of
 from streams.engine.questions.about_tasks import deep_merge
-from streams.engine.questions.about_triggers import all_hold, facts_of, reads_event
+from streams.engine.questions.about_triggers import all_hold, facts_of, failed_when, reads_event
 from streams.engine.questions.asking import (
     KEY_CHARACTERS_SHOWN,
     USER_ERRORS,
@@ -103,8 +103,7 @@ def _admitted(asked: Asked) -> Answer | None:
             # In the dialect 2.0 that means no, unless an outside event would be dropped.
             if flow.dialect != "2.0" or trigger.kind == "outside":
                 raise
-            warning = f"The trigger `{trigger.id}` did not fire, since its `when` fails: {error}"
-            return {"declined": asked.line(warning)}
+            return {"declined": failed_when(asked, trigger, error)}
     answer: Answer = {}
     if (sender := flow.trigger(start.get("purposeOf"))) and "event" in (answer := purpose_of(asked, sender)):
         return answer

@@ -31,11 +31,18 @@ def facts_of(asked: Asked, upstream: Mapping[str, Any]) -> Facts:
     return Facts(asked.render, asked.host, to_datetime(upstream["at"]), execution)
 
 
-def all_hold(conditions: tuple[Condition, ...], facts: Facts) -> bool:
+def all_hold(conditions: tuple[Condition, ...], facts: Facts, errors: list[Exception] | None = None) -> bool:
+    """A condition that cannot be evaluated does not hold, and its error is added to `errors`."""
     try:
         return all(holds(condition, facts) for condition in conditions)
-    except USER_ERRORS:
+    except USER_ERRORS as error:
+        if errors is not None:
+            errors.append(error)
         return False
+
+
+def failed_when(asked: Asked, trigger: Trigger, error: Exception) -> str:
+    return asked.line(f"The trigger `{trigger.id}` did not fire, since its `when` fails: {error}")
 
 
 def reads_event(condition: Condition, variables: Mapping[str, Any], host: Host) -> bool:
@@ -65,7 +72,7 @@ def _templates(asked: Asked) -> list[Any]:
 
 @question(_templates)
 def match(asked: Asked) -> dict[str, Any] | None:
-    """Returns None if this state change does not fire the trigger."""
+    """Returns None, or only a `warning`, if this state change does not fire the trigger."""
     audience, (flow, trigger) = asked.argument["audience"], _listener(asked)
     fence = asked.catalog.fence(audience["flowKey"], audience["revision"], asked.as_of)
     with asked.for_another(flow, fence) as for_listener:
@@ -91,20 +98,22 @@ def _match(asked: Asked, flow: Flow, trigger: Trigger) -> dict[str, Any] | None:
         trigger=told,
         **({"vars": flow.variables} if flow.variables else {}),
     )
-    facts = facts_of(as_upstream if flow.dialect == "2.0" else asked, upstream)
-    if not all_hold(trigger.conditions, facts):
-        return None
+    facts, errors = facts_of(as_upstream if flow.dialect == "2.0" else asked, upstream), list[Exception]()
+    fires = all_hold(trigger.conditions, facts, errors)
     requirements = {
-        each.id: [name for name, conditions in each.requirements.items() if all_hold(conditions, facts)]
-        for each in trigger.preconditions
+        each.id: [name for name, needed in each.requirements.items() if all_hold(needed, facts, errors)]
+        for each in (trigger.preconditions if fires or errors else ())
     }
+    warning = {"warning": failed_when(asked, trigger, errors[0])} if errors and flow.dialect == "2.0" else {}
+    if not fires:  # Its `when` is also tried on executions on which it does not depend.
+        return warning if warning and (not requirements or any(requirements.values())) else None
     # With preconditions, `trigger.outputs` is complete only once the window is.
     later = {
         name: each
         for name, each in trigger.inputs.items()
         if requirements and _reads_only_trigger(asked, each)
     }
-    answer = {"latches": requirements, "templates": later}
+    answer = {"latches": requirements, "templates": later, **warning}
     try:
         now = {name: each for name, each in trigger.inputs.items() if name not in later}
         return answer | {"inputs": asked.vault.fit(asked.kept(now)), "labels": asked.labels(trigger.labels)}

@@ -70,6 +70,12 @@ class DescribeMailbox(MailboxRequest, kw_only=True):
     pass
 
 
+class ClearMailbox(MailboxRequest, kw_only=True):
+    """Lets the kept events expire now. It sends itself again for as long as some are left."""
+
+    before: int | None = None  # Events from this place on came after the request.
+
+
 class ListExpired(EventRequest, kw_only=True):
     after: str = ""
 
