@@ -9,6 +9,8 @@ from streams.runtime.errors import Unavailable
 from tests.support.engine import MemoryEngine
 
 GROUPING = "{{ 7 ?? 2 * 3 }}"  # 21 in 1.3, and 7 in 2.0
+# Its job carries only the outputs that it names, which are those of `ab` in 1.3, and of `a` in 2.0.
+ON_A_WORKER = "{{ kv('none', errorOnMissing=false) }}{{ outputs['a' ?? 'x' ~ 'b'].value }}"
 FLOW = f"""
 tasks:
   - {{id: executor, type: Return, format: "{GROUPING}"}}
@@ -34,7 +36,9 @@ def test_a_revision_keeps_its_dialect_until_it_is_deployed_again(tmp_path):
 
 
 @pytest.mark.parametrize(("upstream", "listener", "wanted"), [("1.3", "2.0", "7"), ("2.0", "1.3", "21")])
-def test_a_trigger_renders_in_the_listeners_dialect(tmp_path, upstream, listener, wanted):
+@pytest.mark.parametrize("template", [GROUPING, ON_A_WORKER])
+def test_a_trigger_renders_in_the_listeners_dialect(tmp_path, upstream, listener, wanted, template):
+    tasks = "[{id: a, type: Return, format: 7}, {id: ab, type: Return, format: 21}]"
     with MemoryEngine(tmp_path) as engine:
         engine.run(
             f"""
@@ -42,9 +46,9 @@ def test_a_trigger_renders_in_the_listeners_dialect(tmp_path, upstream, listener
             dialect: {listener}
             inputs: [{{id: n, type: STRING}}]
             tasks: [{{id: a, type: Return}}]
-            triggers: [{{id: t, type: Flow, inputs: {{n: "{GROUPING}"}}}}]
+            triggers: [{{id: t, type: Flow, inputs: {{n: "{template}"}}}}]
             """,
-            f"{{dialect: {upstream}, tasks: [{{id: a, type: Return}}]}}",
+            f"{{dialect: {upstream}, tasks: {tasks}}}",
         )
         [started] = engine.until(lambda: engine.ids("listener"))
         assert engine.end(started)["inputs"] == {"n": wanted}

@@ -50,7 +50,8 @@ def ask(step: Step, run: TaskRun, question: Question, argument: Any = None) -> A
     job = new_job(step, run, run.worker_group)
     job.question, job.argument = question.name, argument
     job.timeout = asked.task.timeout if question.name == "perform" else None
-    job.variables = _variables_for(asked, [question.templates(asked), job.timeout])
+    with asked.for_another(question.author(asked), asked.fence) as for_author:
+        job.variables = _variables_for(for_author, [question.templates(asked), job.timeout])
     book(step, run, job)
     raise Deferred
 

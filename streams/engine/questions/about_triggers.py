@@ -61,8 +61,7 @@ def _listener(asked: Asked) -> tuple[Flow, Trigger]:
 
 
 def _templates(asked: Asked) -> list[Any]:
-    flow, trigger = _listener(asked)
-    asked.host.dialect = flow.dialect  # The caller parses these templates, which are the listener's.
+    _, trigger = _listener(asked)
     requirements = [
         requirement for each in trigger.preconditions for requirement in each.requirements.values()
     ]
@@ -70,7 +69,7 @@ def _templates(asked: Asked) -> list[Any]:
     return [conditions, trigger.inputs, trigger.labels, "{{ execution }}"]
 
 
-@question(_templates)
+@question(_templates, author=lambda asked: _listener(asked)[0])
 def match(asked: Asked) -> dict[str, Any] | None:
     """Returns None, or only a `warning`, if this state change does not fire the trigger."""
     audience, (flow, trigger) = asked.argument["audience"], _listener(asked)

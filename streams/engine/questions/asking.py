@@ -163,6 +163,7 @@ class Question:
     name: str
     answer: Callable[[Asked], Any]
     templates: Callable[[Asked], Any]  # All that `answer` might render. A job carries what they name.
+    author: Callable[[Asked], Flow]  # They are in this flow's dialect.
 
     def __call__(self, asked: Asked) -> Any:
         try:
@@ -173,8 +174,9 @@ class Question:
 
 def question(
     templates: Callable[[Asked], Any] = lambda asked: asked.task.properties,
+    author: Callable[[Asked], Flow] = lambda asked: asked.flow,
 ) -> Callable[[Callable[[Asked], Any]], Question]:
-    return lambda answer: Question(answer.__name__, answer, templates)
+    return lambda answer: Question(answer.__name__, answer, templates, author)
 
 
 def core_host(now: int, seed: str | Callable[[], str], dialect: pebble.Dialect = "1.3") -> pebble.Host:
