@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack, closing
 from itertools import count
@@ -7,6 +8,7 @@ from uuid import uuid4
 
 import pytest
 
+from streams.cli.main import YOUNG_OBJECTS_MAX
 from streams.history import History
 from streams.runtime.kafka.broker import LocalBroker, free_port
 from streams.runtime.kafka.cluster import Cluster
@@ -27,6 +29,12 @@ def pytest_configure():
     )
 
 
+def pytest_collection_finish():
+    """The tests collect garbage as the command does."""
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS_MAX)
+
+
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
     """One real Apache Kafka for the whole run. If it cannot start, its tests fail; they never skip."""
@@ -34,8 +42,7 @@ def broker(tmp_path_factory):
         yield SimpleNamespace(address=address)
         return
     settings = {
-        "log.cleaner.backoff.ms": 200,
-        "log.retention.check.interval.ms": 500,
+        "log.cleaner.backoff.ms": 2000,  # Each round looks at every partition that any test has left.
         "group.min.session.timeout.ms": 1000,
     }
     with LocalBroker(tmp_path_factory.mktemp("kafka"), free_port(), settings=settings) as broker:

@@ -1,5 +1,6 @@
 """The entry point. A command's module is imported only when it is called, so that each starts quickly."""
 
+import gc
 from pkgutil import resolve_name
 from typing import Any
 
@@ -7,6 +8,9 @@ import click
 
 from streams.cli.errors import explained
 from streams.cli.minus import with_arguments_last
+
+# Imports and steps make many objects and few cycles. Python's default, 700, costs a fifth of their time.
+YOUNG_OBJECTS_MAX = 50_000
 
 # To add a command, write it in a file of this package and give it a line here, as "module:function".
 COMMANDS = {
@@ -60,6 +64,7 @@ class _Commands(click.Group):
         return super().parse_args(ctx, args if is_completing else with_arguments_last(ctx, self, args))
 
     def invoke(self, ctx: click.Context) -> Any:
+        gc.set_threshold(YOUNG_OBJECTS_MAX)
         with explained():
             return super().invoke(ctx)
 

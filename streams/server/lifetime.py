@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from streams.ops.logging.json_format import JsonFormatter
 
 POLL_SECONDS = 0.1
-YOUNG_OBJECTS_MAX = 50_000
 
 
 class Signals:
@@ -63,6 +62,5 @@ def start_logging(form: str = "text", level: str = "info") -> None:
 
 
 def settle_memory() -> None:
-    """Collects garbage less: start-up's objects live for ever, and a step makes many but few cycles."""
+    """Start-up's objects live for ever, so no collection need look at them again."""
     gc.freeze()
-    gc.set_threshold(YOUNG_OBJECTS_MAX)

@@ -3,12 +3,14 @@
 Each case runs in a process of its own, with every agent on real Kafka and RocksDB, through to its purge.
 """
 
+import gc
 import json
 import sys
 import time
 from pathlib import Path
 from uuid import uuid4
 
+from streams.cli.main import YOUNG_OBJECTS_MAX
 from streams.runtime.codec import Codec
 from streams.runtime.kafka.cluster import Cluster
 from streams.runtime.table import Table
@@ -62,6 +64,7 @@ def run_case(address, directory, kind, body, size, limit):
     with KafkaEngine(Path(directory), Cluster(address, f"{uuid4().hex}."), keep_executions=0) as engine:
         engine.watcher.close()  # its copy of the rows would be measured with the engine's
         engine.deploy(flow)
+        gc.set_threshold(YOUNG_OBJECTS_MAX)
         settle_memory()
         began = time.process_time()
         engine.start_many(1)

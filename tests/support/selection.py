@@ -1,13 +1,15 @@
 """A pytest plugin that decides which tests run, in what order, and what a missing program means."""
 
+import fcntl
 import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from xdist.scheduler import LoadFileScheduling
 
 from tests.support.programs import MissingProgram
-from tests.support.slow import CLUSTERS, SLOW
+from tests.support.slow import ALONE, CLUSTERS, SLOW
 
 _PATTERNS = {row: re.compile(".*".join(map(re.escape, f"tests/{row}".split("*")))) for row in SLOW}
 
@@ -57,6 +59,21 @@ class ByFile(LoadFileScheduling):
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_make_scheduler(config, log):
     return ByFile(config, log)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # The wait must not count towards the test's timeout.
+def pytest_runtest_protocol(item):
+    if not hasattr(item.config, "workerinput"):
+        return (yield)
+    shared = Path(item.config.option.basetemp).parent
+    with (shared / "running.lock").open("w") as running:
+        with (shared / "turn.lock").open("w") as turn:  # No test overtakes one that waits to be alone.
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            fcntl.flock(running, fcntl.LOCK_EX if item.nodeid.startswith(ALONE) else fcntl.LOCK_SH)
+        try:
+            return (yield)
+        finally:
+            fcntl.flock(running, fcntl.LOCK_UN)  # A process that the test has forked may still have the file.
 
 
 @pytest.hookimpl(wrapper=True)

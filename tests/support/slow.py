@@ -12,10 +12,10 @@ SLOW = {
     "system/chaos/test_sabotage.py": 90,
     "system/chaos/test_silent_broker.py": 30,
     "system/chaos/": 5,
-    "system/upgrade/test_rolling.py": 310,
+    "system/upgrade/test_rolling.py": 180,
     "system/upgrade/test_manual_on_kafka.py": 90,
     "system/upgrade/": 30,
-    "system/helm/test_rolling_restart.py": 240,
+    "system/helm/test_rolling_restart.py": 120,
     "system/helm/": 30,
     "tasks/kubernetes/": 35,
     "tasks/scripts/test_ansible.py": 5,
@@ -32,7 +32,7 @@ SLOW = {
     "ops/log_replay/test_simulated.py": 30,
     "pebble/test_references.py::test_the_referenced_paths_are_enough": 10,
     "system/kafka/test_engine.py::test_a_burst_at_a_limit": 20,
-    "system/kafka/test_engine.py::test_compaction_leaves_only_markers": 70,
+    "system/kafka/test_engine.py::test_compaction_leaves_only_markers": 30,
     "tasks/scripts/test_scripts.py::test_floods_harm_only_their_tasks": 15,
     "worker/test_greedy_jobs.py::test_slow_templates_take_turns": 10,
     # An OpenID provider, from npm
@@ -87,3 +87,5 @@ CLUSTERS = (
     "tests/system/upgrade/test_rolling.py",
     "tests/system/helm/test_rolling_restart.py",
 )
+# This one fills both cores by itself, so no other test runs beside it.
+ALONE = "tests/system/chaos/test_run.py::test_nothing_is_lost"

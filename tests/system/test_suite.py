@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.support.shared import CHECKOUT
-from tests.support.slow import CLUSTERS, SLOW
+from tests.support.slow import ALONE, CLUSTERS, SLOW
 
 TESTS = CHECKOUT / "tests"
 NEEDS_KCAT = """
@@ -16,6 +16,15 @@ from tests.support import programs
 def test_it(monkeypatch):
     monkeypatch.setattr(programs, "_find", lambda name: None)
     programs.program("kcat")
+"""
+NOTES_ITSELF = """
+import time
+
+def {0}():
+    for sign in "+-":
+        with open("notes", "a") as notes:
+            print(sign + "{0}", file=notes)
+        time.sleep(0.1)
 """
 
 
@@ -54,13 +63,25 @@ def test_a_slow_test_runs_if_its_path_is_given(run):
     assert outcomes(run("tests/ui/test_long.py")) == [("long", "PASSED")]
 
 
+def test_clusters_share_a_worker_and_the_chaos_run_has_the_machine_to_itself(run, tmp_path):
+    path, _, name = ALONE.partition("::")
+    for each in (*CLUSTERS, "tests/test_a.py", "tests/test_b.py"):
+        (tmp_path / each).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / each).write_text(NOTES_ITSELF.format(name if each == path else "test_it"))
+    printed = run("--all", "-p", "xdist.plugin", "-n", "2", "--no-loadscope-reorder", "-k", "not quick")
+    workers = [re.search(rf"\[(gw\d)\].* PASSED {each}", printed)[1] for each in CLUSTERS]
+    assert len(set(workers)) == 1
+    notes = (tmp_path / "notes").read_text().split()
+    place = notes.index(f"+{name}")
+    assert (notes[place + 1], notes[:place].count("+test_it")) == (f"-{name}", place / 2)
+
+
 def test_every_row_of_slow_tests_names_something():
     def exists(row):
         path, _, name = row.partition("[")[0].partition("::")
         return any(not name or f"def {name}" in file.read_text() for file in TESTS.glob(path))
 
-    assert [row for row in SLOW if not exists(row)] == []
-    assert [path for path in CLUSTERS if not (CHECKOUT / path).exists()] == []
+    assert [row for row in (*SLOW, *CLUSTERS, ALONE) if not exists(row.removeprefix("tests/"))] == []
 
 
 def test_helpers_are_never_imported_from_a_test_module_or_a_conftest():

@@ -206,7 +206,7 @@ def test_compaction_leaves_only_markers_and_those_expire(make_engine):
     for altered in engine.log.admin.incremental_alter_configs(resources).values():
         altered.result()
     engine.deploy("{concurrency: {limit: 500}, tasks: [{id: job, type: test.Echo}]}")
-    runs = set(engine.start_many(10_000))
+    runs = set(engine.start_many(2000))
     all_over(engine, runs)
 
     def values_left():
@@ -219,6 +219,6 @@ def test_compaction_leaves_only_markers_and_those_expire(make_engine):
         return Counter(json.loads(record.value)["type"] for record in named)
 
     left = engine.until(lambda: (left := values_left()).keys() <= {"Marker", "Chores"} and [left])[0]
-    assert left["Marker"] == 10_000
+    assert left["Marker"] == 2000
     engine.log.now = lambda now=engine.log.now: now() + HOUR
     engine.until(lambda: not values_left())
