@@ -68,14 +68,21 @@ def entries_for(context: RuleContext, command: Message, effects: Sequence[Effect
         head = context.rows.get(command.key, HEAD)
         if isinstance(head, Execution) and head.tenant == entry.tenant:
             entry.namespace, entry.flow_id = head.namespace, head.flow_id
+    if webhook := _webhook_of(command):  # Its caller has no name. The start's actor is the flow's deployer.
+        entry.actor, entry.details["webhook"] = None, webhook
     return [entry]
+
+
+def _webhook_of(command: Message) -> str | None:
+    trigger = command.trigger if isinstance(command, commands.Start) else None
+    return trigger.id if trigger and trigger.type.endswith(".Webhook") else None
 
 
 def _is_somebodys(command: Message) -> bool:
     """The engine's own commands have no `request`, and an actor only where a start inherits one."""
     if isinstance(command, commands.Start) and (command.trigger or command.parent_id):
-        # A tool's actor is its caller. Any other trigger's is only whoever deployed the flow.
-        return bool(command.actor and command.trigger and command.trigger.type.endswith(".McpToolTrigger"))
+        # A caller awaits the reply for a webhook, a tool or a replay, and a replay has its own entry.
+        return bool(command.request and not command.parent_id and (command.actor or _webhook_of(command)))
     if getattr(command, "dry_run", False):
         return False
     is_asked = getattr(command, "request", None) and not isinstance(command, _OF_EVERY_DAY)

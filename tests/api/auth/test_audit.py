@@ -114,7 +114,7 @@ def test_logins_logouts_and_wrong_passwords_are_in_it(url, admin):
     ]
 
 
-def test_a_refused_approval_is_in_it_once_and_a_webhooks_start_is_not(admin):
+def test_a_webhooks_start_a_refused_approval_and_a_replay_are_each_in_it_once(admin):
     admin.deploy(
         """
         triggers: [{id: hook, type: Webhook, key: its-key}]
@@ -123,7 +123,14 @@ def test_a_refused_approval_is_in_it_once_and_a_webhooks_start_is_not(admin):
     )
     paused = admin.reach(admin.ok("POST /executions/webhook/test/flow/its-key")["id"], "PAUSED")["id"]
     admin.refused(f"POST /executions/{paused}/resume", 403)
-    assert trail(admin) == [("root", "Deploy", "DONE"), ("root", "Resume", "REFUSED")]
+    admin.ok(f"POST /executions/{paused}/replay")
+    assert trail(admin)[1:] == [
+        (None, "Start", "DONE"),
+        ("root", "Resume", "REFUSED"),
+        ("root", "Replay", "ACCEPTED"),
+    ]
+    [start] = admin.ok("GET /audit?action=start")["results"]
+    assert (start["executionId"], start["details"]) == (paused, {"revision": "1", "webhook": "hook"})
 
 
 def test_wrong_keys_get_one_entry_a_minute_for_each_flow_and_no_key_is_shown(admin, monkeypatch):
