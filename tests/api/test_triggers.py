@@ -76,6 +76,13 @@ def test_a_disabled_webhook_starts_nothing(api, flow):
     api.refused(f"POST {HOOK}/k", 409)
 
 
+def test_a_head_request_starts_nothing(api):
+    api.deploy(hooked())
+    assert api.head(f"{HOOK}/k").status_code == 405
+    started = api.ok(f"GET {HOOK}/k")["id"]
+    assert [each["id"] for each in api.search("", 1)] == [started]
+
+
 def test_a_new_webhook_whose_when_does_not_hold_answers_with_no_content(api):
     api.deploy(hooked("when: '{{ trigger.body.go }}'"))
     assert [api.ok(f"POST {HOOK}/k", 204, json=body) for body in ({"go": 0}, {})] == [None, None]

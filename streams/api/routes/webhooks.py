@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from streams import exact_json
@@ -62,6 +63,8 @@ _QUICK_BODY_BYTES = 32_000
 @routes.on(f"POST {_PATH}", takes=BYTES, extras=_EXTRAS)
 async def fire_webhook(call: Call, namespace: str, flow_id: str, key: str) -> Response:
     """Start an execution from the flow's Webhook trigger that has this key."""
+    if call.request.method == "HEAD":  # A link's preview or an uptime check sends this, and means no start.
+        raise HTTPException(405, headers={"Allow": "GET, POST, PUT"})
     revision, trigger = await _find(call, namespace, flow_id, key)
     if call.is_off(revision, trigger):
         raise ApiError(409, "The flow or its webhook is disabled")

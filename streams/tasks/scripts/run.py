@@ -51,6 +51,7 @@ PYTHON_ENV = {
 }
 
 _PIP = re.compile(r"\bpip3?\b")
+_SHELL = re.compile(r"(\S*/)?(env )?(ba|da|a|k|z)?sh( [-\w]+)* -[a-z]*c")
 _STORED_FILE = re.compile(r"kestra:///[-\w.+~#=/%]+")
 
 
@@ -133,6 +134,10 @@ def run_script(
         return Outcome.of(status, output, {**outputs, "outputFiles": uris}, cause)
 
     if not runner:
+        if context.secrets_used and language.has_shell and _SHELL.fullmatch(" ".join(options.interpreter)):
+            # Every process may read another's arguments, but no other task its environment.
+            env["HEADRACE_COMMANDS"] = command[-1]
+            command[-1] = 'eval "unset HEADRACE_COMMANDS; $HEADRACE_COMMANDS"'
         return collect(run_process(context, command, env, output)).conclude()
     if runner.lasts:
         options.output_files = patterns_of_every_delivery(context, options.output_files)

@@ -338,6 +338,19 @@ def test_a_secret_is_not_cut_in_half_with_a_long_line(worker):
     assert worker.messages()[0].endswith("x******... (cut short)")
 
 
+@pytest.mark.parametrize("interpreter", [["/bin/sh", "-c"], ["bash", "-o", "pipefail", "-ec"]])
+def test_a_secret_in_the_commands_is_not_in_the_list_of_processes(worker, interpreter):
+    commands = [
+        "token='{{ secret('TOKEN') }}' # It's a comment.",
+        "tr '\\0\\n' '  ' < /proc/$$/cmdline; echo; env | grep COMMANDS || echo \"$token\"",
+        "(exit 3)",
+        "echo too far",
+    ]
+    assert "exit status 3" in worker.error(COMMANDS, PROCESS, commands=commands, interpreter=interpreter)
+    arguments, token = worker.messages()
+    assert (arguments.startswith(interpreter[0]), token in arguments, token) == (True, False, "hunter2-token")
+
+
 # One child in the script's group and one in a group of its own, both deaf to SIGTERM.
 FAMILY = """trap '' TERM; echo $$; sleep 120 & echo $!
 python3 -c 'import os, time; os.setpgid(0, 0); print(os.getpid(), flush=True); time.sleep(120)'"""
