@@ -8,7 +8,6 @@ from typing import Any
 from streams import exact_json
 from streams.client.requests import PATIENCE_SECONDS, Client, new_execution_id
 from streams.engine.executions.variables import describe_flow, server_variables
-from streams.engine.ids import derived_id
 from streams.engine.questions.about_events import purpose_of
 from streams.engine.questions.about_triggers import reads_event
 from streams.engine.questions.asking import USER_ERRORS, Asked, log_line
@@ -134,8 +133,6 @@ class TriggerCall(TriggerContext):
             firing = Firing(execution_id=new_execution_id() if firings else who.execution_id)
             if isinstance(original, RecordEvent):
                 firing.trace, firing.is_repeat = original.trace, original.is_repeat
-                if original.failure:  # History may not yet know that another reprocess has started this.
-                    firing.execution_id = derived_id(self._revision.flow, self._trigger.id, *original.failure)
             try:
                 if not self._all_hold(self._event_conditions, event):
                     continue

@@ -63,8 +63,7 @@ class KeptPollCall(TriggerCall):
         if not self._has_claim:
             raise Cancelled
         if earlier.id and not earlier.result:
-            folder = execution_uri(self.identity.namespace, self.identity.flow_id, earlier.id)
-            self.log("WARN", f"A poll was cut short. Any files that it had stored are in {folder}")
+            self._warn_of_loss(earlier.id)
         Thread(target=self._renew_claim, daemon=True).start()
         if self.read_cursor().version != version:  # Another poll has come between the read and the claim.
             raise Cancelled
@@ -80,6 +79,12 @@ class KeptPollCall(TriggerCall):
         if self._is_stopping:
             self.cancel()
         self._offer(events, cursor)
+
+    def conclude(self, error: str | None) -> None:
+        with suppress(OSError):
+            if error and self._is_polling and self._files.list(self.identity.tenant, self.uri("")):
+                self._warn_of_loss(self._id)
+        super().conclude(error)
 
     def close(self) -> None:
         self._is_closed.set()
@@ -98,6 +103,10 @@ class KeptPollCall(TriggerCall):
         if events:
             with suppress(OSError):  # The next poll sees that it has fired.
                 self._change(lambda poll: _Poll() if poll.id == fired else poll)
+
+    def _warn_of_loss(self, poll_id: str) -> None:
+        folder = execution_uri(self.identity.namespace, self.identity.flow_id, poll_id)
+        self.log("WARN", f"A poll was cut short. Any files that it had stored are in {folder}")
 
     def _is_over(self, poll: _Poll) -> bool:
         if poll.result:

@@ -1,11 +1,12 @@
 """Seek, reprocess and lag, from the command line and the API, on a real topic."""
 
 from datetime import UTC, datetime, timedelta
+from threading import Event
 
 import httpx
 import pytest
 
-from streams.api.flows.failed_records import failed_offsets
+from streams.engine.executions.lifecycle import parking
 from streams.runtime.kafka.broker import free_port
 from tests.support.api import Caller, MemoryServer, in_thread
 from tests.support.command import called, save
@@ -133,24 +134,25 @@ def test_only_the_records_whose_latest_run_failed_run_again(api, server, topic, 
     assert "nothing runs again" in trigger(api, "reprocess", "--failed")
 
 
-def test_a_failure_is_made_up_for_once_though_history_has_not_heard_of_that(api, topic, monkeypatch):
+def test_failures_do_not_run_again_while_an_earlier_reprocess_is_on_its_way(api, topic, monkeypatch):
     topic.create().send("bad 1", "bad 2")
     api.deploy(flow_with(topic.trigger(), tasks=CHARGE))
     ran(api, 2)
-    seen = []
-
-    async def as_first_seen(call, surveyed):
-        seen.append(await failed_offsets(call, surveyed))
-        return seen[0]
-
-    with monkeypatch.context() as behind:
-        behind.setattr("streams.api.routes.positions.failed_offsets", as_first_seen)
-        for _ in range(2):
-            assert "2 of 2 read" in trigger(api, "reprocess", "--failed", "--wait")
-    topic.send("last")
-    assert [value for value, _ in ran(api, 5)] == ["bad 1", "bad 1", "bad 2", "bad 2", "last"]
-    trigger(api, "reprocess", "--failed", "--wait")  # They have failed anew.
-    assert [value for value, _ in ran(api, 7)] == [*["bad 1"] * 3, *["bad 2"] * 3, "last"]
+    api.deploy(flow_with(topic.trigger(), tasks=[{"id": "charge", "type": "test.Echo"}]))
+    trigger(api, "disable")
+    trigger(api, "reprocess", "--from", "earliest")
+    assert "under way" in api.refused(f"GET {PATH}/reprocess?failed=true", 409)
+    unpark, is_behind = parking.unpark, Event()
+    is_behind.set()
+    monkeypatch.setattr(parking, "should_park", lambda *_: is_behind.is_set())
+    monkeypatch.setattr(parking, "unpark", lambda rows, it: [it] if is_behind.is_set() else unpark(rows, it))
+    trigger(api, "enable")
+    until(lambda: state(api)["reprocess"]["started"] == 2)
+    assert "executors are behind" in api.refused(f"POST {PATH}/reprocess?failed=true", 503)
+    is_behind.clear()
+    ran(api, 4)
+    until(lambda: api.get(f"{PATH}/reprocess?failed=true").is_success)
+    assert "nothing runs again" in trigger(api, "reprocess", "--failed")
 
 
 def test_a_request_that_cannot_be_meant_changes_nothing(api, topic, monkeypatch):

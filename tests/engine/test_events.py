@@ -117,7 +117,7 @@ def test_a_cleared_mailbox_keeps_only_what_came_after_the_request(engine, monkey
     engine.settle()
     monkeypatch.undo()
     expired = engine.do(ListExpired, namespace="test").mailbox.events
-    assert sorted(each.body for each in expired) == [*range(7)]
+    assert [each.body for each in expired] == [*range(7)]
     engine.deploy(ORDER)
     assert body(engine, waiting(engine)) == "later"
     assert engine.do(ClearMailbox, **address).mailbox.kept == 0

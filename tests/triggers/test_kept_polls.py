@@ -1,5 +1,6 @@
 """Polls that take what they find, as a Java trigger's may. A Python function stands in the JVM's place."""
 
+import re
 from dataclasses import replace
 from hashlib import sha256
 from threading import Event
@@ -9,7 +10,7 @@ import pytest
 
 from streams.engine.records.cursors import Advance, ReadCursor
 from streams.runtime.errors import Unavailable
-from streams.tasks import specs
+from streams.tasks import TaskError, specs
 from streams.tasks.triggers import TriggerContext, trigger
 from streams.triggers import kept_poll
 from tests.support.watching import LISTS, POLLS, flow_with
@@ -26,6 +27,8 @@ def take_items(context: TriggerContext, *, source: str, token: str = "") -> None
         item = "awaited"
     with context.create(uri := context.uri("item")) as file:
         file.write(item.encode())
+    if item == "bad":
+        raise TaskError("a delete is refused")
     context.commit([{"item": item + token, "uri": uri}], (context.cursor or 0) + 1)
 
 
@@ -126,6 +129,17 @@ def test_the_claim_of_a_lost_replica_runs_out_and_the_log_says_where_its_files_a
     engine.add_triggers()
     assert fired_once(engine, 1) == ["a"]
     assert "cut short. Any files that it had stored are in kestra:///test/flow/executions/" in caplog.text
+
+
+def test_a_poll_that_fails_says_where_its_files_are_and_an_empty_one_says_nothing(engine, source, caplog):
+    LISTS[source] += ["bad", "a"]
+    engine.add_triggers()
+    deploy(engine, source)
+    engine.fired(1)
+    engine.let_poll(times=2)
+    [folder] = re.findall(r"cut short.* (kestra:\S+)", caplog.text)
+    files = engine.installation.services.files
+    assert [files.read("main", each) for each in files.list("main", folder)] == [b"bad"]
 
 
 def test_a_result_that_is_refused_holds_back_the_next_poll(engine, source, monkeypatch):

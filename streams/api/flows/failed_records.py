@@ -1,5 +1,6 @@
 """Finds, in history, the records of a Kafka trigger whose latest run has failed."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from math import inf
@@ -10,6 +11,8 @@ from starlette.concurrency import run_in_threadpool
 from streams.api.errors import ApiError
 from streams.api.flows.positions import Surveyed
 from streams.api.http.route_call import Call, names_of
+from streams.client.requests import new_execution_id
+from streams.engine.records.commands import Describe
 from streams.engine.records.positions import REPROCESS_LABEL
 from streams.engine.records.rows import Execution
 from streams.engine.records.states import FINAL, State
@@ -28,11 +31,11 @@ class _Run(NamedTuple):
     has_failed: bool
 
 
-async def failed_offsets(call: Call, surveyed: Surveyed) -> dict[tuple[str, int], dict[int, int]]:
-    """Returns, by topic and partition, when the run of each such offset failed.
-
-    A record's first run has no label that tells it. But any other has, so only those need be compared.
-    """
+async def failed_offsets(call: Call, surveyed: Surveyed) -> dict[tuple[str, int], list[int]]:
+    """A record's first run has no label that tells it. But any other has, so only those need be compared."""
+    if surveyed.is_reprocessing:
+        raise ApiError(409, "The trigger has a reprocess under way. Wait for it, or cancel it")
+    await _await_executors(call)
     ends = await run_in_threadpool(ends_of_input, call.installation.log)
     if not await call.history.until(lambda history: history.has_read(ends)):
         raise HistoryUnavailable(
@@ -53,11 +56,26 @@ async def failed_offsets(call: Call, surveyed: Surveyed) -> dict[tuple[str, int]
         async for run in _runs(call, surveyed, *filters):
             if run.record in latest and run.ended > latest[run.record].ended:
                 latest[run.record] = run
-    offsets = defaultdict[tuple[str, int], dict[int, int]](dict)
+    offsets = defaultdict(list)
     for (topic, partition, offset), run in latest.items():
         if run.has_failed:
-            offsets[topic, partition][offset] = int(run.ended)
+            offsets[topic, partition].append(offset)
     return offsets
+
+
+async def _await_executors(call: Call) -> None:
+    """A start that is still on its way is not in history, so its record would run twice.
+
+    A partition answers a question only after every command that came before it.
+    """
+    topic, installation, ids = "execution-command", call.installation, dict[int, str]()
+    while len(ids) < installation.log.partitions(topic):
+        unused = new_execution_id()
+        ids[installation.codec.partition(topic, unused)] = unused
+    asking = call.unbounded()
+    replies = await asyncio.gather(*(asking.ask(Describe(execution_id=each)) for each in ids.values()))
+    if any(each.has_parked for each in replies):
+        raise ApiError(503, "The executors are behind, so some failures may be about to run again. Try later")
 
 
 async def _runs(call: Call, surveyed: Surveyed, *filters: Filter) -> AsyncIterator[_Run]:

@@ -65,6 +65,7 @@ class Surveyed(NamedTuple):
     revision: Revision
     trigger: Trigger
     steerings: int
+    is_reprocessing: bool
     partitions: list[Standing]
     shown_topics: Mapping[str, str]  # A topic's name may come from a secret.
 
@@ -109,20 +110,19 @@ def _look(call: Call, revision: Revision, trigger: Trigger, times: list[int]) ->
             reason = call.shown(context.vault.seal_text(context.without_secrets(str(error))))
             raise ApiError(503, f"The trigger's partitions cannot be looked at: {reason}") from None
         shown = {each.topic: context.without_secrets(each.topic) for each in found}
-        return Surveyed(revision, trigger, context.steerings, found, shown)
+        return Surveyed(revision, trigger, context.steerings, context.is_reprocessing, found, shown)
 
 
-def span_of(where: Standing, start: Point, end: Point, failures: Mapping[int, int] | None) -> Span:
+def span_of(where: Standing, start: Point, end: Point, only: Sequence[int] | None) -> Span:
     """It ends at the trigger's position at the latest, since the records after that have yet to run."""
     first, stop = start.offset_in(where), end.offset_in(where)
     if first > stop and not (start.word or end.word):
         raise ApiError(422, "The range ends before it begins")
     stop = max(first, min(stop, where.offset or 0))
-    if failures is None:
+    if only is None:
         return Span(offset=first, end=stop)
-    if wanted := sorted(each for each in failures if first <= each < stop):
-        failed_at = [failures[each] for each in wanted]
-        return Span(offset=wanted[0], end=wanted[-1] + 1, only=wanted, failed_at=failed_at)
+    if wanted := sorted(each for each in only if first <= each < stop):
+        return Span(offset=wanted[0], end=wanted[-1] + 1, only=wanted)
     return Span(offset=first, end=first)
 
 

@@ -326,8 +326,14 @@ def _without_execution(
     if remains is None or (isinstance(command, Action) and command.tenant != remains.tenant):
         if not isinstance(command, Action) or not command.request:
             return _refusal(command, Refused("missing", ""), None)
-        message, horizon = f"There is no execution {command.key}", context.now - context.settings.keep_markers
-        return [Reply(request=command.request, verdict="missing", message=message, forgotten_before=horizon)]
+        missing = Reply(
+            request=command.request,
+            verdict="missing",
+            message=f"There is no execution {command.key}",
+            forgotten_before=context.now - context.settings.keep_markers,
+            has_parked=parking.has_parked(context.rows),
+        )
+        return [missing]
     return _refusal(command, Refused("purged", "The execution has ended and been purged"), remains)
 
 

@@ -96,7 +96,8 @@ def clear(context: RuleContext, command: records.ClearMailbox) -> list[Effect]:
 def keep_expired(context: RuleContext, command: records.KeepExpired) -> list[Effect]:
     event = command.event
     row = Remembered(expires=context.now + EXPIRED_DAYS * DAY_MS, event=event)
-    return [remember(context, command.flow, f"{event.expires:015d}-{derived_id(event)}", row)]
+    name = f"{event.expires:015d}-{event.place:019d}-{derived_id(event)}"
+    return [remember(context, command.flow, name, row)]
 
 
 def list_expired(context: RuleContext, command: records.ListExpired) -> list[Effect]:

@@ -100,8 +100,7 @@ class PositionKeeper:
         before = span.left
         span.version, span.offset = move.version + 1, move.offset
         if span.only:
-            passed = bisect_left(span.only, move.offset)
-            span.only, span.failed_at = span.only[passed:], span.failed_at[passed:]
+            span.only = span.only[bisect_left(span.only, move.offset) :]
         for progress in filter(None, (span.progress, self._cursor.reprocess)):
             progress.left -= before - span.left
             progress.lost += (before - span.left) * move.is_reset
@@ -111,7 +110,7 @@ class PositionKeeper:
         for key, row in self._context.rows.scan(self._prefix, "", LOGS_MAX, Positions):
             position = row.claimed.get(self._trigger_id)
             if position and (span := position.span) and span.progress and span.progress.is_running:
-                span.progress.cancelled, span.only, span.failed_at = True, [], []
+                span.progress.cancelled, span.only = True, []
                 self._context.rows.put(key, row)
         if self._cursor.reprocess:
             self._cursor.reprocess.cancelled = True

@@ -223,6 +223,7 @@ class Reply(Message, kw_only=True):
     mailbox: MailboxStatus | None = None
     execution_id: str | None = None  # The execution that has the deduplication key, or got the event.
     forgotten_before: int = 0  # An execution that ended before then may have left no marker.
+    has_parked: bool = False  # The partition of the missing execution has starts that it has yet to apply.
 
     @property
     def key(self) -> str:

@@ -37,7 +37,6 @@ class Span(Part, kw_only=True):
     offset: Offset
     end: Offset
     only: list[int] | None = None  # The offsets that are wanted, in order, unless all are.
-    failed_at: list[int] = []  # When the latest run of each of those failed.
     version: int = 0
     progress: Progress | None = None  # The flow agent sets this.
 

@@ -55,6 +55,7 @@ class KafkaCall(TriggerCall, ReaderContext):
         self.peers = [each for each in triggers if each.type == trigger.type and each.id != trigger.id]
         self.has_positions = share.is_spread
         self.steerings = 0  # as of the last `hold`
+        self.is_reprocessing = False  # likewise
         self._share = share
         self._note_lag = note_lag
         self._heard_at = time.monotonic()
@@ -97,6 +98,7 @@ class KafkaCall(TriggerCall, ReaderContext):
             ClaimPositions(**self._address, if_revision=self._revision.revision, readers=dict(readers))
         )
         self.steerings = row.steerings
+        self.is_reprocessing = bool(row.reprocess and row.reprocess.is_running)
         return row.positions
 
     def move(

@@ -15,7 +15,6 @@ class RecordEvent(dict[str, Any]):
 
     trace: str | None = None
     is_repeat: bool = False
-    failure: tuple[Any, ...] = ()  # It names the failed run that this is to make up for.
 
 
 class Standing(NamedTuple):

@@ -66,8 +66,6 @@ class Reprocess:
             elif (offset := message.offset()) >= span.offset:
                 is_wanted = _first_wanted(span, offset) == offset < span.end
                 if is_wanted and (event := event_of(self._context, self._decoding, message)):
-                    if span.only and span.failed_at:
-                        event.failure = (*partition, offset, span.failed_at[bisect_left(span.only, offset)])
                     events.append(event)
                 span.offset, reached[partition] = _first_wanted(span, offset + 1), offset
         if reached:

@@ -242,3 +242,15 @@ def test_the_older_push_commits_a_changed_clone_and_runs_none_of_its_hooks(worke
         == "D\tout/gone\nA\tout/new"
     )
     assert not (tmp_path / "ran").exists()
+
+
+def test_the_older_push_heeds_a_gitignore_that_is_not_committed(worker, origin):
+    first = origin.commit({"keys/old.key": "old"})
+    worker.directory = "shared"
+    folder = Path(worker.outputs("io.kestra.plugin.git.Clone", url=origin.url)["directory"])
+    files = {".gitignore": "keys/\n*.pem", ".venv/.gitignore": "*", ".venv/lib": "", "a.pem": "", "a.txt": ""}
+    files |= {"keys/old.key": "changed", "keys/new.key": ""}
+    (folder / ".venv").mkdir()
+    (folder / ".venv/python").symlink_to("/bin/sh")
+    worker.outputs(DIRECTORY, branch="main", commitMessage="Ours", flows={"enabled": False}, inputFiles=files)
+    assert git(origin.folder, "diff", "--name-status", first, "main") == "A\ta.txt\nM\tkeys/old.key"

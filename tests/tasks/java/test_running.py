@@ -246,6 +246,11 @@ def test_a_kill_ends_a_wait_on_a_socket_and_spares_the_jvm(worker):
     assert pid_of(worker) == before
 
 
+def test_the_jvm_outlasts_a_sigterm_to_every_process_of_the_service(worker):
+    os.kill(before := pid_of(worker), signal.SIGTERM)
+    assert {pid_of(worker) for _ in range(100)} == {before}
+
+
 def test_secrets_and_encrypted_outputs_are_sealed_and_masked(engine):
     execution = engine.run("""
         tasks:

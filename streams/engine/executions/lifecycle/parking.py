@@ -22,9 +22,13 @@ PAGE_STARTS = 200
 PAGE_BYTES = 400_000
 
 
+def has_parked(rows: Rows) -> bool:
+    return rows.get(PARKING, Parking) is not None
+
+
 def should_park(context: RuleContext, start: Start) -> bool:
     """A start that somebody waits for is never parked: there are only as many as there are waiters."""
-    if not context.is_behind and context.rows.get(PARKING, Parking) is None:
+    if not (context.is_behind or has_parked(context.rows)):
         return False
     if start.request or start.caller or start.locks or start.parent_id or start.seed:
         return False

@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 
 MAX_SYNCED = 100_000  # A few links to folders can make any number of files and folders.
 
-_NOT_SYNCED = frozenset((".git", ".gitignore", ".gitkeep", ".kestraignore"))
+_IGNORE_FILE = ".kestraignore"
+_NOT_SYNCED = frozenset((".git", ".gitignore", ".gitkeep", _IGNORE_FILE))
 
-_Rules = list[tuple[Path, "GitIgnoreSpec"]]  # each `.kestraignore` with its folder, the nearest first
+_Rules = list[tuple[Path, "GitIgnoreSpec"]]  # each list of what to ignore with its folder, the nearest first
 
 
 def move_into(clone: Path, folder: Path) -> None:
@@ -35,17 +36,20 @@ def move_into(clone: Path, folder: Path) -> None:
         source.rename(target)
 
 
-def synced_files(root: Path, top: Path, *, with_folders: bool) -> dict[str, Path]:
+def synced_files(
+    root: Path, top: Path, *, with_folders: bool, leaves_out: Callable[[Path], bool] = lambda _: False
+) -> dict[str, Path]:
     """The files by their names under `top`, with links followed, less what a `.kestraignore` names."""
 
     def walk(folder: Path, rules: _Rules, above: set[Path]) -> Iterator[Path]:
-        rules = _rules_in(root, folder) + rules
+        rules = _rules_in(root, folder, _IGNORE_FILE) + rules
         for path in sorted(folder.iterdir()):
             is_folder = path.is_dir()
             if (
                 path.name in _NOT_SYNCED
                 or _is_ignored(path, rules, is_folder)
                 or (is_folder and not with_folders)
+                or leaves_out(path)
             ):
                 continue
             if (real := _target(root, path)) in above:
@@ -76,9 +80,9 @@ def place_in(root: Path, top: Path, name: str) -> Path:
     return real
 
 
-def ignore_test(root: Path) -> Callable[[Path], bool]:
-    """Makes a test for whether a `.kestraignore` names a file, or a folder above it."""
-    rules = cache(partial(_rules_for, root))
+def ignore_test(root: Path, name: str = _IGNORE_FILE) -> Callable[..., bool]:
+    """Makes a test for whether a list of that name has a file, or a folder above it."""
+    rules = cache(partial(_rules_for, root, name=name))
 
     @cache
     def is_ignored(path: Path, is_folder: bool = False) -> bool:
@@ -89,10 +93,10 @@ def ignore_test(root: Path) -> Callable[[Path], bool]:
     return is_ignored
 
 
-def _rules_for(root: Path, folder: Path) -> _Rules:
+def _rules_for(root: Path, folder: Path, name: str = _IGNORE_FILE) -> _Rules:
     """The rules of a folder, and of those above it."""
     folders = (each for each in (folder, *folder.parents) if each.is_relative_to(root))
-    return [rule for each in folders for rule in _rules_in(root, each)]
+    return [rule for each in folders for rule in _rules_in(root, each, name)]
 
 
 def _target(root: Path, path: Path) -> Path:
@@ -107,10 +111,10 @@ def _bad_link(root: Path, path: Path, where: str) -> TaskError:
     )
 
 
-def _rules_in(root: Path, folder: Path) -> _Rules:
+def _rules_in(root: Path, folder: Path, name: str) -> _Rules:
     from pathspec import GitIgnoreSpec
 
-    if not (file := folder / ".kestraignore").is_file():
+    if not (file := folder / name).is_file():
         return []
     try:
         lines = _target(root, file).read_text("utf-8-sig").splitlines()

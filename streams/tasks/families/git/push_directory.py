@@ -3,7 +3,8 @@
 Git never works in that directory, since a script could have put commands in its hooks and settings.
 """
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -12,7 +13,7 @@ from typing import Annotated, Any
 import msgspec
 
 from streams.tasks import Context, Inline, TaskError, task
-from streams.tasks.families.git.files import synced_files
+from streams.tasks.families.git.files import ignore_test, synced_files
 from streams.tasks.families.git.push import Content, Push, flows_under
 from streams.tasks.families.git.repository import IGNORED_WITH_FLOWS, Repository
 from streams.tasks.files import local
@@ -92,15 +93,32 @@ def push_directory(
 
     def covers(name: str) -> bool:
         is_namespace_file = mirrored.enabled and included(name) and not excluded(name)
-        return is_added(name) and (is_clone or is_flow(name) or is_namespace_file)
+        is_written = is_clone or is_flow(name) or is_namespace_file
+        return is_added(name) and is_written and not is_left_out(top / name)
 
     push = Push(repository=origin, branch=branch, author_name=author.name, author_email=author.email)
+    tracked = list[str]()
     if is_clone:
         source, settings = Repository(url=str(top)), f"--file={top}/.git/config"
         url = origin.url or source.git(context, "config", settings, "--default=", "remote.origin.url")
         if not url:
             raise TaskError("the directory's clone has no origin; give `url`")
         push = _PushOntoClone(**vars(replace(push, repository=replace(origin, url=url))), source=source)
-    found = synced_files(top, top, with_folders=True)
+        tracked = _tracked(context, source)
+    is_left_out = _gitignored(top, tracked)
+    found = synced_files(top, top, with_folders=True, leaves_out=is_left_out)
     files = {name: partial(local.open_local, context, path) for name, path in found.items() if is_added(name)}
     return push.run(context, Content("", files, covers, commit_message, "files"))
+
+
+def _tracked(context: Context, source: Repository) -> list[str]:
+    root, listing = source.clone(context, "", depth=1), context.scratch_dir / "tracked"
+    source.git(context, "ls-files", "-z", folder=root, stdout=listing)
+    return os.fsdecode(listing.read_bytes()).split("\0")
+
+
+def _gitignored(top: Path, tracked: list[str]) -> Callable[[Path], bool]:
+    """As in git, a `.gitignore` counts before it is committed, but not for a file that is tracked."""
+    is_ignored = ignore_test(top, ".gitignore")
+    kept = {top / each for name in tracked for each in (Path(name), *Path(name).parents)}
+    return lambda path: path not in kept and is_ignored(path, path.is_dir())

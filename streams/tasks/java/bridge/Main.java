@@ -18,6 +18,7 @@ import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import javax.management.NotificationEmitter;
 import org.slf4j.LoggerFactory;
+import sun.misc.Signal;
 
 /** Runs plugins for a worker. Its arguments are the plugins' folder and the two pipes; see jvm.py. */
 public final class Main {
@@ -38,6 +39,8 @@ public final class Main {
     }
 
     private static void serve(Path plugins, Channel channel) throws Exception {
+        // systemd signals all of a service's processes, and the worker may still need this one to drain.
+        Signal.handle(new Signal("TERM"), signal -> {});
         var log = (Logger) LoggerFactory.getLogger(Logger.ROOT_LOGGER_NAME);
         log.setLevel(Level.ERROR);
         DefaultPluginRegistry.getOrCreate().registerIfAbsent(plugins);
