@@ -6,7 +6,11 @@ from threading import Event
 import httpx
 import pytest
 
+from streams.agents.executor import Executor
+from streams.api.backend.agent_client import AgentClient
 from streams.engine.executions.lifecycle import parking
+from streams.engine.records.commands import Describe, Start
+from streams.runtime.errors import Blocked
 from streams.runtime.kafka.broker import free_port
 from tests.support.api import Caller, MemoryServer, in_thread
 from tests.support.command import called, save
@@ -152,6 +156,33 @@ def test_failures_do_not_run_again_while_an_earlier_reprocess_is_on_its_way(api,
     is_behind.clear()
     ran(api, 4)
     until(lambda: api.get(f"{PATH}/reprocess?failed=true").is_success)
+    assert "nothing runs again" in trigger(api, "reprocess", "--failed")
+
+
+def test_failures_do_not_run_again_beside_starts_that_a_stopped_executor_has_yet_to_stamp(
+    api, topic, monkeypatch
+):
+    topic.create().send("bad 1", "bad 2")
+    api.deploy(flow_with(topic.trigger(), tasks=CHARGE))
+    ran(api, 2)
+    api.deploy(flow_with(topic.trigger(), tasks=[{"id": "charge", "type": "test.Echo"}]))
+    handle, ask, questions, answered = Executor.handle, AgentClient.ask, [], set()
+
+    def handle_late(executor, command, record, transaction):
+        """Each of a start's two turns comes only after the API has asked both partitions once more."""
+        if isinstance(command, Describe):
+            answered.add(record.partition)
+        elif isinstance(command, Start) and len(questions) < (4 if record.partition in answered else 2):
+            raise Blocked("It is stopped")
+        handle(executor, command, record, transaction)
+
+    def ask_and_count(client, request, *more):
+        questions.extend([request] * isinstance(request, Describe))
+        return ask(client, request, *more)
+
+    monkeypatch.setattr(Executor, "handle", handle_late)
+    monkeypatch.setattr(AgentClient, "ask", ask_and_count)
+    trigger(api, "reprocess", "--from", "earliest", "--wait")
     assert "nothing runs again" in trigger(api, "reprocess", "--failed")
 
 

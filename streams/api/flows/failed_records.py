@@ -66,14 +66,16 @@ async def failed_offsets(call: Call, surveyed: Surveyed) -> dict[tuple[str, int]
 async def _await_executors(call: Call) -> None:
     """A start that is still on its way is not in history, so its record would run twice.
 
-    A partition answers a question only after every command that came before it.
+    A partition answers a question only after every command that came before it. But a trigger's start is
+    first stamped and sent round again, so it takes two questions to be behind that.
     """
     topic, installation, ids = "execution-command", call.installation, dict[int, str]()
     while len(ids) < installation.log.partitions(topic):
         unused = new_execution_id()
         ids[installation.codec.partition(topic, unused)] = unused
     asking = call.unbounded()
-    replies = await asyncio.gather(*(asking.ask(Describe(execution_id=each)) for each in ids.values()))
+    for _ in range(2):
+        replies = await asyncio.gather(*(asking.ask(Describe(execution_id=each)) for each in ids.values()))
     if any(each.has_parked for each in replies):
         raise ApiError(503, "The executors are behind, so some failures may be about to run again. Try later")
 
