@@ -9,6 +9,7 @@ import pytest
 
 from streams.api.app import Api
 from streams.api.auth.access import Access
+from streams.api.auth.roles import Proof
 from streams.api.http.web_page import is_page
 from streams.cli.serve import serve
 from streams.flow.fence import Inherited, Privilege, Rules, fence_of
@@ -156,7 +157,7 @@ def test_only_the_api_gets_the_access_file_and_new_grants_restart_nothing(tmp_pa
     (file := tmp_path / "access.yaml").write_text(
         of_kind(after, "ConfigMap")["headrace-access"]["data"]["access.yaml"]
     )
-    assert Access(file=file).policy.current().caller("ann", ("platform",)).may("admin", None)
+    assert Access(file=file).policy.current().caller(Proof("ann", groups=("platform",))).may("admin", None)
 
 
 def test_the_configurations_of_plugins_reach_the_config_file(tmp_path):
